@@ -1,0 +1,51 @@
+"""Voxel-wise radiomics, a screen for precise features, tumour habitats and model evaluation."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from habitome import stats
+    from habitome.errors import InputError
+    from habitome.evaluation import evaluate
+    from habitome.habitats import fit_habitats
+    from habitome.maps import feature_maps
+    from habitome.reliability import feature_icc
+    from habitome.screening import screen
+    from habitome.study import predict, run_study
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "evaluate",
+    "feature_icc",
+    "feature_maps",
+    "fit_habitats",
+    "predict",
+    "run_study",
+    "screen",
+    "stats",
+]
+
+# Names load on first use, so that `import habitome` costs nothing.
+_HOMES = {
+    "InputError": "errors",
+    "evaluate": "evaluation",
+    "feature_icc": "reliability",
+    "feature_maps": "maps",
+    "fit_habitats": "habitats",
+    "predict": "study",
+    "run_study": "study",
+    "screen": "screening",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name == "stats":
+        return import_module("habitome.stats")
+    if name in _HOMES:
+        return getattr(import_module(f"habitome.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'habitome' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

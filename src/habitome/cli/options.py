@@ -1,0 +1,47 @@
+"""Options that mean the same in every command, and how every command ends."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from habitome.results import Result
+
+PARTLY_FAILED = 1
+
+Manifest = Annotated[
+    Path, typer.Argument(metavar="MANIFEST", help="Table with the columns subject, image and mask.", show_default=False)
+]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Folder for the results.")]
+Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Cores to use.  [default: all]")]
+Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of everything random.")]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Text encoding of the tables, such as gbk, if it is misjudged.")
+]
+Label = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Number or name of the lesion, in masks that hold several.")
+]
+Features = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="Features or classes, repeated or with commas, or 'all' to add MCC."),
+]
+Normalise = Annotated[
+    bool,
+    typer.Option("--normalise", help="Put each scan's intensities on one scale. For MR, whose units are arbitrary."),
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the lesions on this Dask scheduler.")]
+Positive = Annotated[
+    str | None, typer.Option(metavar="VALUE", help="The outcome that is the event, unless it is 1, true or yes.")
+]
+Split = Annotated[str | None, typer.Option(metavar="COL", help="Column that divides the patients into sets.")]
+Train = Annotated[str | None, typer.Option(metavar="VALUE", help="The value of --split that marks the training set.")]
+
+
+def finish(result: "Result", output: Path) -> None:
+    """Save the result, say what was found, and exit with 1 if part of the work failed."""
+    report = result.save(output)
+    typer.echo(f"{result.summary()}\nReport: {report}")
+    if (output / "failures.csv").exists():
+        typer.echo(f"Part of the work failed. The causes are in {output / 'failures.csv'}.", err=True)
+        raise typer.Exit(PARTLY_FAILED)

@@ -1,0 +1,13 @@
+"""Results to figures and HTML. Each page is a module with a `build(result)` function and a template."""
+
+from importlib import import_module
+
+from habitome.report.figures import figure_style
+from habitome.report.page import Report
+from habitome.results import Result
+
+
+def build_report(result: Result) -> Report:
+    with figure_style():
+        report: Report = import_module(f"habitome.report.{result.page}").build(result)
+    return report

@@ -1,0 +1,77 @@
+"""A report: one template, filled with values and figures, as a page that needs no other file."""
+
+import base64
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from habitome import __version__
+from habitome.errors import counted, listed
+from habitome.output import OutputFolder
+from habitome.report.figures import as_png, as_svg
+
+
+@dataclass(frozen=True)
+class Report:
+    """`values` are the template's variables. `figures` are shown by name with the `figure` macro."""
+
+    template: str
+    values: Mapping[str, object]
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+
+    def html(self) -> str:
+        return self._fill(self._drawings())
+
+    def write(self, folder: OutputFolder) -> None:
+        drawings = self._drawings()
+        for name, figure in self.figures.items():
+            folder.write_bytes(f"figures/{name}.svg", drawings[name])
+            folder.write_bytes(f"figures/{name}.png", as_png(figure))
+        folder.write_bytes("report.html", self._fill(drawings).encode())
+
+    def _drawings(self) -> dict[str, bytes]:
+        return {name: as_svg(figure) for name, figure in self.figures.items()}
+
+    def _fill(self, drawings: Mapping[str, bytes]) -> str:
+        figures = {name: data_uri(svg, "image/svg+xml") for name, svg in drawings.items()}
+        return _TEMPLATES.get_template(self.template).render(self.values, figures=figures, version=__version__)
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def number(value: float, digits: int = 2) -> str:
+    return "not estimable" if math.isnan(value) else f"{value:,.{digits}f}"
+
+
+def interval(value: float, lower: float, upper: float, digits: int = 2) -> str:
+    """An estimate with its limits.
+
+    >>> interval(0.812, 0.7, 0.9)
+    '0.81 (0.70 to 0.90)'
+    """
+    if math.isnan(value):
+        return number(value)
+    limits = "limits not estimable"
+    if not (math.isnan(lower) or math.isnan(upper)):
+        limits = f"{number(lower, digits)} to {number(upper, digits)}"
+    return f"{number(value, digits)} ({limits})"
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else number(p, 3)
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("habitome.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"number": number, "p_value": p_value, "listed": listed, "counted": counted}
+_TEMPLATES.globals |= {"interval": interval}
