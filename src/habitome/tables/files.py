@@ -1,0 +1,128 @@
+"""Delimited text, workbooks and DataFrames, each to a `Table`."""
+
+import csv
+import io
+from collections.abc import Iterable
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from habitome.errors import InputError, listed
+from habitome.output import digest
+from habitome.tables import layout
+from habitome.tables.cells import as_text, decimal_marks, name_key, tidy
+from habitome.tables.layout import MAX_CELLS, TOP_ROWS
+from habitome.tables.table import Table
+
+__all__ = ["MAX_BYTES", "MAX_CELLS", "read_table"]
+
+MAX_BYTES = 1_000_000_000
+MAX_WORKBOOK_BYTES = 100_000_000
+
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
+_WORKBOOKS = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"})
+
+
+def read_table(
+    source: str | Path | pd.DataFrame, *, encoding: str | None = None, expected: Iterable[str] = ()
+) -> Table:
+    """Read a CSV, TSV, R table, workbook or DataFrame.
+
+    Parameters
+    ----------
+    source : a path or a DataFrame.
+    encoding : the file's text encoding, if it is misjudged.
+    expected : column names that help to find the header below title rows, and the sheet of a workbook.
+
+    >>> table = read_table(pd.DataFrame({" ID": ["007"], "Risk": ["12,5%"]}))
+    >>> table.text("id")[0], float(table.numbers("risk")[0])
+    ('007', 0.125)
+    """
+    if isinstance(source, pd.DataFrame):
+        return _from_frame(source)
+    path, names = Path(source), frozenset(map(name_key, expected))
+    if not path.is_file():
+        raise InputError(f"{path} is {'not a file' if path.exists() else 'not there'}. Give the path of a table.")
+    is_workbook = path.suffix.lower() in _WORKBOOKS
+    limit = MAX_WORKBOOK_BYTES if is_workbook else MAX_BYTES
+    if path.stat().st_size > limit:
+        raise InputError(f"{path} is larger than {limit // 10**6:,} MB. Save only the columns that you need, as CSV.")
+    if is_workbook:
+        return _from_workbook(path, names)
+    try:
+        return _from_text(path, _open_text(path, encoding), names)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(f"{path} cannot be read as {encoding} ({error}). Give another --encoding.") from None
+    except csv.Error as error:
+        raise InputError(f"{path} has a quotation mark without its pair, or is not a table ({error}).") from None
+
+
+def _open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
+    from charset_normalizer import from_bytes
+
+    content = path.read_bytes()
+    if encoding is None:
+        match = from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+        if match is None:
+            raise InputError(f"{path} is not text in a usual encoding. Save it as UTF-8 CSV, or give --encoding.")
+        encoding = match.encoding
+    return io.TextIOWrapper(io.BytesIO(content), encoding=encoding, newline="")
+
+
+def _from_text(path: Path, text: io.TextIOWrapper, expected: frozenset[str]) -> Table:
+    lines = [line.lstrip("\ufeff") for line in islice(text, TOP_ROWS)]
+    separator = layout.find_separator(lines, expected)
+    quoted = all(line.startswith('"') for line in lines if line.strip())
+    rows = layout.split_lines(chain(lines, text), separator)
+    columns, cells, numbers = layout.read_grid(rows, str(path), expected, row_names=quoted or separator in " \t")
+    sample = (cell for column in cells[:200] for cell in column[:TOP_ROWS].tolist())
+    commas = separator != "," and decimal_marks(sample) == {","}
+    return Table(str(path), columns, cells, numbers, path, {str(path): digest(path)}, decimal_commas=commas)
+
+
+def _from_workbook(path: Path, expected: frozenset[str]) -> Table:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            shown = [one for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible]
+            sheets = [book.get_sheet_by_name(one.name) for one in shown if one.typ == SheetTypeEnum.WorkSheet]
+    except CalamineError as error:
+        raise InputError(f"{path} cannot be opened as a workbook ({error}). Save it again as xlsx or CSV.") from None
+    sheet = _choose_sheet([sheet for sheet in sheets if sheet.height], path, expected)
+    layout.require_size(sheet.height * sheet.width, str(path))
+    rows = ([as_text(cell) for cell in row] for row in sheet.iter_rows())
+    return Table(str(path), *layout.read_grid(rows, str(path), expected), path, {str(path): digest(path)})
+
+
+def _choose_sheet(sheets: list[Any], path: Path, expected: frozenset[str]) -> Any:
+    if not sheets:
+        raise InputError(f"{path} is empty. Export the table again.")
+    tops = [[list(map(as_text, row)) for row in sheet.to_python(nrows=TOP_ROWS)] for sheet in sheets]
+    found = [layout.names_found(top, expected) for top in tops]
+    best = [sheet for sheet, count in zip(sheets, found, strict=True) if count == max(found)]
+    if len(best) > 1 and max(found):
+        names = listed(repr(sheet.name) for sheet in best)
+        raise InputError(f"{path}: the sheets {names} could each be the table. Save the one you mean on its own.")
+    return best[0]
+
+
+def _from_frame(frame: pd.DataFrame) -> Table:
+    if frame.empty:
+        raise InputError("The table has no rows.")
+    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(levels)
+    kept = [(tidy(str(name)), column) for name, column in frame.items() if name != "Unnamed: 0"]
+    cells = [_frame_cells(column) for _, column in kept]
+    return Table("The table", tuple(name for name, _ in kept), cells, np.arange(1, len(frame) + 1))
+
+
+def _frame_cells(column: pd.Series) -> NDArray[Any]:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf":
+        return np.array(column)
+    texts = [as_text(cell).strip() for cell in column.astype(object).where(column.notna(), "")]
+    return np.array(texts, dtype=np.dtypes.StringDType())
