@@ -1,0 +1,192 @@
+"""The manifest: a table that says which image and mask belong to which patient."""
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+import pandas as pd
+
+from habitome.cohort.modality import modality_name
+from habitome.errors import InputError, listed
+from habitome.imaging import check_files
+from habitome.output import digest
+from habitome.parallel import in_threads
+from habitome.tables import Table, read_table
+
+_REQUIRED = ("subject", "image", "mask")
+_OPTIONAL = ("lesion", "modality", "rater", "scan", "label")
+_MOST_PROBLEMS_SHOWN = 40
+
+
+@dataclass(frozen=True)
+class Row:
+    """One image with one mask. `digest` stands for their content; `problem` says why they cannot be used."""
+
+    subject: str
+    lesion: str
+    modality: str
+    rater: str
+    scan: str
+    image: Path = field(metadata={"in_key": False})
+    mask: Path = field(metadata={"in_key": False})
+    label: str | None = None
+    digest: str = ""
+    problem: str = ""
+
+    @property
+    def name(self) -> str:
+        """The row in words, for messages."""
+        details = [f"lesion {self.lesion}" * (self.lesion != "1"), self.modality]
+        details += [f"rater {self.rater}" * bool(self.rater), f"scan {self.scan}" * bool(self.scan)]
+        return ", ".join(filter(None, [self.subject, *details]))
+
+
+@dataclass(frozen=True, eq=False)
+class Manifest:
+    """Checked rows, in the table's order, and the digest of every file behind them."""
+
+    rows: tuple[Row, ...]
+    inputs: Mapping[str, str]
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(row.subject for row in self.rows))
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(row.modality for row in self.rows))
+
+    def only(self, subjects: Iterable[str]) -> "Manifest":
+        """The rows of these patients."""
+        wanted = set(subjects)
+        return replace(self, rows=tuple(row for row in self.rows if row.subject in wanted))
+
+    def primary(self) -> "Manifest":
+        """Each lesion once in each modality: the rater and scan listed first."""
+        return replace(self, rows=tuple(rows[0] for rows in self.lesions(by_modality=True)))
+
+    def lesions(self, *, by_modality: bool = False) -> list[tuple[Row, ...]]:
+        """The rows of each lesion, or of each lesion in each modality."""
+        return _grouped(self.rows, lambda row: (row.subject, row.lesion, by_modality and row.modality))
+
+
+ManifestSource: TypeAlias = str | Path | pd.DataFrame | Manifest
+
+
+def read_manifest(source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None) -> Manifest:
+    """Read a manifest and check the headers of all its files.
+
+    `source` is a table or its path, with the columns subject, image and mask, and optionally lesion, label, modality,
+    rater and scan. Paths are relative to the table's file. `label` serves the rows that give none. A malformed table
+    is refused with all its faults. A row whose files are unusable stays, with its `problem`, and fails when it is run.
+    """
+    if isinstance(source, Manifest):
+        return source
+    table = read_table(source, encoding=encoding, expected=_REQUIRED)
+    rows = _rows(table, None if label is None else str(label))
+    digest_once = cache(digest)
+    checked = list(in_threads(lambda row: _checked(row, digest_once), rows, None))
+    inputs = dict(table.inputs) | {path: value for _, digests in checked for path, value in digests.items()}
+    return Manifest(tuple(row for row, _ in checked), inputs)
+
+
+def bulleted(lines: Iterable[str]) -> str:
+    """Problems, one to a line."""
+    shown = list(dict.fromkeys(lines))
+    if len(shown) > _MOST_PROBLEMS_SHOWN:
+        shown[_MOST_PROBLEMS_SHOWN:] = [f"and {len(shown) - _MOST_PROBLEMS_SHOWN:,} more"]
+    return "".join(f"\n  {line}" for line in shown)
+
+
+def _rows(table: Table, label: str | None) -> list[Row]:
+    if missing := [column for column in _REQUIRED if not table.has(column)]:
+        raise InputError(
+            f"{table.name} lacks the column {listed(missing)}; it has {listed(table.columns)}. A manifest needs "
+            "subject, image and mask. `habitome manifest FOLDER` drafts one."
+        )
+    if not len(table):
+        raise InputError(f"{table.name} has no rows. Add one for each image and mask.")
+    cells = pd.DataFrame({column: list(table.text(column)) for column in _REQUIRED + _OPTIONAL if table.has(column)})
+    folder = Path(table.path).parent if table.path else Path()
+    rows = _with_lesion_names([_row(cell, folder, label) for cell in cells.to_dict("records")])
+    if faults := _gaps(cells) + _repeats(rows):
+        raise InputError(f"{table.name} cannot be used as it is:{bulleted(faults)}")
+    return rows
+
+
+def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
+    image, mask = ((folder / Path(cell[name].replace("\\", "/")).expanduser()).absolute() for name in ("image", "mask"))
+    lesion, modality, rater, scan, own_label = (cell.get(column, "") for column in _OPTIONAL)
+    problem = "".join(f"The {name} is not given. " for name in ("image", "mask") if not cell[name]).strip()
+    name = modality_name(modality)
+    return Row(cell["subject"], lesion, name, rater, scan, image, mask, own_label or label, problem=problem)
+
+
+def _with_lesion_names(rows: list[Row]) -> list[Row]:
+    """An unnamed lesion is number 1, or goes by its label where labels are all that tell a patient's rows apart."""
+    alike = _grouped(rows, _identity)
+    by_label = {group[0].subject for group in alike if len({row.label for row in group}) > 1}
+    return [replace(row, lesion=row.lesion or (row.subject in by_label and row.label) or "1") for row in rows]
+
+
+def _gaps(cells: pd.DataFrame) -> list[str]:
+    faults = []
+    for column in ("subject", "modality"):
+        empty = cells.index[cells[column] == ""] + 1 if column in cells else []
+        if len(empty) and (column == "subject" or len(empty) < len(cells)):
+            faults.append(f"The {column} is empty in data row {listed(empty)}. Fill it in.")
+    return faults
+
+
+def _repeats(rows: list[Row]) -> list[str]:
+    named = [row for row in rows if row.subject]
+    faults = [
+        f"{group[0].name} has {len(group)} rows. Tell them apart in a column lesion, modality, rater or scan."
+        for group in _grouped(named, _identity)
+        if len(group) > 1
+    ]
+    for group in _grouped((row for row in named if not row.problem), lambda row: (row.subject.casefold(),)):
+        if len(spellings := dict.fromkeys(row.subject for row in group)) > 1:
+            faults.append(f"The subjects {listed(spellings)} differ only in case. Spell each patient in one way.")
+    return faults
+
+
+def _identity(row: Row) -> Hashable:
+    return row.subject, row.lesion, row.modality, row.rater, row.scan
+
+
+def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[tuple[Row, ...]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return [tuple(group) for group in groups.values()]
+
+
+def _checked(row: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str, str]]:
+    """The row with its digest or its problem, and the digests of its files."""
+    if row.problem:
+        return row, {}
+    try:
+        check_files(row.image, row.mask)
+        paths = [path for named in (row.image, row.mask) for path in (named, *_data_files(named))]
+        digests = {str(path): digest_of(path) for path in paths}
+    except (InputError, OSError) as error:
+        return replace(row, problem=str(error)), {str(row.image): "unread", str(row.mask): "unread"}
+    return replace(row, digest=hashlib.sha256(repr([*digests.values(), row.label]).encode()).hexdigest()), digests
+
+
+def _data_files(path: Path) -> list[Path]:
+    """Where the voxels are, if `path` is only a header."""
+    if path.suffix.lower() in (".hdr", ".img"):
+        names = [path.with_suffix(suffix).name for suffix in (".hdr", ".img", ".img.gz")]
+    elif path.suffix.lower() in (".mhd", ".nhdr"):
+        header = path.read_text(errors="replace")
+        names = re.findall(r"(?im)^(?:ElementDataFile\s*=|data ?file\s*:)\s*(.+?)\s*$", header)
+    else:
+        return []
+    return [path.parent / name for name in names if (path.parent / name).is_file()]
