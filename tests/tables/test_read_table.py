@@ -92,10 +92,10 @@ def test_encodings_are_recognised(read, encoding, names):
 
 
 def test_encoding_can_be_given(read):
-    assert read("name,x\nИван,1\n".encode("cp1251"), encoding="cp1251").text("name")[0] == "Иван"
+    assert read("name,x\nЮлия,1\n".encode("cp1251"), encoding="cp1251").text("name")[0] == "Юлия"
     for wrong in ("utf-8", "no-such"):
         with pytest.raises(InputError, match="--encoding"):
-            read("name,x\nИван,1\n".encode("cp1251"), encoding=wrong)
+            read("name,x\nЮлия,1\n".encode("cp1251"), encoding=wrong)
 
 
 def test_workbook_sheet_is_found_by_its_columns(tmp_path):

@@ -90,7 +90,11 @@ def _from_workbook(path: Path, expected: frozenset[str]) -> Table:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             shown = [one for one in book.sheets_metadata if one.visible == SheetVisibleEnum.Visible]
-            sheets = [book.get_sheet_by_name(one.name) for one in shown if one.typ == SheetTypeEnum.WorkSheet]
+            sheets = [
+                book.get_sheet_by_name(one.name, load_merged_cells=False)
+                for one in shown
+                if one.typ == SheetTypeEnum.WorkSheet
+            ]
     except CalamineError as error:
         raise InputError(f"{path} cannot be opened as a workbook ({error}). Save it again as xlsx or CSV.") from None
     sheet = _choose_sheet([sheet for sheet in sheets if sheet.height], path, expected)

@@ -81,7 +81,7 @@ class Table:
         event = "1" if positive is None else _outcome_key(as_text(positive))
         if positive is not None and event not in levels:
             raise InputError(f"{held} Give one of these to --positive, not {positive!r}.")
-        return np.array([np.nan if key in MISSING else float(key == event) for key in keys])[codes]  # type: ignore[no-any-return]
+        return np.array([np.nan if key in MISSING else float(key == event) for key in keys])[codes]
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
