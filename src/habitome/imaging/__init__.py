@@ -1,0 +1,22 @@
+"""Files to checked values: a scan and its mask, aligned in the patient and cut to the lesion."""
+
+from habitome.imaging.geometry import Grid, Volume, bounding_box
+from habitome.imaging.lesion import Lesion, canonical, check_files, load_lesion, normalised
+from habitome.imaging.nifti import write_volume
+from habitome.imaging.resampling import resample, sample
+from habitome.imaging.sources import Source
+
+__all__ = [
+    "Grid",
+    "Lesion",
+    "Source",
+    "Volume",
+    "bounding_box",
+    "canonical",
+    "check_files",
+    "load_lesion",
+    "normalised",
+    "resample",
+    "sample",
+    "write_volume",
+]

@@ -1,0 +1,86 @@
+"""Putting a region on a scan's grid, by position in the patient and never by index."""
+
+import numpy as np
+
+from habitome.errors import InputError
+from habitome.imaging.geometry import (
+    SAME_PLACE,
+    Array,
+    Box,
+    affine_of,
+    bounding_box,
+    box_between,
+    corners,
+    towards_lps,
+    transformed,
+)
+from habitome.imaging.masks import Region
+from habitome.imaging.stored import Stored, require_small_box
+
+# A contour may overhang the last slice; more than this share outside means the wrong scan or a lost header.
+MOST_OUTSIDE = 0.1
+# In voxels: a centre on the face between two voxels always goes the same way, however positions were rounded.
+TIE = 1e-3
+
+
+def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
+    """The lesion's bounding box in the scan, the mask within that box, and notes on what was changed."""
+    voxels, affine = towards_lps(region.voxels, region.affine)
+    to_scan = np.linalg.inv(scan.affine) @ affine
+    notes = []
+    if (outside := _share_outside(voxels, to_scan, scan.shape)) > MOST_OUTSIDE:
+        raise InputError(
+            f"{region.name} lies outside {scan.name} ({outside:.0%} of the lesion): the lesion spans "
+            f"{extent(voxels.shape, affine)} and the image {extent(scan.shape, scan.affine)}. "
+            "Check that the two belong together and that the mask kept its origin and orientation."
+        )
+    if outside:
+        notes.append(f"{100 * outside:.2g}% of the mask lies outside the image and was left out.")
+    reach = transformed(to_scan, corners(voxels.shape, beyond=0.5))
+    start = np.maximum(np.floor(reach.min(axis=0)), 0).astype(int)
+    shape = np.minimum(np.ceil(reach.max(axis=0)) + 1, scan.shape).astype(int) - start
+    require_small_box(region.name, shape)
+    mask = nearest(voxels, np.linalg.inv(to_scan) @ affine_of(np.eye(3), start), tuple(shape))
+    if not mask.any():
+        raise InputError(f"{region.name}: the lesion is too small to hold the centre of any voxel of {scan.name}.")
+    if not _same_lattice(to_scan, voxels.shape):
+        notes.append("The mask lies on another grid than the image and was resampled to it by nearest neighbour.")
+    box = bounding_box(mask)
+    first = start + [side.start for side in box]
+    return box_between(first, first + mask[box].shape), mask[box], tuple(notes)
+
+
+def nearest(voxels: Array, to_voxels: Array, shape: tuple[int, ...]) -> Array:
+    """An array of `shape` that takes each value from the nearest of `voxels`, and 0 beyond them."""
+    padded = np.pad(voxels, 1)
+    rows, columns = np.ogrid[: shape[1], : shape[2]]
+    # Terms that are zero are left out, so that aligned grids need only a row and a column of indices.
+    in_plane = [(y * rows if y else 0) + (x * columns if x else 0) + at + 1.5 + TIE for _, y, x, at in to_voxels[:3]]
+    result = np.empty(shape, voxels.dtype)
+    for z in range(shape[0]):
+        terms = zip(in_plane, to_voxels[:3, 0], padded.shape, strict=True)
+        result[z] = padded[tuple(np.clip(at + z * step, 0, size - 1).astype(int) for at, step, size in terms)]
+    return result
+
+
+def _share_outside(voxels: Array, to_scan: Array, shape: tuple[int, ...]) -> float:
+    def outside(indices: Array) -> int:
+        off_centre = np.abs(transformed(to_scan, indices) - (np.array(shape) - 1) / 2)
+        return int(np.count_nonzero((off_centre > np.array(shape) / 2 + TIE).any(axis=1)))
+
+    if not outside(corners(voxels.shape)):
+        return 0.0
+    count = sum(outside(np.insert(np.argwhere(plane), 0, z, axis=1)) for z, plane in enumerate(voxels))
+    return count / int(np.count_nonzero(voxels))
+
+
+def _same_lattice(to_scan: Array, shape: tuple[int, ...]) -> bool:
+    whole = np.rint(to_scan)
+    drift = np.abs(transformed(to_scan - whole, corners(shape, beyond=0.5))).max()
+    return bool(drift < SAME_PLACE and np.abs(whole[:3, :3]).sum() == 3)
+
+
+def extent(shape: tuple[int, ...], affine: Array) -> str:
+    points = transformed(affine, corners(shape, beyond=0.5))
+    spans = zip("xyz", points.min(axis=0), points.max(axis=0), strict=True)
+    return ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans) + " mm"

@@ -1,0 +1,176 @@
+"""Voxels and their place in the patient. Indices run z, y, x; points are LPS millimetres, x, y, z."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import permutations, product
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+Array = NDArray[Any]
+Box = tuple[slice, ...]
+
+# Direction cosines written with three decimals err by up to 0.002; a gantry tilt of half a degree gives 0.009.
+MOST_SKEW = 0.005
+# In voxels: positions this close differ only by how they were rounded.
+SAME_PLACE = 0.05
+# Relative: spacings this close differ only by how they were rounded.
+SAME_SPACING = 1e-4
+_IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A lattice of voxels. `shape` and `spacing` run z, y, x; `origin` and `direction` are as in SimpleITK.
+
+    >>> grid = Grid((4, 8, 8), spacing=(3.0, 1.0, 0.5), origin=(10.0, 0.0, 0.0))
+    >>> grid.voxel_volume, grid.points([1, 0, 2]).tolist()
+    (1.5, [11.0, 0.0, 3.0])
+    """
+
+    shape: tuple[int, ...]
+    spacing: tuple[float, ...] = (1.0, 1.0, 1.0)
+    origin: tuple[float, ...] = (0.0, 0.0, 0.0)
+    direction: tuple[float, ...] = _IDENTITY
+
+    @classmethod
+    def from_affine(cls, shape: Iterable[int], affine: Array) -> "Grid":
+        """The grid nearest to `affine` whose axes are at right angles."""
+        spacing = np.linalg.norm(affine[:3, :3], axis=0)
+        axes = affine[:3, :3] / spacing
+        if skew(affine) > 1e-6:
+            left, _, right = np.linalg.svd(axes)
+            axes = left @ right
+        return cls(tuple(map(int, shape)), _floats(spacing), _floats(affine[:3, 3]), _floats(axes[:, ::-1]))
+
+    @classmethod
+    def from_sitk(cls, image: "sitk.Image") -> "Grid":
+        return cls(image.GetSize()[::-1], image.GetSpacing()[::-1], image.GetOrigin(), image.GetDirection())
+
+    @property
+    def voxel_volume(self) -> float:
+        """In cubic millimetres."""
+        return float(np.prod(self.spacing))
+
+    @property
+    def affine(self) -> Array:
+        """The 4 x 4 matrix from an index (z, y, x, 1) to a point (x, y, z, 1)."""
+        return affine_of(np.reshape(self.direction, (3, 3))[:, ::-1] * self.spacing, self.origin)
+
+    def points(self, indices: ArrayLike) -> Array:
+        """Where voxels lie in the patient."""
+        return transformed(self.affine, indices)
+
+    def indices(self, points: ArrayLike) -> Array:
+        """The fractional indices of points."""
+        return transformed(np.linalg.inv(self.affine), points)
+
+    def cut(self, box: Box) -> "Grid":
+        shape = tuple(int(side.stop - side.start) for side in box)
+        return Grid(shape, self.spacing, _floats(self.points([side.start for side in box])), self.direction)
+
+    def box_of(self, part: "Grid") -> Box:
+        """Where a part that was cut from this grid lies in it."""
+        start = np.rint(self.indices(part.origin)).astype(int)
+        return box_between(start, start + part.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    """An array (z, y, x) on a grid."""
+
+    array: Array
+    grid: Grid
+
+    @classmethod
+    def from_sitk(cls, image: "sitk.Image") -> "Volume":
+        import SimpleITK as sitk
+
+        return cls(sitk.GetArrayFromImage(image), Grid.from_sitk(image))
+
+    def to_sitk(self) -> "sitk.Image":
+        import SimpleITK as sitk
+
+        array = self.array.view(np.uint8) if self.array.dtype == bool else self.array
+        image = sitk.GetImageFromArray(array, isVector=False)
+        image.SetSpacing(self.grid.spacing[::-1])
+        image.SetOrigin(self.grid.origin)
+        image.SetDirection(self.grid.direction)
+        return image
+
+    def cut(self, box: Box) -> "Volume":
+        return Volume(self.array[box], self.grid.cut(box))
+
+
+def _floats(values: Array) -> tuple[float, ...]:
+    return tuple((values.ravel() + 0.0).tolist())
+
+
+def affine_of(steps: ArrayLike, origin: ArrayLike) -> Array:
+    """The affine whose columns are the `steps` along z, y and x, and whose first voxel lies at `origin`."""
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = steps, origin
+    return affine
+
+
+def transformed(affine: Array, points: ArrayLike) -> Array:
+    moved: Array = np.asarray(points) @ affine[:3, :3].T + affine[:3, 3]
+    return moved
+
+
+def skew(affine: Array) -> float:
+    """The largest cosine between two axes: 0 if all are at right angles."""
+    axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    return float(np.abs(axes.T @ axes - np.eye(3)).max())
+
+
+def corners(shape: Iterable[int], beyond: float = 0.0) -> Array:
+    """Indices of the eight corner voxels; with `beyond` 0.5, of their outer corners."""
+    return np.array(list(product(*[(-beyond, size - 1 + beyond) for size in shape])))
+
+
+def box_between(start: Iterable[int], stop: Iterable[int]) -> Box:
+    return tuple(slice(int(low), int(high)) for low, high in zip(start, stop, strict=True))
+
+
+def bounding_box(mask: Array, margin: ArrayLike = 0) -> Box:
+    """The box around a mask's voxels, wider by `margin` voxels where the array allows.
+
+    >>> bounding_box(np.array([[0, 0, 0, 0], [0, 0, 0, 1]]), margin=1)
+    (slice(0, 2, None), slice(2, 4, None))
+    """
+    axes = range(mask.ndim)
+    held = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
+    return widened(tuple(slice(along[0], along[-1] + 1) for along in held), margin, mask.shape)
+
+
+def widened(box: Box, margin: ArrayLike, shape: tuple[int, ...]) -> Box:
+    start, stop = np.array([(side.start, side.stop) for side in box]).T
+    return box_between(np.maximum(start - margin, 0), np.minimum(stop + margin, shape))
+
+
+def voxels_across(millimetres: float, grid: Grid) -> Array:
+    """How many voxels along each axis cover a distance."""
+    return np.ceil(millimetres / np.array(grid.spacing) * (1 - SAME_SPACING)).astype(int)
+
+
+def towards_lps(array: Array, affine: Array) -> tuple[Array, Array]:
+    """A view of `array` whose axes run as nearly as can be to superior, posterior and left, with its affine."""
+    axes = (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))[::-1]
+
+    def closeness(order: tuple[int, ...]) -> tuple[float, ...]:
+        # Axes at 45 degrees tie. Their directions then decide, since their stored order must not.
+        chosen = axes[:, order] * np.where(axes[range(3), order] < 0, -1, 1)
+        return tuple(np.round([np.trace(chosen), *chosen.ravel()], 4))
+
+    order = max(permutations(range(3)), key=closeness)
+    array, affine = array.transpose(order), affine[:, [*order, 3]]
+    for axis in np.flatnonzero(axes[range(3), order] < 0):
+        array = np.flip(array, axis)
+        affine[:, 3] += affine[:, axis] * (array.shape[axis] - 1)
+        affine[:, axis] *= -1
+    return array, affine

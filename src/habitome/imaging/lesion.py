@@ -1,0 +1,149 @@
+"""The one gate through which every image and mask passes."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from habitome.errors import InputError, counted
+from habitome.imaging.alignment import align
+from habitome.imaging.geometry import (
+    MOST_SKEW,
+    Array,
+    Grid,
+    Volume,
+    bounding_box,
+    skew,
+    towards_lps,
+    voxels_across,
+    widened,
+)
+from habitome.imaging.masks import Label, read_region
+from habitome.imaging.sources import Source, open_source
+from habitome.imaging.stored import Stored, dimensions
+
+NORMALISING_RIM_MM = 10.0
+NORMALISING_PERCENTILES = (2, 98)
+NORMALISED_RANGE = 1000.0
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    """A scan cut to one lesion and its surroundings, with the mask on the same grid.
+
+    `scan_grid` is the whole scan as stored, and `notes` say what was repaired or left out. Every value of `image` is
+    finite: `filled` counts those that were not, which hold the lesion's median and are not in the mask.
+    """
+
+    image: Volume
+    mask: Array
+    scan_grid: Grid
+    notes: tuple[str, ...] = ()
+    modality: str | None = None
+    units: str | None = None
+    filled: int = 0
+    name: str = "The mask"
+
+
+def load_lesion(
+    image: Source, mask: Source, *, label: Label = None, margin: float = 15.0, margin_voxels: int = 0
+) -> Lesion:
+    """Read a scan and its mask, align them in the patient, and cut both to the lesion.
+
+    Parameters
+    ----------
+    image, mask
+        Paths (NIfTI, NRRD, MetaImage, DICOM; for the mask also RTSTRUCT, DICOM-SEG and .seg.nrrd), SimpleITK images,
+        `Volume`s, or arrays (z, y, x). An array lies on the other's grid; two arrays have 1 mm voxels.
+    label
+        The lesion's number or name, where the mask holds several.
+    margin, margin_voxels
+        The least that is kept around the lesion where the scan reaches, in millimetres and in voxels.
+
+    Examples
+    --------
+    >>> mask = np.zeros((9, 9, 9))
+    >>> mask[4, 4, 3:6] = 255
+    >>> load_lesion(np.ones((9, 9, 9)), mask, margin=1).image.grid.shape
+    (3, 3, 5)
+    """
+    scan, marks = _open_pair(image, mask)
+    region = read_region(marks, label)
+    tight, marked, aligning = align(region, scan)
+    grid = Grid.from_affine(scan.shape, scan.affine)
+    box = widened(tight, np.maximum(voxels_across(margin, grid), margin_voxels), grid.shape)
+    padding = [(inner.start - outer.start, outer.stop - inner.stop) for inner, outer in zip(tight, box, strict=True)]
+    notes = tuple(dict.fromkeys([*scan.notes, *region.notes, *aligning]))
+    volume = Volume(scan.read(box), grid.cut(box))
+    lesion = Lesion(volume, np.pad(marked, padding), grid, notes, scan.modality, scan.units, name=region.name)
+    return _finite(lesion, scan.name)
+
+
+def check_files(image: Source, mask: Source) -> None:
+    """Refuse what the headers alone show to be unusable: missing, unreadable, not 3-D, sheared or too large."""
+    _open_pair(image, mask)
+
+
+def _open_pair(image: Source, mask: Source) -> tuple[Stored, Stored]:
+    scan, marks = open_source(image, "The image"), open_source(mask, "The mask")
+    if not (scan.placed and marks.placed):
+        if scan.shape != marks.shape:
+            raise InputError(
+                f"{scan.name} has shape {dimensions(scan.shape)} (z, y, x) but {marks.name} has "
+                f"{dimensions(marks.shape)}. An array has no geometry, so the shapes must be equal."
+            )
+        affine = scan.affine if scan.placed else marks.affine
+        scan, marks = replace(scan, affine=affine), replace(marks, affine=affine)
+    return _square(scan), marks
+
+
+def _square(scan: Stored) -> Stored:
+    if (cosine := skew(scan.affine)) > MOST_SKEW:
+        raise InputError(
+            f"{scan.name} is sheared by {math.degrees(math.asin(min(cosine, 1))):.1f} degrees, as by a tilted gantry. "
+            "Resample it to a grid with right angles first (dcm2niix and 3D Slicer can)."
+        )
+    if cosine > 1e-5:
+        return replace(scan, notes=(*scan.notes, "The image's axes were not quite at right angles and were repaired."))
+    return scan
+
+
+def _finite(lesion: Lesion, name: str) -> Lesion:
+    array = lesion.image.array
+    if array.dtype.kind != "f" or (finite := np.isfinite(array)).all():
+        return lesion
+    mask = lesion.mask & finite
+    if not mask.any():
+        raise InputError(f"{name} holds only NaN or infinity in the lesion. Check the image and the mask.")
+    notes = lesion.notes
+    if lost := int(np.count_nonzero(lesion.mask & ~finite)):
+        notes += (f"Left out {counted(lost, 'voxel')} of the lesion with NaN or infinity.",)
+    array[~finite] = np.median(array[mask])
+    return replace(lesion, mask=mask, notes=notes, filled=int(np.count_nonzero(~finite)))
+
+
+def canonical(lesion: Lesion) -> Lesion:
+    """The lesion with its axes reordered and flipped towards LPS, without loss, so that storage order cannot matter."""
+    array, affine = towards_lps(lesion.image.array, lesion.image.grid.affine)
+    mask, _ = towards_lps(lesion.mask, lesion.image.grid.affine)
+    image = Volume(np.ascontiguousarray(array), Grid.from_affine(array.shape, affine))
+    return replace(lesion, image=image, mask=np.ascontiguousarray(mask))
+
+
+def normalised(lesion: Lesion) -> Lesion:
+    """The lesion on a scale that no gain or offset of the scanner changes. For MR, whose units are arbitrary.
+
+    The 2nd and 98th percentiles of the lesion's bounding box, widened by 10 mm, become 0 and 1000; nothing is clipped.
+    The rest of the scan plays no part, so neither does its field of view.
+
+    >>> scan = np.arange(101.0).reshape(1, 1, 101)
+    >>> normalised(load_lesion(7 * scan + 3, scan >= 0)).image.array[0, 0, [2, 50, 98]].tolist()
+    [0.0, 500.0, 1000.0]
+    """
+    array = lesion.image.array.astype(float)
+    near = array[bounding_box(lesion.mask, voxels_across(NORMALISING_RIM_MM, lesion.image.grid))]
+    low, high = np.percentile(near, NORMALISING_PERCENTILES)
+    if high == low:
+        raise InputError(f"{lesion.name}: the image is flat around the lesion, so it cannot be normalised. Check it.")
+    scaled = ((array - low) / (high - low) * NORMALISED_RANGE).astype(np.float32)
+    return replace(lesion, image=Volume(scaled, lesion.image.grid), units="normalised")

@@ -1,0 +1,91 @@
+"""What every reader returns: a checked header, and a way to read the voxels later."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from habitome.errors import InputError
+from habitome.imaging.geometry import Array, Box
+
+MAX_SCAN_VOXELS = 600_000_000
+MAX_SIDE = 10_000
+MAX_BOX_VOXELS = 100_000_000
+
+Planes = Callable[[range, int], Iterable[Array]]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """One of the regions in a mask. `layer` is the volume that holds it, where segments overlap."""
+
+    number: float
+    name: str = ""
+    layer: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.number:g} ({self.name!r})" if self.name else f"{self.number:g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A volume as its source holds it. `planes(wanted, layer)` gives the slices in a range, one at a time.
+
+    The affine is the source's own, so it may be sheared; a bare array has none.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    affine: Array
+    planes: Planes
+    placed: bool = True
+    segments: Mapping[Segment, int] = field(default_factory=dict)  # each one's voxel value
+    modality: str | None = None
+    units: str | None = None
+    frame_of_reference: str = field(default="", repr=False)
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not np.isfinite(self.affine).all() or abs(np.linalg.det(self.affine)) < 1e-18:
+            raise InputError(f"{self.name} has no usable voxel size or orientation in its header. Export it again.")
+
+    def read(self, box: Box) -> Array:
+        require_small_box(self.name, [side.stop - side.start for side in box])
+        return np.stack([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop), 0)])
+
+
+def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int, ...]:
+    """The shape (z, y, x) for a header's size (x, y, ...), unless that is not one grey volume within the limits."""
+    shown = dimensions(size)
+    if channels > 1:
+        raise InputError(
+            f"{name} has {channels} values in each voxel (colour or vectors), shape {shown} x {channels}. "
+            "Save the one channel to be analysed."
+        )
+    if len(size) < 2 or min(size) < 1:
+        raise InputError(f"{name} has shape {shown or '()'}, which is not an image. Give a 2-D or 3-D image.")
+    if math.prod(size[3:]) > 1:
+        raise InputError(f"{name} is {len(size)}-D, with shape {shown}. Save the one 3-D volume to be analysed.")
+    if math.prod(size) > MAX_SCAN_VOXELS or max(size) > MAX_SIDE:
+        raise InputError(
+            f"{name} is too large: {shown} voxels, and the limit is {MAX_SCAN_VOXELS:,} in all "
+            f"and {MAX_SIDE:,} a side. Crop it around the lesion."
+        )
+    return (*size, 1)[2::-1]
+
+
+def require_small_box(name: str, shape: Sequence[int], remedy: str = "Check the mask, or use larger voxels.") -> None:
+    if math.prod(map(int, shape)) > MAX_BOX_VOXELS:
+        raise InputError(
+            f"{name}: the box around the lesion is too large: {dimensions(shape[::-1])} voxels, "
+            f"and the limit is {MAX_BOX_VOXELS:,}. {remedy}"
+        )
+
+
+def dimensions(size: Iterable[int]) -> str:
+    return " x ".join(map(str, size))
+
+
+def damaged(name: object) -> InputError:
+    return InputError(f"{name} is truncated or damaged. Copy or export it again.")
