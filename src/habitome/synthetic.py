@@ -1,0 +1,110 @@
+"""Lesions that resemble contrast CT and whose habitats are known, for the demo and for tests."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter
+
+from habitome.errors import InputError
+from habitome.imaging import Grid, Volume, write_volume
+from habitome.output import OutputFolder
+
+DIAMETER = 36.0
+_MARGIN = 6.0  # mm of tissue around the lesion
+# In HU, by label. Habitat 1 is necrotic; 2 and 3 enhance alike, and 3 is mottled.
+_MEANS = np.array([0.0, 25.0, 85.0, 85.0])
+_MOTTLE = np.array([0.0, 0.0, 0.0, 26.0])
+_MUSCLE, _FAT, _NOISE = 55.0, -90.0, 7.0
+
+Field = NDArray[np.float64]
+
+
+def synthetic_lesion(
+    seed: int,
+    *,
+    diameter: float = DIAMETER,
+    fractions: Sequence[float] = (0.3, 0.35, 0.35),
+    spacing: Sequence[float] = (1.0, 1.0, 1.0),
+) -> tuple[Volume, NDArray[np.bool_], NDArray[np.uint8]]:
+    """An irregular lesion between muscle and fat: its image in HU, its mask and its true habitats.
+
+    Habitat 1 is dark, 2 is bright and even, and 3 is as bright as 2 but mottled. `fractions` are their shares of
+    the volume, `diameter` is that of the sphere of the same volume, and `spacing` is z, y, x. Lengths are in mm.
+
+    >>> image, mask, truth = synthetic_lesion(0, diameter=20)
+    >>> int(mask.sum()), np.unique(truth).tolist()
+    (4189, [0, 1, 2, 3])
+    """
+    random = np.random.default_rng(seed)
+    steps = np.asarray(spacing, dtype=float)
+    shape = np.ceil((1.3 * diameter + 2 * _MARGIN) / steps).astype(int)
+
+    def field(grain: float) -> Field:
+        values: Field = gaussian_filter(random.standard_normal(shape), grain / steps, mode="wrap")
+        return (values - values.mean()) / values.std()
+
+    position = (np.moveaxis(np.indices(tuple(shape)), 0, -1) - (shape - 1) / 2) * steps / (diameter / 2)
+    axes = np.linalg.qr(random.standard_normal((3, 3)))[0]
+    along = position @ axes
+    reach = np.linalg.norm(along * random.uniform(0.85, 1.15, 3), axis=-1) + 0.07 * field(diameter / 8)
+    mask = _lowest(reach, np.ones(shape, bool), np.pi / 6 * diameter**3 / steps.prod())
+    shares = np.divide(fractions, sum(fractions)) * mask.sum()
+    necrosis = _lowest(np.linalg.norm(along - (0.4, 0, 0), axis=-1) + 0.1 * field(diameter / 8), mask, shares[0])
+    even = _lowest(along[..., 1] + 0.2 * field(diameter / 6), mask & ~necrosis, shares[1])
+    truth = np.select([necrosis, even, mask], [1, 2, 3]).astype(np.uint8)
+
+    around = np.where(along[..., 2] + 0.3 * field(diameter / 6) > 0.7, _FAT, _MUSCLE)
+    tissue = np.where(mask, _MEANS[truth], around)
+    mottle = _MOTTLE[truth] * field(0.6)
+    image = gaussian_filter(tissue, 0.6 / steps) + mottle + _NOISE * field(0.6) + random.normal(0, 2)
+    return Volume(np.rint(image).astype(np.int16), Grid(image.shape, tuple(steps.tolist()))), mask, truth
+
+
+def _lowest(score: Field, among: NDArray[np.bool_], count: float) -> NDArray[np.bool_]:
+    """The `count` voxels of `among` with the lowest score."""
+    chosen = np.zeros(score.shape, bool)
+    chosen.flat[np.flatnonzero(among)[np.argsort(score[among])[: round(count)]]] = True
+    return chosen
+
+
+def write_cohort(folder: str | Path, patients: int, seed: int = 0, *, diameter: float = DIAMETER) -> Path:
+    """Write a synthetic cohort into `folder`, and return the path of its manifest.
+
+    Each patient has an image, a mask and the true habitats (`<subject>/truth.nii.gz`). In `outcomes.csv`, every
+    second patient has a `recurrence`, and their lesions tend to hold more of the mottled habitat. Volume, `age`
+    and `site` have no bearing on it. Diameters lie within 15% of `diameter` mm. A patient is the same whatever the
+    size of the cohort.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> with TemporaryDirectory() as folder:
+    ...     write_cohort(folder, 2, diameter=12).name
+    'manifest.csv'
+    """
+    if patients < 1:
+        raise InputError(f"A cohort needs at least 1 patient, not {patients}.")
+    output = OutputFolder(folder)
+    table = pd.DataFrame([_write_patient(output, number, seed, diameter) for number in range(1, patients + 1)])
+    output.write_table("outcomes.csv", table[["subject", "recurrence", "age", "site"]])
+    output.write_table("manifest.csv", table[["subject", "modality", "image", "mask"]])
+    return output.root / "manifest.csv"
+
+
+def _write_patient(output: OutputFolder, number: int, seed: int, diameter: float) -> dict[str, object]:
+    random = np.random.default_rng([seed, number])
+    subject, recurrence = f"P{number:03}", number % 2
+    mottled = np.clip(random.normal(0.46 if recurrence else 0.26, 0.09), 0.1, 0.65)
+    necrotic = (1 - mottled) * random.uniform(0.35, 0.55)
+    image, mask, truth = synthetic_lesion(
+        int(random.integers(2**32)),
+        diameter=diameter * random.uniform(0.85, 1.15),
+        fractions=(necrotic, 1 - necrotic - mottled, mottled),
+    )
+    files = {name: f"{subject}/{name}.nii.gz" for name in ("image", "mask", "truth")}
+    for name, array in zip(files.values(), (image.array, mask.astype(np.uint8), truth), strict=True):
+        with output.writing(name) as draft:
+            write_volume(Volume(array, image.grid), draft)
+    clinical = {"recurrence": recurrence, "age": int(random.integers(35, 81)), "site": "AB"[(number - 1) // 2 % 3 // 2]}
+    return {"subject": subject, "modality": "CT", **files, **clinical}
