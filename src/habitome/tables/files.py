@@ -15,10 +15,8 @@ from habitome.errors import InputError, listed
 from habitome.output import digest
 from habitome.tables import layout
 from habitome.tables.cells import as_text, decimal_marks, name_key, tidy
-from habitome.tables.layout import MAX_CELLS, TOP_ROWS
+from habitome.tables.layout import TOP_ROWS
 from habitome.tables.table import Table
-
-__all__ = ["MAX_BYTES", "MAX_CELLS", "read_table"]
 
 MAX_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000

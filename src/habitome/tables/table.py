@@ -1,5 +1,6 @@
 """A table that has been read: its columns by name, as text, numbers or outcomes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -46,6 +47,14 @@ class Table:
         """The column as stripped text; "" where it is empty."""
         codes, values = self._distinct(column)
         return pd.Series(np.array(values, dtype=object)[codes], dtype=object, name=self.heading(column))
+
+    def groups(self, column: str) -> tuple[NDArray[np.intp], list[str]]:
+        """Each row's group (-1 where empty) and the groups' names, in natural order. Case makes no difference."""
+        codes, values = self._distinct(column)
+        spellings = {name_key(value): value for value in sorted(values, reverse=True) if value}
+        keys = sorted(spellings, key=_natural)
+        places = {key: place for place, key in enumerate(keys)}
+        return np.array([places.get(name_key(value), -1) for value in values])[codes], [spellings[key] for key in keys]
 
     def numbers(self, column: str) -> NDArray[np.float64]:
         """The column as finite numbers; NaN where it is missing. 12.5% is 0.125."""
@@ -134,6 +143,10 @@ class Table:
         row = int(wrong.argmax())
         cell = str(self.cells[self._position(column)][row])[:60]
         return InputError(f"{self.name}, row {self.row_numbers[row]}, column '{column}': {cell!r} {cause}.")
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
 
 
 def _is_number(cell: str) -> bool:

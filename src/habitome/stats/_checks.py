@@ -1,0 +1,63 @@
+"""The gates through which labels, scores, risks and patients pass."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Bools = NDArray[np.bool_]
+Codes = NDArray[np.intp]
+
+
+def as_events(labels: ArrayLike) -> Bools:
+    values = np.asarray(labels)
+    if values.ndim != 1 or values.dtype.kind not in "biufO":
+        raise ValueError(f"Labels must be one row of 0 and 1, not {values.dtype} of shape {values.shape}.")
+    if values.dtype.kind == "O":
+        values = _as_floats(values)
+    events: Bools = values == 1
+    count = np.count_nonzero(events)
+    if count != np.count_nonzero(values):
+        raise ValueError(f"Labels must be 0 or 1, but found {values[~events & (values != 0)][0]}.")
+    if count in (0, len(events)):
+        raise ValueError(f"Both classes are needed, but {count} of the {len(events)} labels are 1.")
+    return events
+
+
+def as_scores(scores: ArrayLike, count: int | None = None) -> Floats:
+    values = _as_floats(scores)
+    if values.ndim != 1 or count not in (None, len(values)):
+        raise ValueError(f"Expected one row of {count or 'some'} scores, one for each case, not shape {values.shape}.")
+    if not np.isfinite(values).all():
+        raise ValueError(f"Scores must be finite, but found {values[~np.isfinite(values)][0]}. Leave that case out.")
+    return values
+
+
+def events_and_scores(labels: ArrayLike, scores: ArrayLike) -> tuple[Bools, Floats]:
+    events = as_events(labels)
+    return events, as_scores(scores, len(events))
+
+
+def events_and_risks(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Bools, Floats]:
+    events, risks = events_and_scores(labels, probabilities)
+    if risks.min() < 0 or risks.max() > 1:
+        raise ValueError(f"Probabilities lie between 0 and 1, but found {risks[(risks < 0) | (risks > 1)][0]}.")
+    return events, risks
+
+
+def as_codes(clusters: ArrayLike | None, count: int) -> Codes | None:
+    """Each row's cluster as a number below `count`."""
+    if clusters is None:
+        return None
+    names = np.asarray(clusters)
+    if names.shape != (count,):
+        raise ValueError(f"Expected {count} clusters, one for each case, not shape {names.shape}.")
+    if names.dtype == np.intp and names.min() >= 0 and names.max() < count:
+        return names
+    return np.unique(names, return_inverse=True)[1]
+
+
+def _as_floats(values: ArrayLike) -> Floats:
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except TypeError as error:
+        raise ValueError(f"Expected numbers: {error}.") from None
