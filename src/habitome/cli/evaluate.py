@@ -1,0 +1,45 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from habitome.cli import options
+
+
+def command(
+    table: Annotated[Path, typer.Argument(metavar="TABLE", help="Outcomes and predictions: CSV, TSV or a workbook.")],
+    outcome: Annotated[str, typer.Option(metavar="COL", help="Column of outcomes.")],
+    output: options.Output = Path("evaluation"),
+    score: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Column of predictions; repeat it.  [default: all that hold probabilities]"),
+    ] = None,
+    split: options.Split = None,
+    train: options.Train = None,
+    subject: Annotated[
+        str | None, typer.Option(metavar="COL", help="Column that names the patient, if a patient has several rows.")
+    ] = None,
+    positive: options.Positive = None,
+    threshold: Annotated[
+        float | None,
+        typer.Option(metavar="RISK", help="Call scores from here up positive.  [default: chosen on --train]"),
+    ] = None,
+    encoding: options.Encoding = None,
+    seed: options.Seed = 0,
+) -> None:
+    """Judge and compare prediction models: discrimination, calibration and net benefit."""
+    from habitome.evaluation import evaluate
+
+    result = evaluate(
+        table,
+        outcome,
+        score=score,
+        split=split,
+        train=train,
+        subject=subject,
+        positive=positive,
+        threshold=threshold,
+        encoding=encoding,
+        seed=seed,
+    )
+    options.finish(result, output)

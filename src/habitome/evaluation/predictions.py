@@ -1,0 +1,149 @@
+"""From a table to the cases that are judged: which columns are models, who is in which split, who is left out."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from habitome.errors import InputError, counted, listed
+from habitome.tables import Table, as_text, name_key
+
+MAX_MODELS = 100
+MAX_SPLITS = 100
+WHOLE_TABLE = "all"
+
+_IDENTIFIERS = ("subject", "subjectid", "patient", "patientid", "pid", "caseid", "id")
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """The complete rows of one split. `clusters` is None where every patient has one row."""
+
+    name: str
+    training: bool
+    events: NDArray[np.bool_]
+    scores: Mapping[str, Floats]
+    patient: Codes
+    clusters: Codes | None
+
+    @property
+    def patients(self) -> int:
+        return len(self.events) if self.clusters is None else int(self.clusters.max()) + 1
+
+
+def are_risks(scores: Floats) -> bool:
+    return not ((scores < 0) | (scores > 1)).any()
+
+
+def identifier_column(table: Table, taken: Iterable[str]) -> str | None:
+    """The column that, by its name, identifies the patients."""
+    used = set(map(name_key, taken))
+    names = {re.sub(r"[\W_]", "", name_key(column)): column for column in table.columns if name_key(column) not in used}
+    return next((names[name] for name in _IDENTIFIERS if name in names), None)
+
+
+def named_models(table: Table, columns: Iterable[str], taken: Iterable[str]) -> dict[str, Floats]:
+    models = dict.fromkeys(map(table.heading, columns))
+    if twice := set(models).intersection(map(table.heading, taken)):
+        raise InputError(f"{table.name}: '{min(twice)}' is the outcome, split or subject, so it cannot be a --score.")
+    _require_few(len(models), MAX_MODELS, "models", table, "--score")
+    scores = {name: table.numbers(name) for name in models}
+    if empty := [name for name, values in scores.items() if np.isnan(values).all()]:
+        raise InputError(f"{table.name}: the column '{empty[0]}' holds no scores. Name another with --score.")
+    return scores
+
+
+def find_models(table: Table, taken: Iterable[str]) -> tuple[dict[str, Floats], list[str]]:
+    """The columns that hold probabilities, and sentences that say which were taken and which were not."""
+    used = set(map(table.heading, taken))
+    models, passed, notes = {}, [], []
+    for name in (name for name in table.columns if name not in used and table.holds_numbers(name)):
+        try:
+            values = table.numbers(name)
+        except InputError as error:
+            notes.append(f"The column '{name}' was not evaluated. {error}")
+            continue
+        if are_risks(values) and ((values > 0) & (values < 1)).any():
+            models[name] = values
+        else:
+            passed.append(name)
+    if not models:
+        found = f"{table.name} has no column of probabilities between 0 and 1 among {listed(table.columns, 20)}."
+        raise InputError(" ".join([found, "Name the predictions with --score.", *notes[:3]]))
+    _require_few(len(models), MAX_MODELS, "columns of probabilities", table, "--score")
+    others = f" Not taken: {listed(passed)}; --score evaluates any numeric column." if passed else ""
+    return models, [f"Taken as predictions, because they hold probabilities: {listed(models, 20)}.{others}", *notes]
+
+
+def read_patients(table: Table, identifier: str | None, *, repeats: bool) -> tuple[Codes, NDArray[np.object_]]:
+    """Each row's patient as a number and a name. Without `repeats`, a name may appear only once."""
+    names = np.full(len(table), "", dtype=object) if identifier is None else table.text(identifier).to_numpy()
+    if repeats:
+        return np.where(names == "", -1, pd.factorize(names)[0]), names
+    if len(twice := pd.unique(names[(names != "") & pd.Index(names, dtype=object).duplicated()])):
+        raise InputError(
+            f"{table.name}: '{identifier}' repeats {listed(twice)}. If a patient has several rows (lesions, say), "
+            f"add --subject '{identifier}' so that the intervals allow for it. Otherwise make the identifiers unique."
+        )
+    return np.arange(len(table)), names
+
+
+def read_splits(table: Table, split: str | None, train: object) -> tuple[Codes, list[str], str | None]:
+    """Each row's split, the splits' names, and the name of the training split."""
+    if split is None:
+        if train is not None:
+            raise InputError("--train names a value of the --split column, so give --split too.")
+        return np.zeros(len(table), dtype=np.intp), [WHOLE_TABLE], None
+    codes, names = table.groups(split)
+    if not names:
+        raise InputError(f"{table.name}: the column '{split}' is empty. Fill it in, or leave out --split.")
+    _require_few(len(names), MAX_SPLITS, f"values of '{split}'", table, "another --split")
+    training = next((name for name in names if train is not None and name_key(name) == name_key(as_text(train))), None)
+    if train is not None and training is None:
+        raise InputError(f"{table.name}: '{split}' holds {listed(names)}. Give one of these to --train, not {train!r}.")
+    return codes, names, training
+
+
+def complete_rows(
+    table: Table,
+    name: str,
+    rows: Codes,
+    outcomes: Floats,
+    models: Mapping[str, Floats],
+    patient: Codes,
+    *,
+    training: bool,
+) -> tuple[Split, pd.Series]:
+    """One split, and the cause for each row that it leaves out. A model with no score in it takes no one with it."""
+    scores = {model: values[rows] for model, values in models.items() if not np.isnan(values[rows]).all()}
+    gaps = {"no outcome": np.isnan(outcomes[rows]), "no subject": patient[rows] < 0}
+    gaps |= {f"no score for {model}": np.isnan(values) for model, values in scores.items()}
+    lacking = np.logical_or.reduce(list(gaps.values()))
+    causes = np.full(np.count_nonzero(lacking), "", dtype=object)
+    for cause, where in gaps.items():
+        causes[where[lacking]] += f"{cause}; "
+    kept = rows[~lacking]
+    events = outcomes[kept] == 1
+    place = table.name if len(rows) == len(table) else f"{table.name}, split '{name}'"
+    if not scores or not len(kept):
+        raise InputError(f"{place}: no row has both an outcome and every score. Fill them in, or choose with --score.")
+    if events.all() or not events.any():
+        raise InputError(
+            f"{place}: {'all' if events.any() else 'none'} of the {counted(len(kept), 'complete row')} had the event. "
+            "Both outcomes are needed: check --outcome and --positive, or merge small splits."
+        )
+    patients, clusters = np.unique(patient[kept], return_inverse=True)
+    complete = {model: values[~lacking] for model, values in scores.items()}
+    split = Split(name, training, events, complete, patient[kept], clusters if len(patients) < len(kept) else None)
+    return split, pd.Series([cause.removesuffix("; ") for cause in causes], index=rows[lacking], dtype=object)
+
+
+def _require_few(count: int, most: int, things: str, table: Table, option: str) -> None:
+    if count > most:
+        raise InputError(f"{table.name} has {count:,} {things}, and the limit is {most}. Choose with {option}.")

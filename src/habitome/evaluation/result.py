@@ -1,0 +1,88 @@
+"""The result of an evaluation, and its tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+
+from habitome.errors import counted
+from habitome.evaluation.assessment import DECISION_THRESHOLDS, Assessment
+from habitome.results import Result
+from habitome.stats import RiskGroups, ThresholdMetrics
+
+_AT_THRESHOLD = (*ThresholdMetrics._fields, "net_benefit")
+_SUMMARY_LINES = 12
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Evaluation(Result):
+    """Every model in every split.
+
+    `splits` counts each split's rows, patients and events. `comparisons` are between models in a split, and
+    `split_comparisons` between splits for a model. `notes` say what was decided or set aside on the way.
+    """
+
+    page: ClassVar[str] = "evaluation"
+    splits: pd.DataFrame
+    assessments: tuple[Assessment, ...]
+    comparisons: pd.DataFrame
+    split_comparisons: pd.DataFrame
+    left_out: pd.DataFrame
+    notes: tuple[str, ...]
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """A row for each split, model and metric. The value of a test is its statistic."""
+        rows = [
+            (
+                *(one.split, one.model, name, estimate.value, estimate.lower, estimate.upper, estimate.p),
+                one.risks.hosmer_lemeshow.df if one.risks and name == "hosmer_lemeshow" else None,
+                one.threshold if name in _AT_THRESHOLD else None,
+            )
+            for one in self.assessments
+            for name, estimate in one.metrics.items()
+        ]
+        columns = ["split", "model", "metric", "value", "lower", "upper", "p", "df", "threshold"]
+        return pd.DataFrame(rows, columns=columns).astype({"df": float, "threshold": float})
+
+    @property
+    def calibration_groups(self) -> pd.DataFrame:
+        """The Hosmer-Lemeshow groups."""
+        rows = [
+            (one.split, one.model, number, *group)
+            for one in self.assessments
+            if one.risks
+            for number, group in enumerate(zip(*one.risks.hosmer_lemeshow.groups, strict=True), start=1)
+        ]
+        return pd.DataFrame(rows, columns=["split", "model", "group", *RiskGroups._fields])
+
+    @property
+    def decision_curves(self) -> pd.DataFrame:
+        rows = [
+            (one.split, one.model, *point)
+            for one in self.assessments
+            if one.risks
+            for point in zip(DECISION_THRESHOLDS, one.risks.net_benefit, one.risks.treat_all, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["split", "model", "threshold", "net_benefit", "treat_all"])
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        names = ("metrics", "comparisons", "split_comparisons", "splits", "calibration_groups", "decision_curves")
+        return {f"{name}.csv": getattr(self, name) for name in (*names, "left_out")}
+
+    def summary(self) -> str:
+        lines = []
+        for split in self.splits.itertuples():
+            role = " (training)" if split.training else ""
+            lines.append(f"{split.split}{role}: {counted(split.patients, 'patient')}, {counted(split.events, 'event')}")
+            lines += [_line(one) for one in self.assessments if one.split == split.split]
+        if len(lines) > _SUMMARY_LINES:
+            lines[_SUMMARY_LINES:] = ["The rest is in metrics.csv."]
+        return "\n".join([*lines, *self.notes[:_SUMMARY_LINES]])
+
+
+def _line(assessment: Assessment) -> str:
+    auc = assessment.metrics["auc"]
+    limits = "limits not estimable" if pd.isna(auc.lower) else f"95% CI {auc.lower:.3f} to {auc.upper:.3f}"
+    return f"  {assessment.model}: AUC {auc.value:.3f} ({limits})"

@@ -1,0 +1,120 @@
+"""The page of an evaluation. Other pages show its parts through the macros of evaluation_parts.html."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import pandas as pd
+
+from habitome.evaluation import Assessment, Evaluation
+from habitome.evaluation.assessment import MOST_DOTS
+from habitome.report import evaluation_findings as words
+from habitome.report.evaluation_figures import drawn, evaluation_figures
+from habitome.report.page import Report, interval, number, p_value
+
+_MODELS_IN_A_TABLE = 4
+_MOST_DESCRIBED = 60
+
+
+def build(result: Evaluation) -> Report:
+    return Report("evaluation.html", {"evaluation": evaluation_values(result)}, evaluation_figures(result))
+
+
+def evaluation_values(result: Evaluation) -> dict[str, object]:
+    """What the macros of evaluation_parts.html take. They also need `evaluation_figures` among the page's figures."""
+    settings, risks = result.run.settings, [one.risks for one in result.assessments if one.risks]
+    described = result.assessments[:_MOST_DESCRIBED]
+    return {
+        "answer": words.answer(result),
+        "cautions": list(words.cautions(result)),
+        "notes": result.notes,
+        "splits": [
+            _split_values(split, here)
+            for split in result.splits.to_dict("records")
+            if (here := [one for one in described if one.split == split["split"]])
+        ],
+        "named": settings["split"] is not None,
+        "undescribed": len(result.assessments) - len(described),
+        "undrawn": len(result.assessments) - len(drawn(result)),
+        "comparisons": _differences(result.comparisons, named=settings["split"] is not None),
+        "split_comparisons": _differences(result.split_comparisons, named=True),
+        "groups": _groups(result.calibration_groups),
+        "left_out": result.left_out.rename(columns=str.capitalize),
+        "has_risks": bool(risks),
+        "knots": sorted({one.calibration.knots for one in risks if len(one.calibration.risk)}),
+        "has_threshold": any(one.threshold is not None for one in result.assessments),
+        "given_threshold": settings["threshold"],
+        "has_training": bool(result.splits["training"].any()),
+        "clustered": bool((result.splits["rows"] > result.splits["patients"]).any()),
+        "most_dots": MOST_DOTS,
+    }
+
+
+def _split_values(split: dict[str, object], here: Sequence[Assessment]) -> dict[str, object]:
+    findings = {one.model: words.findings(one, training=bool(split["training"])) for one in here}
+    starts = range(0, len(here), _MODELS_IN_A_TABLE)
+    return {
+        **split,
+        "findings": findings,
+        "tables": [results_table(here[at : at + _MODELS_IN_A_TABLE]) for at in starts],
+    }
+
+
+def _estimate(metric: str, digits: int, one: Assessment) -> str | None:
+    return interval(*one.metrics[metric][:3], digits) if metric in one.metrics else None
+
+
+def _test(metric: str, one: Assessment) -> str | None:
+    if one.risks is None:
+        return None
+    test = one.metrics[metric]
+    if math.isnan(test.p):
+        return number(test.p)
+    df = f" on {one.risks.hosmer_lemeshow.df:.3g} df" if metric == "hosmer_lemeshow" else ""
+    value = number(test.value) if abs(test.value) < 1e6 else f"{test.value:.2g}".replace("inf", "∞")
+    return f"{value}{df}, p {'' if test.p < 0.001 else '= '}{p_value(test.p)}"
+
+
+_ROWS: dict[str, Callable[[Assessment], str | None]] = {
+    "AUC": partial(_estimate, "auc", 3),
+    "Average precision": partial(_estimate, "average_precision", 3),
+    "Calibration intercept (ideal 0)": partial(_estimate, "calibration_intercept", 2),
+    "Calibration slope (ideal 1)": partial(_estimate, "calibration_slope", 2),
+    "Observed/expected (ideal 1)": partial(_estimate, "observed_expected", 2),
+    "Integrated calibration index": partial(_estimate, "ici", 3),
+    "Brier score": partial(_estimate, "brier", 3),
+    "Scaled Brier score": partial(_estimate, "scaled_brier", 2),
+    "Hosmer-Lemeshow χ²": partial(_test, "hosmer_lemeshow"),
+    "Spiegelhalter z": partial(_test, "spiegelhalter"),
+    "Calibration in the large z": partial(_test, "calibration_in_the_large"),
+    "Threshold": lambda one: None if one.threshold is None else f"≥ {one.threshold:.4g}",
+    "Sensitivity": partial(_estimate, "sensitivity", 2),
+    "Specificity": partial(_estimate, "specificity", 2),
+    "PPV": partial(_estimate, "ppv", 2),
+    "NPV": partial(_estimate, "npv", 2),
+    "Net benefit": partial(_estimate, "net_benefit", 3),
+}
+
+
+def results_table(assessments: Sequence[Assessment]) -> pd.DataFrame:
+    """The table for a paper: a row for each measure and a column for each model."""
+    cells = {name: [cell(one) for one in assessments] for name, cell in _ROWS.items()}
+    rows = [[name, *(cell or "n/a" for cell in row)] for name, row in cells.items() if any(row)]
+    return pd.DataFrame(rows, columns=["Measure (95% CI)", *(one.model for one in assessments)])
+
+
+def _differences(table: pd.DataFrame, *, named: bool) -> pd.DataFrame:
+    rows = [
+        (within, f"{a} minus {b}", interval(difference, lower, upper, 3), p_value(p), p_value(p_holm))
+        for within, a, b, difference, lower, upper, p, p_holm in table.itertuples(index=False)
+    ]
+    columns = [table.columns[0].capitalize(), "Comparison", "Difference in AUC (95% CI)", "p", "Holm-adjusted p"]
+    return pd.DataFrame(rows, columns=columns).iloc[:, 0 if named else 1 :]
+
+
+def _groups(table: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        (split, model, group, f"{lowest:.3f} to {highest:.3f}", f"{cases:,}", f"{observed:,}", number(expected, 1))
+        for split, model, group, lowest, highest, cases, observed, expected in table.itertuples(index=False)
+    ]
+    return pd.DataFrame(rows, columns=["Split", "Model", "Group", "Risks", "Cases", "Observed", "Expected"])
