@@ -1,0 +1,66 @@
+from typing import Annotated
+
+import typer
+
+from habitome.cli import options
+
+
+def command(
+    manifest: options.Manifest,
+    output: options.Output,
+    protocol: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose verdict is saved: strict, or prior2024 as published.")
+    ] = "strict",
+    threshold: Annotated[
+        float, typer.Option(metavar="ICC", help="What the median lower limit must reach in every experiment.")
+    ] = 0.5,
+    features: options.Features = None,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Call these features precise, whatever the screen finds.")
+    ] = None,
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave these features out of the precise list.")
+    ] = None,
+    radii: Annotated[tuple[int, int], typer.Option(metavar="R R", help="Kernel radii to compare, in voxels.")] = (1, 3),
+    bin_widths: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
+    ] = None,
+    simulate_contours: Annotated[
+        bool, typer.Option("--simulate-contours", help="Test against simulated contours where there is one rater.")
+    ] = False,
+    spacing: Annotated[float, typer.Option(metavar="MM", help="Voxel size to resample to.")] = 1.0,
+    normalise: options.Normalise = False,
+    label: options.Label = None,
+    encoding: options.Encoding = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Find the voxel features that are precise in your scans.
+
+    A precise feature survives a retest, another kernel radius and another bin width. A scan column in the manifest
+    gives real retests, and a rater column adds other people's contours.
+    """
+    from habitome.screening import screen
+
+    result = screen(
+        manifest,
+        protocol=protocol,
+        threshold=threshold,
+        features=features,
+        include=include,
+        exclude=exclude,
+        radii=radii,
+        bin_widths=bin_widths,
+        simulate_contours=simulate_contours,
+        spacing=spacing,
+        normalise=normalise,
+        label=label,
+        encoding=encoding,
+        seed=seed,
+        jobs=jobs,
+        scheduler=scheduler,
+        keep=output / ".kept",
+    )
+    options.finish(result, output)

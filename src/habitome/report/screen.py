@@ -1,0 +1,213 @@
+"""The page of a precision screen."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
+
+from habitome.cohort import failure_table
+from habitome.errors import InputError, listed
+from habitome.output import file_name
+from habitome.report.page import Report, interval, number
+from habitome.report.screen_figures import TITLES, class_title, example_figure, forest_figure
+from habitome.screening import EDGE_BOUND, Screen
+from habitome.screening.contours import CHANGE_MM
+from habitome.screening.example import example_slice
+from habitome.screening.medians import RESAMPLES
+from habitome.screening.options import PROTOCOLS
+from habitome.screening.verdict import Verdict
+from habitome.texture import feature_class, short_name
+
+_EXAMPLE_MM3 = 30_000  # large enough to show texture, small enough to be quick
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """One modality's part of the page. `table` is its part of screen.csv."""
+
+    verdict: Verdict
+    table: pd.DataFrame
+
+    @property
+    def suffix(self) -> str:
+        return f"-{file_name(self.verdict.modality)}" if self.verdict.modality else ""
+
+    @property
+    def protocol(self) -> str:
+        return self.verdict.options.protocol
+
+    @cached_property
+    def lower(self) -> NDArray[np.float64]:
+        """Median lower limits under the chosen protocol: (experiment, feature)."""
+        return self.verdict.medians[:, PROTOCOLS.index(self.protocol), 1]
+
+    @cached_property
+    def precise(self) -> NDArray[np.bool_]:
+        return self.verdict.precise(self.protocol)
+
+    @cached_property
+    def traces_edge(self) -> NDArray[np.bool_]:
+        return np.abs(self.verdict.edge_correlation) >= EDGE_BOUND
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [short_name(name) for name in self.verdict.settings.features]
+
+    @property
+    def patients(self) -> int:
+        return len({row.subject for row in self.verdict.rows})
+
+    def classes(self) -> pd.DataFrame:
+        """The precise features of each class."""
+        kinds = np.array([feature_class(name) for name in self.verdict.settings.features])
+        marked = np.array([label.split()[-1] for label in self.labels], dtype=object) + np.where(
+            self.traces_edge, "†", ""
+        )
+        rows = [
+            (class_title(kind), f"{(self.precise & own).sum()} of {own.sum()}", ", ".join(marked[self.precise & own]))
+            for kind in dict.fromkeys(kinds)
+            for own in [kinds == kind]
+        ]
+        return pd.DataFrame(rows, columns=["Class", "Precise", "Features"])
+
+    def experiments(self) -> pd.DataFrame:
+        lesions = self.table.groupby("experiment")["lesions"].max()
+        rows = [
+            (TITLES[name], self._compared(name), f"{lesions[name]:,}", *(~passes).sum(axis=-1))
+            for name, passes in zip(self.verdict.experiments, self.verdict.passes, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["Experiment", "Compares", "Lesions", *(f"Fail {p}" for p in PROTOCOLS)])
+
+    def _compared(self, experiment: str) -> str:
+        settings, simulated = self.verdict.settings, set(self.raters["simulated"])
+        contours = listed("simulated contours" if each else "the raters' contours" for each in sorted(simulated))
+        return {
+            "repeatability": "real repeated scans" if len(self.retests) else "the scan and a simulated retest",
+            "radius": "radii of {} and {} voxels".format(*settings.radii),
+            "bin_width": "bin widths of {:g} and {:g}".format(*settings.bin_widths),
+            "delineation": contours,
+        }[experiment]
+
+    @cached_property
+    def raters(self) -> pd.DataFrame:
+        return self.verdict.raters()
+
+    @cached_property
+    def retests(self) -> pd.DataFrame:
+        return self.verdict.retests()
+
+    @cached_property
+    def rescanned(self) -> int:
+        return len(self.retests.drop_duplicates(["subject", "lesion"]))
+
+    def _fails(self, feature: int, protocol: str) -> str:
+        passes = self.verdict.passes[:, PROTOCOLS.index(protocol), feature]
+        return listed(TITLES[name].lower() for name, ok in zip(self.verdict.experiments, passes, strict=True) if not ok)
+
+    def details(self) -> pd.DataFrame:
+        """Each feature's median lower limits with their bootstrap intervals, and why it fails."""
+        chosen = self.table[self.table["protocol"] == self.protocol]
+        limits = chosen[["lower", "lower_boot_lower", "lower_boot_upper"]].to_numpy().reshape(len(self.labels), -1, 3)
+        rows = []
+        for feature, overruled in enumerate(self.verdict.overruled(self.protocol)):
+            fails = self._fails(feature, self.protocol)
+            verdict = (f"Fails {fails}" if fails else "Precise") + f"; {overruled} on request" * bool(overruled)
+            cells = [number(cell[0]) if np.isnan(cell[1]) else interval(*cell) for cell in limits[feature]]
+            rows.append((self.labels[feature], verdict, *cells))
+        return pd.DataFrame(rows, columns=["Feature", "Verdict", *map(TITLES.get, self.verdict.experiments)])
+
+    def disagreements(self) -> pd.DataFrame:
+        """The features that pass under one protocol only, in the experiment that parts them most."""
+        passed = [self.verdict.passed(protocol) for protocol in PROTOCOLS]
+        rows = []
+        for feature in np.flatnonzero(passed[0] != passed[1]):
+            failing = int(passed[0][feature])
+            found = self.verdict.medians[..., feature]
+            worst = int(np.argmin(found[:, failing, 1]))
+            cells = [interval(*each) for each in found[worst]]
+            rows.append((self.labels[feature], PROTOCOLS[failing], TITLES[self.verdict.experiments[worst]], *cells))
+        return pd.DataFrame(rows, columns=["Feature", "Fails under", "Experiment", *(f"ICC, {p}" for p in PROTOCOLS)])
+
+    def edge_features(self) -> pd.DataFrame:
+        edges = self.verdict.edge_correlation
+        order = [feature for feature in np.argsort(-np.abs(edges), kind="stable") if self.traces_edge[feature]]
+        rows = [(self.labels[i], number(edges[i]), "yes" if self.precise[i] else "no") for i in order]
+        return pd.DataFrame(rows, columns=["Feature", "Correlation with the kernel's voxel count", "Precise"])
+
+    def overlaps(self) -> pd.DataFrame:
+        pairs = self.raters.groupby(["rater_a", "rater_b"], sort=False)["dice"]
+        rows = [
+            (f"{a} and {b}", f"{len(dice):,}", interval(dice.median(), dice.min(), dice.max()))
+            for (a, b), dice in pairs
+        ]
+        return pd.DataFrame(rows, columns=["Contours", "Lesions", "Dice, median (range)"])
+
+    def alignments(self) -> pd.DataFrame:
+        rows = [
+            (
+                *row[:3],
+                f"{row.shift_mm:.1f} mm, {row.rotation_degrees:.1f}°" if row.registered else "no",
+                number(row.dice),
+            )
+            for row in self.retests.sort_values("dice", kind="stable").itertuples(index=False)
+        ]
+        return pd.DataFrame(rows, columns=["Subject", "Lesion", "Scan", "Moved", "Dice afterwards"])
+
+    @cached_property
+    def example(self) -> tuple[str, Figure] | None:
+        """A lesion's name and its maps, unless its files have gone since it was screened."""
+        verdict, roles = self.verdict, self._example_features()
+        volumes = (
+            np.array([detail["voxels"].max() for detail in verdict.details]) * verdict.settings.preparation.spacing**3
+        )
+        retested = np.isfinite(verdict.iccs[:, 0, 0, 0]).any(axis=-1)
+        lesion = int(np.argmin(np.where(retested, np.abs(np.log(volumes / _EXAMPLE_MM3)), np.inf)))
+        try:
+            found = example_slice(verdict.lesions[lesion], verdict.settings, verdict.names[list(roles)].tolist())
+        except (InputError, OSError):
+            return None
+        iccs = verdict.iccs[lesion, 0, PROTOCOLS.index(self.protocol), 0]
+        columns = [(role, self.labels[feature], iccs[feature]) for feature, role in roles.items()]
+        return verdict.rows[lesion].name, example_figure(found, columns)
+
+    def _example_features(self) -> dict[int, str]:
+        """The best precise feature of first order and of texture, the most edge-bound, and the least repeatable."""
+        texture = np.array([feature_class(name) != "firstorder" for name in self.verdict.settings.features])
+        sound, weakest = self.verdict.passed(self.protocol) & ~self.traces_edge, self.lower.min(axis=0)
+        wanted = [
+            ("Precise", sound & ~texture, weakest),
+            ("Precise", sound & texture, weakest),
+            ("Traces the edge", self.traces_edge, np.abs(self.verdict.edge_correlation)),
+            ("Not precise", ~self.verdict.passed(self.protocol), -np.nan_to_num(self.lower[0])),
+        ]
+        return {int(np.argmax(np.where(among, merit, -np.inf))): role for role, among, merit in wanted if among.any()}
+
+
+def build(result: Screen) -> Report:
+    table, preparation = result.table, result.verdicts[0].settings.preparation
+    sections = [Section(verdict, table[table["modality"] == verdict.modality]) for verdict in result.verdicts]
+    figures = {f"forest{section.suffix}": forest_figure(section.verdict) for section in sections}
+    figures |= {f"examples{section.suffix}": section.example[1] for section in sections if section.example}
+    noted = defaultdict(list)
+    for row, notes in result.notes.items():
+        for note in notes:
+            noted[note].append(row.name)
+    values = {
+        "sections": sections,
+        "options": result.options,
+        "other": PROTOCOLS[1 - PROTOCOLS.index(result.options.protocol)],
+        "preparation": preparation,
+        "normalised": any(preparation.normalises(verdict.modality) for verdict in result.verdicts),
+        "included": [short_name(name) for name in result.options.include],
+        "excluded": [short_name(name) for name in result.options.exclude],
+        "failures": failure_table(result.failures).rename(columns=str.capitalize),
+        "notes": pd.DataFrame([(note, listed(names)) for note, names in noted.items()], columns=["Note", "Where"]),
+        "edge_bound": EDGE_BOUND,
+        "resamples": RESAMPLES,
+        "change_mm": CHANGE_MM,
+    }
+    return Report("screen.html", values, figures)

@@ -1,0 +1,82 @@
+"""The figures of a precision screen."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+
+from habitome.imaging.geometry import Array
+from habitome.report.figures import PAGE_WIDTH, new_figure
+from habitome.report.forest import Panel, forest_plot
+from habitome.report.page import number
+from habitome.screening import EDGE_BOUND
+from habitome.screening.example import Example
+from habitome.screening.options import PROTOCOLS
+from habitome.screening.verdict import Verdict
+from habitome.texture import feature_class, short_name
+
+TITLES = {"repeatability": "Retest", "radius": "Radius", "bin_width": "Bin width", "delineation": "Contour"}
+# In inches.
+_SIDE, _HEAD, _FOOT, _TILE = 0.25, 0.5, 0.25, 1.39
+
+
+def class_title(kind: str) -> str:
+    return "First order" if kind == "firstorder" else kind.upper()
+
+
+def forest_figure(verdict: Verdict) -> Figure:
+    """A panel for each experiment and one for the edge, with each class's features from best to worst."""
+    protocol, threshold = verdict.options.protocol, verdict.options.threshold
+    chosen = PROTOCOLS.index(protocol)
+    kinds = [feature_class(name) for name in verdict.settings.features]
+    order = np.lexsort((-verdict.medians[:, chosen, 1].min(axis=0), [kinds.index(kind) for kind in kinds]))
+    panels = [
+        Panel(f"{TITLES[name]}\nICC", found[chosen], passes[chosen], threshold, found[1 - chosen, 1])
+        for name, found, passes in zip(
+            verdict.experiments, verdict.medians[..., order], verdict.passes[..., order], strict=True
+        )
+    ]
+    edge = np.abs(verdict.edge_correlation[order])
+    panels.append(Panel("Edge\n|correlation|", np.stack([edge] * 3), edge < EDGE_BOUND, EDGE_BOUND))
+    labels = [short_name(name).split()[-1] for name in verdict.names[order]]
+    return forest_plot(
+        labels, [class_title(kinds[i]) for i in order], verdict.precise(protocol)[order].tolist(), panels
+    )
+
+
+def example_figure(example: Example, columns: Sequence[tuple[str, str, float]]) -> Figure:
+    """The scan above its retest, then each map over them. `columns` give each map's role, name and ICC."""
+    aspect = example.scans.shape[1] / example.scans.shape[2]
+    width, height = _TILE * min(1, 1.4 / aspect), _TILE * min(aspect, 1.4)
+    total = _HEAD + 2 * height + _FOOT
+    figure = new_figure(total)
+    grey = np.repeat(_scaled(example.scans, (1, 99))[..., None], 3, axis=-1)
+    tiles = [grey, *(_painted(grey, maps) for maps in example.maps.swapaxes(0, 1))]
+    picture = np.hstack([np.vstack(list(pair)) for pair in tiles])
+    box = (_SIDE / PAGE_WIDTH, _FOOT / total, len(tiles) * width / PAGE_WIDTH, 2 * height / total)
+    axes = figure.add_axes(box)
+    axes.set_axis_off()
+    axes.imshow((picture * 255).astype(np.uint8), extent=(0, len(tiles), 2, 0), aspect="auto", interpolation="none")
+    axes.vlines(range(1, len(tiles)), 0, 2, color="white", linewidth=2)
+    axes.hlines(1, 0, len(tiles), color="white", linewidth=2)
+    for row, name in enumerate(("Scan", "Retest")):
+        axes.text(-0.03, row + 0.5, name, rotation=90, ha="right", va="center")
+    for column, (role, label, icc) in enumerate(columns, start=1):
+        kind, name = label.split()
+        axes.text(column + 0.5, -0.33 / height, role, ha="center", weight="bold", size=8)
+        size = min(7, 125 * width / len(name))
+        axes.text(column + 0.5, -0.06 / height, f"{class_title(kind)}\n{name}", ha="center", size=size)
+        axes.text(column + 0.5, 2 + 0.16 / height, f"ICC {number(icc)}", ha="center", size=8)
+    return figure
+
+
+def _painted(grey: Array, maps: Array) -> Array:
+    """A map and its retest on one colour scale, so that a shift between them shows."""
+    return np.where(np.isfinite(maps)[..., None], colormaps["viridis"](_scaled(maps, (2, 98)))[..., :3], grey)
+
+
+def _scaled(values: Array, percentiles: tuple[float, float]) -> Array:
+    present = values[np.isfinite(values)]
+    low, high = np.percentile(present, percentiles) if present.size else (0, 1)
+    return np.asarray(np.clip((values - low) / (high - low or 1), 0, 1))

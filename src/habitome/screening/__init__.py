@@ -1,0 +1,17 @@
+"""The precision screen: which voxel features survive a retest, another kernel, another bin width and another rater."""
+
+from habitome.screening.options import ScreenOptions
+from habitome.screening.precise import EDGE_BOUND, FeatureSet, PreciseFeatures, read_precise
+from habitome.screening.result import Screen
+from habitome.screening.stage import screen, screen_cohort
+
+__all__ = [
+    "EDGE_BOUND",
+    "FeatureSet",
+    "PreciseFeatures",
+    "Screen",
+    "ScreenOptions",
+    "read_precise",
+    "screen",
+    "screen_cohort",
+]

@@ -1,0 +1,52 @@
+"""From a lesion's feature maps to its ICCs under both protocols, one slab at a time."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from habitome.parallel import in_threads
+from habitome.stats.agreement import coefficient, estimate, prior_estimate
+from habitome.stats.voxel_limits import lesion_squares, spatial_limits, without_dust
+from habitome.stats.voxel_sums import Layout, VoxelSums, slab_sums
+from habitome.texture import slabs
+
+Floats = NDArray[np.float64]
+Source = Callable[[NDArray[Any]], Sequence[Floats]]
+
+CONFIDENCE = 0.95
+FEWEST_VOXELS = 16  # two in each block
+
+
+def gather(
+    source: Source, comparisons: Sequence[Sequence[int]], mask: NDArray[np.bool_], jobs: int
+) -> tuple[list[VoxelSums], Layout]:
+    """The sums of each comparison between the maps that `source(centres)` gives, over the voxels of `mask`."""
+    centres = np.argwhere(mask)
+    layout = Layout.of(centres)
+    pieces = in_threads(lambda slab: slab_sums(source(centres[slab]), comparisons, layout, slab), slabs(centres), jobs)
+    return reduce(_merged, pieces), layout
+
+
+def _merged(earlier: Iterable[VoxelSums], later: Iterable[VoxelSums]) -> list[VoxelSums]:
+    return [first.merged(second) for first, second in zip(earlier, later, strict=True)]
+
+
+def both_protocols(experiment: str, sums: VoxelSums, layout: Layout) -> tuple[Floats, Floats]:
+    """(protocol, estimate and limits, feature), clipped to [0, 1], and the voxels behind each feature."""
+    absolute = experiment in ("repeatability", "delineation")
+    form = "ICC2" if absolute else "ICC3"
+    compared = without_dust(sums, min_max=not absolute)
+    squares = lesion_squares(compared)
+    lower, upper = spatial_limits(compared, layout, form, CONFIDENCE)
+    if experiment == "repeatability":
+        published = prior_estimate(lesion_squares(without_dust(sums, min_max=True)), CONFIDENCE)
+    else:
+        published = estimate(squares, form, CONFIDENCE)
+    if experiment == "delineation":  # the raters are a sample too, which only Satterthwaite's limits allow for
+        lower, upper = np.minimum(lower, published.lower), np.maximum(upper, published.upper)
+    voxels = sums.moments.n.sum(axis=0)
+    found = np.clip([(coefficient(squares, form), lower, upper), published[:3]], 0, 1)
+    return np.where(voxels >= FEWEST_VOXELS, found, np.nan), voxels

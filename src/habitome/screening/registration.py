@@ -1,0 +1,108 @@
+"""A real second scan, brought rigidly onto the first around the lesion."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import SimpleITK as sitk
+from scipy.ndimage import gaussian_filter
+
+from habitome.errors import InputError
+from habitome.imaging import Grid, Lesion, Volume, sample
+from habitome.imaging.geometry import Array, voxels_across
+from habitome.screening.contours import cut_close
+
+LEAST_DICE = 0.7
+LEAST_COVERED = 0.95
+_RIM_MM = 8.0  # with this much around the lesion, its outline guides the fit as well as its content
+_SAMPLES = 10_000
+_SMOOTHING_VOXELS = (3.0, 1.0)
+
+
+class Alignment(NamedTuple):
+    """How a retest was moved, and the overlap of the two masks afterwards."""
+
+    registered: bool
+    dice: float
+    shift_mm: float
+    rotation_degrees: float
+
+
+def aligned(first: Lesion, second: Lesion, lesion: Lesion, name: str) -> tuple[Volume, Alignment]:
+    """The scan `second` on the grid of `lesion`, which is `first` resampled. A poor overlap is refused."""
+    motion = register(first, second)
+    overlap, covered = _overlap(lesion, second, motion)
+    if overlap < LEAST_DICE:
+        raise InputError(
+            f"Scan {name} overlaps the first with a Dice of only {overlap:.2f} after rigid registration, below "
+            f"{LEAST_DICE}. Check that each scan has its own mask of the same lesion."
+        )
+    if covered < LEAST_COVERED:
+        raise InputError(f"Scan {name} covers only {covered:.0%} of the lesion. Use a scan that shows all of it.")
+    shift = math.hypot(*motion.GetTranslation())
+    angle = math.degrees(2 * math.asin(min(math.hypot(*motion.GetVersor()[:3]), 1)))
+    moved = sample(second.image, lesion.image.grid, transform=motion)
+    return moved, Alignment(bool(shift or angle), overlap, shift, angle)
+
+
+def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
+    """The rigid motion from points of `first` to those of `second`; none if the scans already coincide."""
+    start, end = _centroid(first), _centroid(second)
+    still, motion = sitk.VersorRigid3DTransform(), sitk.VersorRigid3DTransform()
+    motion.SetCenter(start)
+    motion.SetTranslation(np.subtract(end, start).tolist())
+    near = cut_close(first, voxels_across(_RIM_MM, first.image.grid))
+    voxel = _voxel_size(first.image.grid)
+    if np.ptp(near.image.array) and np.ptp(second.image.array):
+        for sigma in _SMOOTHING_VOXELS:
+            _refine(motion, _smoothed(near.image, sigma * voxel), _smoothed(second.image, sigma * voxel), sigma * voxel)
+    return still if _is_needless(motion, near, second, voxel) else motion
+
+
+def _is_needless(motion: sitk.Transform, first: Lesion, second: Lesion, voxel: float) -> bool:
+    """Whether the scans match about as well unmoved. Moving them then would only add the blur of interpolation."""
+    if math.dist(_centroid(first), _centroid(second)) > 2 * max(first.image.grid.spacing):
+        return False
+    fixed, moving = (Volume.from_sitk(_smoothed(lesion.image, voxel)) for lesion in (first, second))
+    unmoved, moved = (
+        np.var(sample(moving, fixed.grid, transform=each).array - fixed.array) for each in (sitk.Transform(), motion)
+    )
+    return bool(moved >= 0.9 * unmoved)
+
+
+def _refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.Image, step: float) -> None:
+    method = sitk.ImageRegistrationMethod()
+    method.SetNumberOfWorkUnits(1)  # threads would add up the metric in an order that depends on their number
+    method.SetMetricAsCorrelation()
+    method.SetMetricUseFixedImageGradientFilter(False)
+    method.SetMetricUseMovingImageGradientFilter(False)
+    method.SetMetricSamplingStrategy(method.RANDOM)
+    method.SetMetricSamplingPercentage(min(1, _SAMPLES / fixed.GetNumberOfPixels()), seed=1)
+    method.SetInterpolator(sitk.sitkLinear)
+    # Rotations are scaled to move the lesion's rim as far as a translation does.
+    radius = math.hypot(*np.multiply(fixed.GetSize(), fixed.GetSpacing())) / 4
+    method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 200, 150, 0.7, gradientMagnitudeTolerance=0)
+    method.SetOptimizerScales([(2 * radius) ** 2] * 3 + [1] * 3)
+    method.SetInitialTransform(motion, inPlace=True)
+    method.Execute(fixed, moving)
+
+
+def _smoothed(volume: Volume, millimetres: float) -> sitk.Image:
+    sigmas = millimetres / np.array(volume.grid.spacing)
+    return Volume(gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid).to_sitk()
+
+
+def _voxel_size(grid: Grid) -> float:
+    return float(np.median(grid.spacing))
+
+
+def _centroid(lesion: Lesion) -> list[float]:
+    return list(lesion.image.grid.points([along.mean() for along in np.nonzero(lesion.mask)]))
+
+
+def _overlap(lesion: Lesion, second: Lesion, motion: sitk.Transform) -> tuple[float, float]:
+    """Dice of the masks, and the share of the first that lies within the second scan."""
+    marks = Volume(second.mask.astype(np.uint8) + 1, second.image.grid)
+    moved: Array = sample(marks, lesion.image.grid, transform=motion, interpolator="nearest").array[lesion.mask]
+    size = second.mask.sum() * second.image.grid.voxel_volume / lesion.image.grid.voxel_volume
+    return min(1.0, float(2 * np.sum(moved == 2) / (moved.size + size))), float(np.mean(moved > 0))

@@ -1,0 +1,92 @@
+"""What a screen found."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from habitome.cohort import Failure, Row, failure_table
+from habitome.errors import counted, listed
+from habitome.output import OutputFolder
+from habitome.results import Result
+from habitome.screening.options import PROTOCOLS, ScreenOptions
+from habitome.screening.precise import PreciseFeatures
+from habitome.screening.verdict import Verdict
+from habitome.texture import short_name
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Screen(Result):
+    """A screen's findings: one `Verdict` for each modality. Tables are made when first asked for."""
+
+    page = "screen"
+    options: ScreenOptions
+    verdicts: tuple[Verdict, ...]
+    failures: tuple[Failure, ...]
+    notes: Mapping[Row, tuple[str, ...]]
+
+    @cached_property
+    def precise(self) -> PreciseFeatures:
+        """The verdict of the chosen protocol, as `fit_habitats` takes it."""
+        preparation = self.verdicts[0].settings.preparation
+        modalities = {verdict.modality: verdict.feature_set() for verdict in self.verdicts}
+        return PreciseFeatures(modalities, preparation.spacing, preparation.normalise)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The cohort's medians, by feature, experiment and protocol."""
+        table = _joined(verdict.table() for verdict in self.verdicts)
+        return table.astype(dict.fromkeys(("feature", "experiment", "protocol", "modality"), str))
+
+    @cached_property
+    def lesions(self) -> pd.DataFrame:
+        """Each lesion's ICCs and limits."""
+        return _joined(verdict.lesion_table() for verdict in self.verdicts)
+
+    @cached_property
+    def raters(self) -> pd.DataFrame:
+        """The Dice overlap of each pair of contours."""
+        return _joined(verdict.raters() for verdict in self.verdicts)
+
+    @cached_property
+    def retests(self) -> pd.DataFrame:
+        """The movement and overlap of each real retest."""
+        return _joined(verdict.retests() for verdict in self.verdicts)
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        optional = {
+            "raters.csv": self.raters,
+            "retests.csv": self.retests,
+            "failures.csv": failure_table(self.failures),
+        }
+        tables = {"screen.csv": self.table, "lesions.csv": self.lesions}
+        return tables | {name: table for name, table in optional.items() if len(table)}
+
+    def write_other_files(self, folder: OutputFolder) -> None:
+        folder.protect_inputs(["precise.json", "raters.csv", "retests.csv"])
+        for name in ("raters.csv", "retests.csv"):  # an earlier run's would pass for this run's
+            (folder.root / name).unlink(missing_ok=True)
+        options = self.options
+        rule = {"protocol": options.protocol, "threshold": options.threshold}
+        overruled = {"included": options.include, "excluded": options.exclude}
+        folder.write_json("precise.json", self.precise.as_json() | rule | overruled)
+
+    def summary(self) -> str:
+        chosen = self.options.protocol
+        (other,) = set(PROTOCOLS) - {chosen}
+        lines = [
+            f"{f'{verdict.modality}: ' if verdict.modality else ''}{verdict.passed(chosen).sum()} of "
+            f"{counted(len(verdict.names), 'feature')} are precise under {chosen} ({verdict.passed(other).sum()} "
+            f"under {other}), in {counted(len(verdict.rows), 'lesion')}."
+            for verdict in self.verdicts
+        ]
+        for verb, names in (("Included", self.options.include), ("Excluded", self.options.exclude)):
+            lines += [f"{verb} on request: {listed(map(short_name, names))}."] * bool(names)
+        lines += [f"Left out: {counted(len(self.failures), 'lesion')}."] * bool(self.failures)
+        return "\n".join(lines)
+
+
+def _joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    parts = list(tables)
+    return pd.concat([part for part in parts if len(part)] or parts[:1], ignore_index=True)
