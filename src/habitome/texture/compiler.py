@@ -1,0 +1,52 @@
+"""Numba's options, in one place.
+
+Compiled code allocates nothing: Python hands it every array, so it needs no reference counts and no GIL.
+"""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_PACKAGE = Path(__file__).parent
+# Numba notices an edit to a cached function's own file only, so the cache's folder is named after all our sources.
+_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_PACKAGE.glob("*.py")))).hexdigest()[:12]
+
+
+def step(function: Function) -> Function:
+    """Compile a part of a kernel. It is inlined, so naming a step costs nothing."""
+    return cast("Function", numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls, and keep the machine code on disk if any folder can be written."""
+    compiled = numba.njit(function, **_OPTIONS)
+    chosen_folder = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(Path(chosen_folder or _PACKAGE / "__pycache__", _SOURCES))
+    with suppress(RuntimeError, AttributeError):  # no folder is writable; compilation is switched off
+        compiled.enable_caching()
+    numba.config.CACHE_DIR = chosen_folder
+    return cast("Function", compiled)
+
+
+class _CompilationNotice(event.Listener):  # type: ignore[misc]
+    given = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
+            self.given = True
+            logging.getLogger(__name__).info("Compiling the feature kernels for this computer. This happens once.")
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilationNotice())

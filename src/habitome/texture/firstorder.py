@@ -1,0 +1,127 @@
+"""Statistics of the raw intensities, with one lane for each of eight centres.
+
+The kernels are sorted side by side by a sorting network, a fixed list of compare-and-swap steps with no branch.
+Unusable voxels hold infinity, so they sink to the end.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from habitome.texture.compiler import kernel, step
+from habitome.texture.lanes import Array, Lanes, load, look_up, spread, store, truncate
+
+CENTRES = 8  # lanes
+_LANE = np.arange(CENTRES)
+
+
+@lru_cache
+def sorting_network(size: int) -> Array:
+    """The pairs of places that Batcher's merge exchange compares, in order (Knuth, volume 3, section 5.2.2)."""
+    places, pairs = np.arange(size), []
+    powers = [1 << power for power in reversed(range((size - 1).bit_length()))]
+    for p in powers:
+        for distance, remainder in [(p, 0), *((q - p, p) for q in powers if q > p)]:
+            lower = places[(places & p == remainder) & (places + distance < size)]
+            pairs.append(np.column_stack([lower, lower + distance]))
+    return np.concatenate(pairs).astype(np.uint16)
+
+
+@kernel
+def first_order(
+    intensities: Array,
+    centres: Array,
+    offsets: Array,
+    network: Array,
+    shift: float,
+    voxel_volume: float,
+    kernels: Array,
+    out: Array,
+) -> None:
+    """Fill `out` for `centres`, flat indices whose count is a multiple of the lanes. `kernels` is room to work in."""
+    for first in range(0, len(centres), CENTRES):
+        _gather(intensities, centres, first, offsets, kernels)
+        for pair in range(len(network)):
+            a, b = network[pair, 0], network[pair, 1]
+            one, other = load(kernels, a, CENTRES), load(kernels, b, CENTRES)
+            store(kernels, a, np.minimum(one, other))
+            store(kernels, b, np.maximum(one, other))
+        for row, values in enumerate(_features(kernels, shift, voxel_volume)):
+            store(out[row], first, values)
+
+
+@step
+def _gather(intensities: Array, centres: Array, first: int, offsets: Array, kernels: Array) -> None:
+    lanes = load(centres, first, CENTRES)
+    if np.sum((lanes == load(_LANE, 0, CENTRES) + centres[first]) * 1.0) == CENTRES:
+        for place in range(len(offsets)):
+            store(kernels, place, load(intensities, centres[first] + offsets[place], CENTRES))
+    else:
+        for place in range(len(offsets)):
+            store(kernels, place, look_up(intensities, lanes + offsets[place]))
+
+
+@step
+def _features(kernels: Array, shift: float, voxel_volume: float) -> tuple[Lanes, ...]:
+    minimum = load(kernels, 0, CENTRES)
+    count, mean = _count_and_mean(kernels, minimum, spread(np.finfo(np.float64).max, CENTRES))
+    maximum = _quantile(kernels, count, 1.0)
+    deviation, variance, third, fourth = _central_moments(kernels, minimum, maximum, count, mean)
+    spread_or_one = np.where(variance > 0.0, variance, 1.0)
+    mean_square = variance + (mean + shift) * (mean + shift)
+    low, high = _quantile(kernels, count, 0.1), _quantile(kernels, count, 0.9)
+    robust_count, robust_mean = _count_and_mean(kernels, low, high)
+    return (
+        minimum,
+        maximum,
+        maximum - minimum,
+        mean,
+        variance,
+        third / (spread_or_one * np.sqrt(spread_or_one)),
+        fourth / (spread_or_one * spread_or_one),
+        deviation,
+        mean_square * count,
+        mean_square * count * voxel_volume,
+        np.sqrt(mean_square),
+        low,
+        _quantile(kernels, count, 0.5),
+        high,
+        _quantile(kernels, count, 0.75) - _quantile(kernels, count, 0.25),
+        _central_moments(kernels, low, high, robust_count, robust_mean)[0],
+    )
+
+
+@step
+def _count_and_mean(kernels: Array, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
+    """Of the values from `low` to `high`; NaN if there are none. Summing from `low` keeps a flat kernel exact."""
+    count, total = spread(0.0, CENTRES), spread(0.0, CENTRES)
+    for place in range(len(kernels)):
+        values = load(kernels, place, CENTRES)
+        inside = (low <= values) & (values <= high)
+        count = np.where(inside, count + 1.0, count)
+        total = np.where(inside, total + (values - low), total)
+    count = np.where(count > 0.0, count, np.nan)
+    return count, low + total / count
+
+
+@step
+def _central_moments(kernels: Array, low: Lanes, high: Lanes, count: Lanes, mean: Lanes) -> tuple[Lanes, ...]:
+    """The mean absolute deviation, and moments 2 to 4, of the values from `low` to `high`."""
+    first = second = third = fourth = spread(0.0, CENTRES)
+    for place in range(len(kernels)):
+        values = load(kernels, place, CENTRES)
+        deviation = np.where((low <= values) & (values <= high), values - mean, 0.0)
+        square = deviation * deviation
+        first, second = first + np.fabs(deviation), second + square
+        third, fourth = third + square * deviation, fourth + square * square
+    return first / count, second / count, third / count, fourth / count
+
+
+@step
+def _quantile(kernels: Array, count: Lanes, fraction: float) -> Lanes:
+    rank = fraction * (count - 1.0)
+    below = truncate(rank)
+    above = np.minimum(below + 1, truncate(count) - 1)
+    lane = load(_LANE, 0, CENTRES)
+    lower, upper = look_up(kernels, below * CENTRES + lane), look_up(kernels, above * CENTRES + lane)
+    return lower + (upper - lower) * (rank - below)

@@ -1,0 +1,133 @@
+"""The co-occurrence features, from sums over one direction's pairs. Each lane is one centre.
+
+A pair of levels i and j is known by its sum s = i + j and its difference d = |i - j|, and most features are means
+of a function of one of them. The symmetric matrix counts every pair twice, as (i, j) and as (j, i).
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from habitome.texture.compiler import step
+from habitome.texture.entropy import BIT, C_LOG_C, entropy
+from habitome.texture.lanes import Array, Lanes, load, look_up, spread, truncate
+from habitome.texture.tape import aligned_zeros
+
+CENTRES = 8  # lanes
+TERMS = 8  # lanes: the functions of d, or of s, that are summed together
+
+# The rows of the table of sums, which has a column for each centre.
+D, D_SQUARED, EQUAL, ID, IDN, IDM, IDMN, INVERSE_VARIANCE = range(8)
+PAIRS, S, S_SQUARED, S_CUBED, S_FOURTH = range(8, 13)
+JOINT_C_LOG_C, SUM_C_LOG_C, DIFFERENCE_C_LOG_C, MARGINAL_C_LOG_C, SQUARED_COUNTS, PEAK_COUNT = range(13, 19)
+SUM_COUNT = 19
+
+_ONE = 2.0**48  # fractions are summed as whole multiples of its inverse
+
+
+@lru_cache(maxsize=256)
+def pair_terms(top_level: int) -> tuple[Array, Array]:
+    """What a pair adds to the sums from D on, by its d, and to those from PAIRS on, by its s."""
+    d, s = np.arange(top_level), np.arange(2 * top_level + 1)
+    fractions = [1 / (1 + d), 1 / (1 + d / top_level), 1 / (1 + d**2), 1 / (1 + (d / top_level) ** 2)]
+    fractions.append((d > 0) / np.maximum(d, 1) ** 2)
+    by_difference, by_sum = aligned_zeros((len(d), TERMS), np.int64), aligned_zeros((len(s), TERMS), np.int64)
+    by_difference.T[:] = [d, d**2, d == 0, *np.rint(np.multiply(fractions, _ONE))]
+    by_sum[:, :5] = s[:, None] ** np.arange(5)
+    return by_difference, by_sum
+
+
+@step
+def _row(sums: Array, row: int, centre: int) -> Lanes:
+    return load(sums[row], centre, CENTRES)
+
+
+@step
+def glcm_features(sums: Array, centre: int) -> tuple[Lanes, ...]:
+    """The features of some centres. Lanes with no pair give values that the caller must leave out."""
+    pairs = np.maximum(_row(sums, PAIRS, centre), 1)
+    per_pair = 1.0 / pairs
+    mean_sum, tendency, shade, prominence = _moments_of_sum(sums, centre, pairs)
+    d, d_squared = _row(sums, D, centre), _row(sums, D_SQUARED, centre)
+    contrast = d_squared * per_pair
+    joint_entropy, sum_entropy, difference_entropy, imc1, imc2 = _entropies(sums, centre, pairs)
+    return (
+        0.5 * mean_sum,
+        mean_sum,
+        0.25 * (tendency + contrast),
+        0.25 * (_row(sums, S_SQUARED, centre) - d_squared) * per_pair,
+        _ratio(tendency - contrast, tendency + contrast, 1.0),
+        tendency,
+        shade,
+        prominence,
+        contrast,
+        d * per_pair,
+        (pairs * d_squared - d * d) * per_pair * per_pair,
+        _row(sums, ID, centre) * per_pair * (1.0 / _ONE),
+        _row(sums, IDN, centre) * per_pair * (1.0 / _ONE),
+        _row(sums, IDM, centre) * per_pair * (1.0 / _ONE),
+        _row(sums, IDMN, centre) * per_pair * (1.0 / _ONE),
+        _row(sums, INVERSE_VARIANCE, centre) * per_pair * (1.0 / _ONE),
+        joint_entropy,
+        sum_entropy,
+        difference_entropy,
+        imc1,
+        imc2,
+        _row(sums, SQUARED_COUNTS, centre) * (0.25 * per_pair * per_pair),
+        _row(sums, PEAK_COUNT, centre) * (0.5 * per_pair),
+    )
+
+
+@step
+def _ratio(top: Lanes, bottom: Lanes, otherwise: float) -> Lanes:
+    return np.where(bottom > 0.0, top / np.where(bottom > 0.0, bottom, 1.0), otherwise)
+
+
+@step
+def _moments_of_sum(sums: Array, centre: int, n: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
+    """The mean of s, and its central moments 2 to 4.
+
+    The power sums are first moved to a whole number near the mean. That is exact, even if integers wrap around on
+    the way, and leaves nothing large to cancel in floating point.
+    """
+    s1, s2 = _row(sums, S, centre), _row(sums, S_SQUARED, centre)
+    s3, s4 = _row(sums, S_CUBED, centre), _row(sums, S_FOURTH, centre)
+    mean = s1 / n
+    near = truncate(mean + 0.5)
+    per_pair = 1.0 / n
+    m1 = (s1 - near * n) * per_pair
+    m2 = (s2 - near * (2 * s1 - near * n)) * per_pair
+    m3 = (s3 - near * (3 * s2 - near * (3 * s1 - near * n))) * per_pair
+    m4 = (s4 - near * (4 * s3 - near * (6 * s2 - near * (4 * s1 - near * n)))) * per_pair
+    third = m3 - m1 * (3.0 * m2 - 2.0 * m1 * m1)
+    fourth = m4 - m1 * (4.0 * m3 - m1 * (6.0 * m2 - 3.0 * m1 * m1))
+    return mean, m2 - m1 * m1, third, fourth
+
+
+@step
+def _entropies(sums: Array, centre: int, pairs: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes, Lanes]:
+    n_log_n = look_up(C_LOG_C, pairs)
+    # An unequal pair is shared between two cells of the symmetric matrix, which adds one bit.
+    unequal_bits = (pairs - _row(sums, EQUAL, centre)) * int(BIT)
+    joint = entropy(pairs, n_log_n + unequal_bits, _row(sums, JOINT_C_LOG_C, centre))
+    marginal = entropy(2 * pairs, look_up(C_LOG_C, 2 * pairs), _row(sums, MARGINAL_C_LOG_C, centre))
+    information = np.maximum(2.0 * marginal - joint, 0.0)
+    return (
+        joint,
+        entropy(pairs, n_log_n, _row(sums, SUM_C_LOG_C, centre)),
+        entropy(pairs, n_log_n, _row(sums, DIFFERENCE_C_LOG_C, centre)),
+        _ratio(0.0 - information, marginal, 0.0),
+        np.sqrt(_one_minus_exp(2.0 * information)),
+    )
+
+
+@step
+def _one_minus_exp(x: Lanes) -> Lanes:
+    """1 - exp(-x) for x from 0 to 30: a short series for x / 64, then six doublings. Libraries do one lane a call."""
+    small, series = x * (1.0 / 64), spread(1.0, CENTRES)
+    for order in range(10, 1, -1):
+        series = 1.0 - series * small * (1.0 / order)
+    result = small * series
+    for _ in range(6):
+        result *= 2.0 - result
+    return result

@@ -1,0 +1,208 @@
+"""Grey level size zones: connected voxels of one level within the kernel.
+
+A zone can split when a column leaves, so zones are found anew in each window, but from large parts. Each column is
+divided once into *patches*, its own connected pieces, and each patch is linked once to those that it touches in the
+column before. A window's zones then follow from its patches: most simply join the zone of their first link, and the
+few further links merge zones by union-find.
+"""
+
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from habitome.texture.compiler import kernel, step
+from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
+from habitome.texture.entropy import C_LOG_C, GAIN, count_up, entropy
+from habitome.texture.lanes import Array, lowest_bit
+from habitome.texture.tape import (
+    DIRECTION_COUNT,
+    DIRECTIONS,
+    WITHIN_COLUMN_COUNT,
+    Reader,
+    Tape,
+    between,
+    entering_columns,
+    level_at,
+    mark_equal_neighbours,
+)
+
+_WITHIN_COLUMN = (1 << WITHIN_COLUMN_COUNT) - 1
+
+
+class _Patches(NamedTuple):
+    of_cell: Array
+    level: Array
+    size: Array
+    first_link: Array  # a patch that it touches in the column before, or itself
+    further_links: Array  # pairs of patches
+    starts: Array  # by column
+    link_starts: Array
+
+
+class _Zones(NamedTuple):
+    parent: Array  # by patch; a zone is named after its earliest patch
+    size: Array
+    listed: Array
+    by_level: Array  # how many zones; zero between windows
+    by_size: Array
+    by_both: Array
+
+
+class _Touching(NamedTuple):
+    equal: Array  # by cell: a bit for each earlier neighbour of the same level
+    needed: Array  # by such bits: those that no other bit implies
+    offsets: Array  # by bit, with 0 for "no neighbour" after the last
+
+
+def reader(tape: Tape) -> Reader:
+    cells, levels, sizes = len(tape.levels), tape.top_level + 1, tape.volume + 1
+    patches = _Patches(
+        *np.empty((4, cells), np.uint32),
+        np.empty((4 * cells, 2), np.uint32),
+        *np.zeros((2, len(tape.cell_starts)), np.uint32),
+    )
+    counts = (np.zeros(size, np.uint16) for size in (levels, sizes, levels * sizes))
+    touching = _Touching(np.empty(cells, np.uint16), _needed_links(), np.append(tape.offsets, 0))
+    return partial(_glszm, tape, touching, patches, _Zones(*np.empty((3, cells), np.uint32), *counts))
+
+
+@cache
+def _needed_links() -> Array:
+    """For each set of equal earlier neighbours, drop those that touch an earlier member: it is linked to them."""
+    sets = np.arange(1 << DIRECTION_COUNT)
+    touch = np.abs(DIRECTIONS[:, None] - DIRECTIONS).max(axis=2) == 1
+    earlier_and_touching = np.tril(touch) @ (1 << np.arange(DIRECTION_COUNT))
+    implied = (sets[:, None] & earlier_and_touching != 0) @ (1 << np.arange(DIRECTION_COUNT))
+    needed: Array = (sets & ~implied).astype(np.uint16)
+    return needed
+
+
+@kernel
+def _glszm(tape: Tape, touching: _Touching, patches: _Patches, zones: _Zones, out: Array) -> None:
+    mark_equal_neighbours(tape, tape.levels, -1, touching.equal)
+    for column in entering_columns(tape):
+        _join_cells(tape, column, touching, zones.listed)
+        _number_patches(tape, column, zones.listed, patches)
+        _link_patches(tape, column, touching, patches)
+        centre = tape.centre_at[column]
+        if centre >= 0:
+            count = _find_zones(patches, column - tape.width + 1, column + 1, zones)
+            for row, value in enumerate(emphasis_features(_sums(patches, zones, count))):
+                out[row, centre] = value
+
+
+@step
+def _root(parent: Array, item: int) -> int:
+    while parent[item] != item:
+        item = parent[item]
+    return item
+
+
+@step
+def _neighbour(touching: _Touching, cell: int, bits: int) -> int:
+    """The earlier neighbour that the lowest bit stands for, or the cell itself if no bit is set."""
+    return np.uint32(cell - touching.offsets[lowest_bit(bits | 1 << DIRECTION_COUNT)])  # type: ignore[return-value]
+
+
+@step
+def _join_cells(tape: Tape, column: int, touching: _Touching, parent: Array) -> None:
+    for entry in between(tape.cell_starts, column, column + 1):
+        cell = tape.cells[entry]
+        bits = np.int64(touching.needed[touching.equal[cell]]) & _WITHIN_COLUMN
+        parent[cell] = _neighbour(touching, cell, bits)
+        while bits & (bits - 1):
+            bits &= bits - 1
+            one, other = _root(parent, cell), _root(parent, _neighbour(touching, cell, bits))
+            parent[max(one, other)] = min(one, other)
+
+
+@step
+def _number_patches(tape: Tape, column: int, parent: Array, patches: _Patches) -> None:
+    fresh = patches.starts[column]
+    for entry in between(tape.cell_starts, column, column + 1):
+        cell = tape.cells[entry]
+        # Every cell prepares a fresh patch, which only a cell with no parent keeps: there is no branch to mispredict.
+        patches.of_cell[cell], patches.first_link[fresh] = fresh, fresh
+        patches.size[fresh], patches.level[fresh] = 0, level_at(tape, cell)
+        patch = patches.of_cell[cell] = patches.of_cell[parent[cell]]
+        patches.size[patch] += 1
+        fresh = np.uint32(fresh + (patch == fresh))
+    patches.starts[column + 1] = fresh
+
+
+@step
+def _link_patches(tape: Tape, column: int, touching: _Touching, patches: _Patches) -> None:
+    links = patches.link_starts[column]
+    for entry in between(tape.cell_starts, column, column + 1):
+        cell = tape.cells[entry]
+        patch, bits = patches.of_cell[cell], np.int64(touching.needed[touching.equal[cell]]) & ~_WITHIN_COLUMN
+        while True:
+            touched, first = patches.of_cell[_neighbour(touching, cell, bits)], patches.first_link[patch]
+            patches.first_link[patch] = min(first, touched)
+            later = max(first, touched)
+            patches.further_links[links, 0], patches.further_links[links, 1] = patch, later
+            links = np.uint32(links + ((later != patch) & (first != touched)))
+            bits &= bits - 1
+            if not bits:
+                break
+    patches.link_starts[column + 1] = links
+
+
+@step
+def _find_zones(patches: _Patches, first_column: int, stop_column: int, zones: _Zones) -> int:
+    """List the zones of a window, and return how many. Those that were merged into another are listed with size 0."""
+    count = np.uint32(0)
+    for patch in between(patches.starts, first_column, first_column + 1):
+        zones.parent[patch], zones.size[patch], zones.listed[count] = patch, patches.size[patch], patch
+        count = np.uint32(count + 1)
+    for patch in between(patches.starts, first_column + 1, stop_column):
+        zones.parent[patch], zones.size[patch], zones.listed[count] = patch, 0, patch
+        zone = zones.parent[patch] = zones.parent[patches.first_link[patch]]
+        zones.size[zone] += patches.size[patch]
+        count = np.uint32(count + (zone == patch))
+    for link in between(patches.link_starts, first_column + 1, stop_column):
+        one = _root(zones.parent, zones.parent[patches.further_links[link, 0]])
+        other = _root(zones.parent, zones.parent[patches.further_links[link, 1]])
+        kept, merged = min(one, other), max(one, other)
+        moved = zones.size[merged]
+        zones.parent[merged], zones.size[merged] = kept, 0
+        zones.size[kept] += moved
+    return int(count)
+
+
+@step
+def _sums(patches: _Patches, zones: _Zones, listed: int) -> ItemSums:
+    count = _drop_merged(zones, listed)
+    items = small = large = Weighted(0.0, 0.0, 0.0)
+    levels = voxels = level_pairs = size_pairs = sum_c_log_c = np.int64(0)
+    for index in range(count):
+        level, size = patches.level[zones.listed[index]], zones.size[zones.listed[index]]
+        zone = at_level(1.0, level)
+        items = plus(items, zone, 1.0)
+        small = plus(small, zone, INVERSE_SQUARE[size])
+        large = plus(large, zone, float(size) * float(size))
+        levels, voxels = levels + level, voxels + size
+        level_pairs += count_up(zones.by_level, level)
+        size_pairs += count_up(zones.by_size, size)
+        sum_c_log_c += GAIN[count_up(zones.by_both, _place(zones, level, size))]
+    for index in range(count):
+        level, size = patches.level[zones.listed[index]], zones.size[zones.listed[index]]
+        zones.by_level[level] = zones.by_size[size] = zones.by_both[_place(zones, level, size)] = 0
+    level_clashes, size_clashes = 2.0 * level_pairs + count, 2.0 * size_pairs + count
+    zone_entropy = entropy(items.plain, C_LOG_C[count], sum_c_log_c)
+    return ItemSums(items, small, large, float(levels), float(voxels), level_clashes, size_clashes, zone_entropy)
+
+
+@step
+def _drop_merged(zones: _Zones, listed: int) -> int:
+    count = 0
+    for index in range(listed):
+        zone = zones.listed[np.uint64(count)] = zones.listed[index]
+        count += zones.size[zone] > 0
+    return count
+
+
+@step
+def _place(zones: _Zones, level: int, size: int) -> int:
+    return np.uint32(size * len(zones.by_level) + level)  # type: ignore[return-value]

@@ -1,0 +1,109 @@
+"""The features' names, which are PyRadiomics' own, and how users ask for them."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+from habitome.errors import InputError, listed
+
+
+def _named(feature_class: str, names: str) -> tuple[str, ...]:
+    return tuple("" if name == "-" else f"original_{feature_class}_{name}" for name in names.split())
+
+
+# What each module of this package computes, in the order of its results. A dash marks a result with no name.
+FEATURES_BY_MODULE = {
+    "firstorder": _named(
+        "firstorder",
+        """Minimum Maximum Range Mean Variance Skewness Kurtosis MeanAbsoluteDeviation Energy TotalEnergy
+        RootMeanSquared 10Percentile Median 90Percentile InterquartileRange RobustMeanAbsoluteDeviation""",
+    ),
+    "histogram": _named("firstorder", "Entropy Uniformity"),
+    "glcm": _named(
+        "glcm",
+        """JointAverage SumAverage SumSquares Autocorrelation Correlation ClusterTendency ClusterShade
+        ClusterProminence Contrast DifferenceAverage DifferenceVariance Id Idn Idm Idmn InverseVariance
+        JointEntropy SumEntropy DifferenceEntropy Imc1 Imc2 JointEnergy MaximumProbability""",
+    ),
+    "mcc": _named("glcm", "MCC"),
+    "glrlm": _named(
+        "glrlm",
+        """ShortRunEmphasis LongRunEmphasis LowGrayLevelRunEmphasis HighGrayLevelRunEmphasis
+        ShortRunLowGrayLevelEmphasis ShortRunHighGrayLevelEmphasis LongRunLowGrayLevelEmphasis
+        LongRunHighGrayLevelEmphasis GrayLevelNonUniformity GrayLevelNonUniformityNormalized RunLengthNonUniformity
+        RunLengthNonUniformityNormalized GrayLevelVariance RunVariance RunEntropy RunPercentage""",
+    ),
+    "glszm": _named(
+        "glszm",
+        """SmallAreaEmphasis LargeAreaEmphasis LowGrayLevelZoneEmphasis HighGrayLevelZoneEmphasis
+        SmallAreaLowGrayLevelEmphasis SmallAreaHighGrayLevelEmphasis LargeAreaLowGrayLevelEmphasis
+        LargeAreaHighGrayLevelEmphasis GrayLevelNonUniformity GrayLevelNonUniformityNormalized SizeZoneNonUniformity
+        SizeZoneNonUniformityNormalized GrayLevelVariance ZoneVariance ZoneEntropy ZonePercentage""",
+    ),
+    "gldm": _named(
+        "gldm",
+        """SmallDependenceEmphasis LargeDependenceEmphasis LowGrayLevelEmphasis HighGrayLevelEmphasis
+        SmallDependenceLowGrayLevelEmphasis SmallDependenceHighGrayLevelEmphasis LargeDependenceLowGrayLevelEmphasis
+        LargeDependenceHighGrayLevelEmphasis GrayLevelNonUniformity - DependenceNonUniformity
+        DependenceNonUniformityNormalized GrayLevelVariance DependenceVariance DependenceEntropy -""",
+    ),
+    "ngtdm": _named("ngtdm", "Coarseness Contrast Busyness Complexity Strength"),
+}
+CLASSES = ("firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
+
+
+def feature_class(name: str) -> str:
+    return name.split("_")[1]
+
+
+def short_name(name: str) -> str:
+    """A name as reports show it.
+
+    >>> short_name("original_glcm_Contrast")
+    'glcm Contrast'
+    """
+    return name.removeprefix("original_").replace("_", " ")
+
+
+def depends_on_bins(name: str) -> bool:
+    return name not in FEATURES_BY_MODULE["firstorder"]
+
+
+FEATURE_NAMES = tuple(
+    sorted(
+        (name for names in FEATURES_BY_MODULE.values() for name in names if name),
+        key=lambda name: (CLASSES.index(feature_class(name)), name),
+    )
+)
+# MCC costs more than the other 92 together, so it comes only by its own name or with "all".
+_DEFAULT = tuple(name for name in FEATURE_NAMES if name not in FEATURES_BY_MODULE["mcc"])
+
+
+def select_features(features: str | Iterable[str] | None) -> tuple[str, ...]:
+    """The full names of the features asked for by name, by class or as "all", in any case.
+
+    >>> select_features("glcm_contrast, Mean")
+    ('original_glcm_Contrast', 'original_firstorder_Mean')
+    """
+    if features is None:
+        return _DEFAULT
+    requests = ",".join([features] if isinstance(features, str) else features).split(",")
+    chosen = dict.fromkeys(name for request in requests if request.strip() for name in _matching(request.strip()))
+    if not chosen:
+        raise InputError(f"No feature was asked for. Name features, or classes among {listed(CLASSES)}.")
+    return tuple(chosen)
+
+
+def _matching(request: str) -> tuple[str, ...]:
+    word = request.lower().replace(" ", "_").removeprefix("original_")
+    if word == "all":
+        return FEATURE_NAMES
+    if word in CLASSES:
+        return tuple(name for name in _DEFAULT if feature_class(name) == word)
+    matches = tuple(name for name in FEATURE_NAMES if name.lower().endswith(f"_{word}"))
+    if len(matches) > 1:
+        raise InputError(f"Several features are called {request!r}: {listed(matches)}. Give the full name.")
+    if not matches:
+        by_word = {name.lower().split("_", 1 if "_" in word else 2)[-1]: name for name in FEATURE_NAMES}
+        hint = "".join(f" Did you mean {by_word[close]}?" for close in get_close_matches(word, by_word, n=1))
+        raise InputError(f"There is no feature or class {request!r}.{hint} The classes are {listed(CLASSES)}.")
+    return matches

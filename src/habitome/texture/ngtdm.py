@@ -1,0 +1,139 @@
+"""Neighbouring grey tone difference: how far each voxel lies from the mean of its neighbours within the kernel.
+
+As in `gldm`, a voxel's neighbours differ between the window's front, middle and back. The differences are summed by
+level, as whole multiples of one small unit.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from habitome.texture.compiler import kernel, step
+from habitome.texture.lanes import Array, Lanes, load, spread, store
+from habitome.texture.tape import STRETCH, Reader, Tape, between, entering_columns, level_at, stretches
+
+_UNITS = math.lcm(*range(1, 27))  # in one grey level, so that a mean over up to 26 neighbours is exact
+_UNITS_OVER = _UNITS // np.maximum(np.arange(27), 1)
+_COUNT_BITS = 5  # a neighbourhood's level sum and its voxel count share one integer
+_FLAT_COARSENESS = 1e6
+_LEVELS = 8  # lanes
+
+
+class _Work(NamedTuple):
+    squares: Array  # by cell: the packed sum over the 3 x 3 cells around it in its own column
+    front: Array  # by usable cell: its difference at the window's front, middle and back
+    middle: Array
+    back: Array
+    by_level: Array  # the window's sum of differences
+    levels: Array  # one window's levels and their counts, with room for a last run of lanes
+    counts: Array
+
+
+def reader(tape: Tape) -> Reader:
+    cells = len(tape.levels)
+    differences = np.empty((3, cells), np.int64)
+    window = np.zeros((2, tape.top_level + _LEVELS))
+    work = _Work(np.zeros(cells, np.int32), *differences, np.zeros(tape.top_level + 1, np.int64), *window)
+    return partial(_ngtdm, tape, work)
+
+
+@kernel
+def _ngtdm(tape: Tape, work: _Work, out: Array) -> None:
+    _sum_squares(tape, work.squares)
+    _find_differences(tape, work)
+    for column in entering_columns(tape):
+        for entry in between(tape.cell_starts, column - tape.width, column - tape.width + 1):
+            work.by_level[level_at(tape, tape.cells[entry])] -= work.back[entry]
+        for entry in between(tape.cell_starts, column - tape.width + 1, column - tape.width + 2):
+            work.by_level[level_at(tape, tape.cells[entry])] += work.back[entry] - work.middle[entry]
+        for entry in between(tape.cell_starts, column - 1, column):
+            work.by_level[level_at(tape, tape.cells[entry])] += work.middle[entry] - work.front[entry]
+        for entry in between(tape.cell_starts, column, column + 1):
+            work.by_level[level_at(tape, tape.cells[entry])] += work.front[entry]
+        centre = tape.centre_at[column]
+        if centre >= 0:
+            for row, value in enumerate(_features(tape, centre, work)):
+                out[row, centre] = value
+
+
+@step
+def _sum_squares(tape: Tape, squares: Array) -> None:
+    for cell in stretches(tape):
+        levels, usable = spread(np.int32(0), STRETCH), spread(np.int16(0), STRETCH)
+        for row in range(-1, 2):
+            for place in range(-1, 2):
+                neighbour = load(tape.levels, cell + row * tape.stride + place, STRETCH)
+                levels += neighbour
+                usable += neighbour > 0
+        store(squares, cell, levels * (1 << _COUNT_BITS) + usable)
+
+
+@step
+def _find_differences(tape: Tape, work: _Work) -> None:
+    for entry in between(tape.cell_starts, 0, tape.size[0]):
+        cell = np.int64(tape.cells[entry])
+        level = np.int64(level_at(tape, cell))
+        beside = work.squares[cell] - (level << _COUNT_BITS) - 1
+        behind, ahead = work.squares[np.uint64(cell - tape.section)], work.squares[np.uint64(cell + tape.section)]
+        work.front[entry] = _difference(level, beside + behind)
+        work.middle[entry] = _difference(level, beside + behind + ahead)
+        work.back[entry] = _difference(level, beside + ahead)
+
+
+@step
+def _difference(level: int, neighbourhood: int) -> int:
+    count = neighbourhood & ((1 << _COUNT_BITS) - 1)
+    return abs(level * count - (neighbourhood >> _COUNT_BITS)) * _UNITS_OVER[count]  # type: ignore[no-any-return]
+
+
+@step
+def _features(tape: Tape, centre: int, work: _Work) -> tuple[float, ...]:
+    distinct = _copy_window(tape, centre, work)
+    voxels = level_sum = square_sum = difference_sum = weighted_differences = 0.0
+    for index in range(distinct):
+        level, count = work.levels[index], work.counts[index]
+        difference = work.by_level[np.uint64(level)] * (1.0 / _UNITS)
+        voxels += count
+        level_sum += count * level
+        square_sum += count * level * level
+        difference_sum += difference
+        weighted_differences += count * difference
+    if difference_sum == 0.0:
+        return _FLAT_COARSENESS, 0.0, 0.0, 0.0, 0.0
+    imbalance, complexity, strength = _sum_over_level_pairs(work, distinct)
+    variance = (voxels * square_sum - level_sum * level_sum) / (voxels * voxels)
+    return (
+        voxels / weighted_differences,
+        2.0 * variance * difference_sum / (voxels * distinct * (distinct - 1)),
+        weighted_differences / imbalance if imbalance else 0.0,
+        complexity / voxels,
+        strength / (voxels * difference_sum),
+    )
+
+
+@step
+def _copy_window(tape: Tape, centre: int, work: _Work) -> int:
+    distinct = 0
+    for entry in between(tape.window_starts, centre, centre + 1):
+        work.levels[distinct], work.counts[distinct] = tape.window_levels[entry], tape.window_counts[entry]
+        distinct += 1
+    store(work.counts, distinct, spread(0.0, _LEVELS))
+    return distinct
+
+
+@step
+def _sum_over_level_pairs(work: _Work, distinct: int) -> tuple[Lanes, Lanes, Lanes]:
+    """The sums over ordered pairs of levels in Busyness, Complexity and Strength, in counts rather than fractions."""
+    imbalance, complexity, strength = spread(0.0, _LEVELS), spread(0.0, _LEVELS), spread(0.0, _LEVELS)
+    for first in range(0, distinct, _LEVELS):
+        levels, counts = load(work.levels, first, _LEVELS), load(work.counts, first, _LEVELS)
+        for index in range(distinct):
+            level, count = work.levels[index], work.counts[index]
+            weighted_difference = count * work.by_level[np.uint64(level)] * (1.0 / _UNITS)
+            gap = np.where(counts > 0.0, np.fabs(levels - level), 0.0)
+            imbalance += np.where(counts > 0.0, np.fabs(levels * counts - level * count), 0.0)
+            complexity += gap * weighted_difference / (counts + count)
+            strength += gap * gap * count
+    return np.sum(imbalance), 2.0 * np.sum(complexity), 2.0 * np.sum(strength)

@@ -1,0 +1,145 @@
+"""The tape that every texture kernel slides along.
+
+Two kernels that are neighbours along x share all their columns but one, where a *column* is the kernel's
+cross-section at one x. So the columns of many kernels are laid end to end, each shared column once, and a window as
+wide as the kernel slides over them. At each step one column leaves and one enters, and the counts are updated
+rather than rebuilt. Where the window straddles two unrelated stretches of the lesion, nothing is read off.
+
+The tape is flat. Each column has a border of level 0, which means "unusable", so a cell's neighbours lie at fixed
+offsets and no loop tests for an edge. Sliding counts are integers, so a value does not depend on where its tape began.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from habitome.texture.compiler import kernel, step
+from habitome.texture.lanes import Array, Lanes, load, spread, store
+
+# Steps in (x, z, y). The first four stay within a column; the other nine cross to the next one.
+DIRECTIONS = np.array([shift for shift in itertools.product((-1, 0, 1), repeat=3) if shift > (0, 0, 0)])
+DIRECTION_COUNT = 13
+WITHIN_COLUMN_COUNT = 4
+PER_DIRECTION = 16  # lanes: one for each direction, and three idle
+STRETCH = 32  # lanes: cells that are neighbours on the tape
+
+
+class Tape(NamedTuple):
+    width: int  # columns in a window
+    section: int  # cells in a column, with its border
+    stride: int  # cells in a row of a column
+    volume: int  # voxels in a whole kernel
+    top_level: int
+    offsets: Array  # from a cell to its neighbour in each direction
+    size: Array  # how many columns and centres are in use
+    levels: Array  # by cell
+    cells: Array  # the usable cells; those of column t begin at cell_starts[t]
+    cell_starts: Array
+    centre_at: Array  # by column: the centre whose window ends there, or -1
+    window_levels: Array  # each window's levels, rising; those of centre c begin at window_starts[c]
+    window_counts: Array
+    window_starts: Array
+
+
+# Fills one row for each feature, and one column for each centre of the tape.
+Reader = Callable[[Array], None]
+
+
+def new_tape(shape: tuple[int, int, int], top_level: int, length: int) -> Tape:
+    """An empty tape for kernels of `shape`, with room for `length` columns between its blank ends."""
+    depth, height, width = shape
+    stride, section, volume = height + 1, (depth + 1) * (height + 1), depth * height * width
+    columns = length + 5 * width + STRETCH
+    listed_levels = length * min(volume, top_level) + 1
+    return Tape(
+        *(width, section, stride, volume, top_level),
+        offsets=DIRECTIONS @ (section, stride, 1),
+        size=np.zeros(2, np.int64),
+        levels=np.zeros(columns * section, np.int16),
+        cells=np.empty(columns * section, np.uint32),
+        cell_starts=np.zeros(columns + 1, np.uint32),
+        centre_at=np.full(columns, -1),
+        window_levels=np.empty(listed_levels, np.uint16),
+        window_counts=np.empty(listed_levels, np.uint16),
+        window_starts=np.zeros(length + 1, np.uint32),
+    )
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """Zeros that begin on a cache line, so that a row of lanes never straddles two."""
+    size = np.dtype(dtype).itemsize * int(np.prod(shape))
+    raw = np.zeros(size + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+@step
+def between(starts: Array, first: int, stop: int) -> range:
+    """The entries of groups `first` to `stop`. They are unsigned, which spares Numba's test for negative indices."""
+    return range(np.uint64(starts[np.uint64(first)]), np.uint64(starts[np.uint64(stop)]))
+
+
+@step
+def entering_columns(tape: Tape) -> range:
+    """Every column in turn, until the window has passed onto the blank end and all counts are back at zero."""
+    return range(2 * tape.width, tape.size[0])
+
+
+@step
+def level_at(tape: Tape, cell: int) -> int:
+    return np.uint16(tape.levels[np.uint64(cell)])  # type: ignore[return-value]
+
+
+@step
+def stretches(tape: Tape) -> range:
+    """The first cells of the runs of lanes that cover the tape."""
+    return range((2 * tape.width - 1) * tape.section, tape.size[0] * tape.section, STRETCH)
+
+
+@step
+def equal_neighbours(values: Array, cell: int, offsets: Array, distance: int) -> Lanes:
+    """For a stretch of cells, a bit for each direction in which the cell `distance` steps away has the same value."""
+    own = load(values, cell, STRETCH)
+    bits = spread(np.int16(0), STRETCH)
+    for direction in range(DIRECTION_COUNT):
+        other = load(values, cell + distance * offsets[direction], STRETCH)
+        bits = np.where(own == other, bits | (1 << direction), bits)
+    return bits
+
+
+@step
+def mark_equal_neighbours(tape: Tape, values: Array, distance: int, bits: Array) -> None:
+    for cell in stretches(tape):
+        store(bits, cell, equal_neighbours(values, cell, tape.offsets, distance))
+
+
+@kernel
+def lay_tape(tape: Tape, levels: Array, centres: Array, cross_section: Array) -> None:
+    """Copy onto the tape the kernels of `centres`, which are rising indices into the flat, padded `levels`."""
+    column = 2 * tape.width
+    for centre in range(len(centres)):
+        new_columns = min(centres[centre] - centres[centre - 1], tape.width) if centre else tape.width
+        for behind in range(new_columns - 1, -1, -1):
+            _copy_column(tape, column, levels, centres[centre] + tape.width // 2 - behind, cross_section)
+            tape.centre_at[column] = -1 if behind else centre
+            column += 1
+    for blank in range(column, column + 2 * tape.width):
+        tape.centre_at[blank] = -1
+        tape.cell_starts[blank + 1] = tape.cell_starts[blank]
+    for cell in range(column * tape.section, (column + 2 * tape.width) * tape.section):
+        tape.levels[cell] = 0
+    tape.size[0], tape.size[1] = column + tape.width, len(centres)
+
+
+@step
+def _copy_column(tape: Tape, column: int, levels: Array, source: int, cross_section: Array) -> None:
+    usable = np.int64(tape.cell_starts[column])
+    for row in range(cross_section.shape[0]):
+        for place in range(cross_section.shape[1]):
+            cell = column * tape.section + row * tape.stride + place
+            level = levels[np.uint64(source + cross_section[row, place])]
+            tape.levels[np.uint64(cell)] = level
+            tape.cells[np.uint64(usable)] = cell
+            usable += level > 0
+    tape.cell_starts[column + 1] = usable
