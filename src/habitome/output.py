@@ -14,6 +14,7 @@ from habitome.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
+    from filelock import BaseFileLock
 
 # What a spreadsheet would run as a formula. Plain signed numbers are safe.
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]*\Z)")
@@ -28,6 +29,12 @@ class OutputFolder:
         self.root = Path(root)
         self.inputs = frozenset(Path(path).resolve() for path in inputs)
         self.root.mkdir(parents=True, exist_ok=True)
+
+    def lock(self) -> "BaseFileLock":
+        """Hold this while saving, so that two runs on one folder leave the files of one, not a mixture."""
+        from filelock import FileLock
+
+        return FileLock(self.root / ".lock")
 
     def protect_inputs(self, names: Iterable[str]) -> None:
         """Refuse if writing any of `names` would replace an input."""
@@ -59,9 +66,10 @@ class OutputFolder:
         """Write a CSV in which users' text stays text when a spreadsheet opens it."""
         safe = table.rename(columns=_as_text)
         for position, dtype in enumerate(safe.dtypes):
-            if dtype.kind == "O":
-                safe.isetitem(position, safe.iloc[:, position].astype(object).map(_as_text))
-        self.write_bytes(name, safe.to_csv(index=False, lineterminator="\n").encode())
+            if dtype.kind == "O":  # as categories, each distinct text is looked at once
+                safe.isetitem(position, safe.iloc[:, position].astype("category").map(_as_text, na_action="ignore"))
+        with self.writing(name) as draft:
+            safe.to_csv(draft, index=False, lineterminator="\n")
 
 
 def _as_text(cell: object) -> object:

@@ -59,12 +59,13 @@ class Result(ABC):
         tables = self.tables()
         folder = OutputFolder(directory, self.run.inputs)
         folder.protect_inputs([*tables, "failures.csv", "report.html", "run.json"])
-        self.write_other_files(folder)
-        (folder.root / "failures.csv").unlink(missing_ok=True)  # an earlier run's failures are not this run's
-        for name, table in tables.items():
-            folder.write_table(name, table)
-        build_report(self).write(folder)
-        self.run.write(folder)
+        with folder.lock():
+            self.write_other_files(folder)
+            (folder.root / "failures.csv").unlink(missing_ok=True)  # an earlier run's failures are not this run's
+            for name, table in tables.items():
+                folder.write_table(name, table)
+            build_report(self).write(folder)
+            self.run.write(folder)
         return folder.root / "report.html"
 
     def __repr__(self) -> str:
