@@ -17,7 +17,7 @@ from habitome.imaging import Lesion
 from habitome.texture import MAX_LEVELS
 
 CT_BIN_WIDTHS = (12.0, 25.0)
-_LADDER = ((1.2, 2.5), (2.5, 5), (5, 10), (12, 25))  # times a power of ten; coarse, so that folds agree
+_LADDER = ((1.2, 2.5), (4, 8), (12, 25))  # times a power of ten; coarse, so that folds agree
 _AIMED_LEVELS = 24
 # How many times above or below the cohort's median a scan's level may lie. CT and SUV vary for real reasons.
 _SCALE_LIMITS = {"CT": 50.0, "PET": 50.0, "MR": 3.0, "": 6.0}
@@ -125,6 +125,13 @@ def suitable_bin_widths(found: Survey, modality: str) -> tuple[float, float]:
 
 def check_bin_width(found: Survey, modality: str, bin_width: float) -> str:
     """Refuse a width that suits no lesion. Returns a sentence on those that it does not suit, or nothing."""
+    trouble = bin_width_trouble(found, modality, bin_width)
+    if trouble and not any(1 < each.grey_levels(bin_width) <= MAX_LEVELS for each in found.of(modality).values()):
+        raise InputError(trouble)
+    return trouble
+
+
+def bin_width_trouble(found: Survey, modality: str, bin_width: float) -> str:
     levels = {row: profile.grey_levels(bin_width) for row, profile in found.of(modality).items()}
     flat = [row.name for row, count in levels.items() if count == 1]
     crowded = [row.name for row, count in levels.items() if count > MAX_LEVELS]
@@ -138,8 +145,6 @@ def check_bin_width(found: Survey, modality: str, bin_width: float) -> str:
     fine, coarse = suitable_bin_widths(found, modality)
     if bin_width not in (fine, coarse):
         message += f" Widths of {fine:g} and {coarse:g} would suit this cohort."
-    if len(flat) + len(crowded) == len(levels):
-        raise InputError(message)
     return message
 
 

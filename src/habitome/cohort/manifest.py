@@ -1,6 +1,5 @@
 """The manifest: a table that says which image and mask belong to which patient."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -11,6 +10,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from habitome.cohort.kept import key_of
 from habitome.cohort.modality import modality_name
 from habitome.errors import InputError, listed
 from habitome.imaging import check_files
@@ -36,6 +36,7 @@ class Row:
     mask: Path = field(metadata={"in_key": False})
     label: str | None = None
     digest: str = ""
+    image_digest: str = ""
     problem: str = ""
 
     @property
@@ -69,6 +70,12 @@ class Manifest:
     def primary(self) -> "Manifest":
         """Each lesion once in each modality: the rater and scan listed first."""
         return replace(self, rows=tuple(rows[0] for rows in self.lesions(by_modality=True)))
+
+    def shared_images(self) -> list[tuple[str, ...]]:
+        """Groups of subjects who have the very same image, and so are one patient."""
+        alike = _grouped((row for row in self.rows if not row.problem), lambda row: row.image_digest)
+        groups = (tuple(dict.fromkeys(row.subject for row in rows)) for rows in alike)
+        return list(dict.fromkeys(group for group in groups if len(group) > 1))
 
     def lesions(self, *, by_modality: bool = False) -> list[tuple[Row, ...]]:
         """The rows of each lesion, or of each lesion in each modality."""
@@ -114,7 +121,7 @@ def _rows(table: Table, label: str | None) -> list[Row]:
     cells = pd.DataFrame({column: list(table.text(column)) for column in _REQUIRED + _OPTIONAL if table.has(column)})
     folder = Path(table.path).parent if table.path else Path()
     rows = _with_lesion_names([_row(cell, folder, label) for cell in cells.to_dict("records")])
-    if faults := _gaps(cells) + _repeats(rows):
+    if faults := _gaps(cells.set_axis(table.row_numbers)) + _repeats(rows):
         raise InputError(f"{table.name} cannot be used as it is:{bulleted(faults)}")
     return rows
 
@@ -137,9 +144,9 @@ def _with_lesion_names(rows: list[Row]) -> list[Row]:
 def _gaps(cells: pd.DataFrame) -> list[str]:
     faults = []
     for column in ("subject", "modality"):
-        empty = cells.index[cells[column] == ""] + 1 if column in cells else []
+        empty = cells.index[cells[column] == ""] if column in cells else []
         if len(empty) and (column == "subject" or len(empty) < len(cells)):
-            faults.append(f"The {column} is empty in data row {listed(empty)}. Fill it in.")
+            faults.append(f"The {column} is empty in row {listed(empty)}. Fill it in.")
     return faults
 
 
@@ -173,20 +180,20 @@ def _checked(row: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str,
         return row, {}
     try:
         check_files(row.image, row.mask)
-        paths = [path for named in (row.image, row.mask) for path in (named, *_data_files(named))]
-        digests = {str(path): digest_of(path) for path in paths}
+        image, mask = ({str(path): digest_of(path) for path in _files(named)} for named in (row.image, row.mask))
     except (InputError, OSError) as error:
         return replace(row, problem=str(error)), {str(row.image): "unread", str(row.mask): "unread"}
-    return replace(row, digest=hashlib.sha256(repr([*digests.values(), row.label]).encode()).hexdigest()), digests
+    whole = key_of([*image.values(), *mask.values(), row.label])
+    return replace(row, digest=whole, image_digest=key_of([*image.values()])), image | mask
 
 
-def _data_files(path: Path) -> list[Path]:
-    """Where the voxels are, if `path` is only a header."""
+def _files(path: Path) -> list[Path]:
+    """The path, and where its voxels are if it is only a header."""
     if path.suffix.lower() in (".hdr", ".img"):
         names = [path.with_suffix(suffix).name for suffix in (".hdr", ".img", ".img.gz")]
     elif path.suffix.lower() in (".mhd", ".nhdr"):
         header = path.read_text(errors="replace")
         names = re.findall(r"(?im)^(?:ElementDataFile\s*=|data ?file\s*:)\s*(.+?)\s*$", header)
     else:
-        return []
-    return [path.parent / name for name in names if (path.parent / name).is_file()]
+        names = []
+    return [path, *(path.parent / name for name in names if (path.parent / name).is_file())]

@@ -1,0 +1,140 @@
+import logging
+
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+from habitome import InputError
+from habitome.cohort import (
+    Preparation,
+    Runner,
+    check_bin_width,
+    default_bin_widths,
+    prepare,
+    read_manifest,
+    require_one_scale,
+    survey,
+)
+from habitome.cohort.checking import CONTOUR, check_cohort
+
+
+def cohort(folder, modality, scales, offsets=None, sides=None):
+    """Cubes whose intensities run evenly from 1 to 2, times a scale, plus an offset."""
+    rows = []
+    for number, scale in enumerate(scales):
+        side = sides[number] if sides else 6
+        mask = np.pad(np.ones((side,) * 3, np.uint8), (2, 10 - side))
+        image = np.random.default_rng(number).uniform(1, 2, mask.shape) * scale + (offsets[number] if offsets else 0)
+        rows.append({"subject": f"S{number}", "modality": modality})
+        for name, array in {"image": image, "mask": mask}.items():
+            rows[-1][name] = str(folder / f"{name}{number}.nrrd")
+            sitk.WriteImage(sitk.GetImageFromArray(array), rows[-1][name])
+    return pd.DataFrame(rows)
+
+
+def surveyed(table, normalise=False):
+    return survey(read_manifest(table), Runner(1), Preparation(normalise=normalise))
+
+
+@pytest.mark.parametrize(
+    ("modality", "scale", "widths"),
+    [
+        ("ct", 10, (12, 25)),
+        ("CT venous", 10, (12, 25)),
+        ("PT", 10, (0.4, 0.8)),
+        ("PET", 13, (0.4, 0.8)),
+        ("", 290, (12, 25)),
+        ("ADC", 1e-3, (4e-5, 8e-5)),
+        ("MR", 0, (12, 25)),
+    ],
+)
+def test_default_bin_widths(tmp_path, modality, scale, widths):
+    found = surveyed(cohort(tmp_path, modality, [scale] * 2))
+    assert default_bin_widths(found, next(iter(found.profiles)).modality) == widths
+
+
+def test_an_unsuitable_width_is_named_with_one_that_suits(tmp_path):
+    found = surveyed(cohort(tmp_path, "PET", [10, 10, 0.1]))
+    assert check_bin_width(found, "PET", 0.01) == ""
+    assert "one grey level in 1 lesion (S2, PET)" in check_bin_width(found, "PET", 1)
+    for width, effect in [(25, "one grey level in 3"), (1e-7, "more than")]:
+        with pytest.raises(InputError, match=f"{effect}.*0.4 and 0.8 would suit"):
+            check_bin_width(found, "PET", width)
+
+
+@pytest.mark.parametrize(
+    ("modality", "scales", "offsets", "remedy"),
+    [
+        ("MR_T1", [100, 120, 500], None, "--normalise"),
+        ("", [100, 1000], None, "modality column"),
+        ("PET", [2, 3, 8000], None, "SUV"),
+        ("CT", [50, 50, 50], [-100, -100, 924], "Hounsfield"),
+    ],
+)
+def test_plainly_different_scales_are_refused_unless_normalised(tmp_path, modality, scales, offsets, remedy):
+    table = cohort(tmp_path, modality, scales, offsets)
+    with pytest.raises(InputError, match=f"S{len(scales) - 1}.*{remedy}"):
+        require_one_scale(surveyed(table))
+    if modality != "CT":
+        require_one_scale(surveyed(table, normalise=True))
+
+
+@pytest.mark.parametrize("name", ["multimodal.csv", "pet.csv"])
+def test_real_variation_between_tumours_is_not_taken_for_scale(shared, name):
+    found = surveyed(shared / "sarcoma" / name)
+    require_one_scale(found)
+    assert len(found.profiles) == len(pd.read_csv(shared / "sarcoma" / name))
+
+
+def test_normalising_removes_gain_and_offset_but_leaves_ct_alone(tmp_path):
+    def prepared(modality, scale, offset):
+        row = read_manifest(cohort(tmp_path, modality, [scale], [offset])).rows[0]
+        return prepare(row, Preparation(normalise=True)).image.array
+
+    np.testing.assert_allclose(prepared("MR", 100, 0), prepared("MR", 700, 50), atol=1e-3)
+    assert 100 <= prepared("CT", 100, 0).min() < 101
+    with pytest.raises(InputError, match="spacing"):
+        Preparation(0)
+
+
+def test_bad_rows_are_announced_once_and_a_cohort_of_them_is_refused(tmp_path, caplog):
+    table = cohort(tmp_path, "CT", [1, 1, 1], sides=[6, 0, 6])
+    (tmp_path / "image2.nrrd").write_text("cut")
+    runner = Runner(1)
+    with caplog.at_level(logging.INFO):
+        for _ in range(2):
+            found = survey(read_manifest(table), runner, Preparation())
+    assert [message[:12] for message in caplog.messages] == ["Left out: S1", "Left out: S2"]
+    assert [profile.millilitres for profile in found.only(["S0"]).profiles.values()] == [0.216]
+    with pytest.raises(InputError, match=r"No lesion can be used:\n  S1.*\n  S2"):
+        surveyed(table[1:])
+
+
+def test_check_gathers_every_problem(command, tmp_path):
+    table = cohort(tmp_path, "MR", [100] * 6 + [1000, 100], sides=[6] * 5 + [2, 6, 0])
+    table.loc[0, ["subject", "image"]] = "<b>=$x$", table.loc[1, "image"]
+    table.to_csv(tmp_path / "manifest.csv", index=False)
+    done = command("check", tmp_path / "manifest.csv", "-o", tmp_path / "out")
+    assert done.returncode == 1
+    for said in (
+        "7 of 8 rows",
+        "only 8 voxels",
+        "S5, MR: Its volume",
+        "S6, MR: Its median",
+        "same image",
+        "--normalise",
+    ):
+        assert said in done.stdout
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert page.count("data:image/jpeg") == 7
+    assert "<b>=$x$" not in page
+    assert pd.read_csv(tmp_path / "out/failures.csv")["subject"].tolist() == ["S7"]
+
+
+def test_check_measures_each_lesion(tmp_path):
+    result = check_cohort(cohort(tmp_path, "CT", [100]), bin_width=10)
+    assert result.lesions.loc[0, ["voxels", "volume_ml", "grey_levels"]].tolist() == [216, 0.216, 10]
+    assert result.problems.empty
+    outline = np.argwhere(result.thumbnails[0] == CONTOUR) / 128 * 12  # in voxels: the cube spans 2 to 8
+    np.testing.assert_allclose([outline.min(), outline.max()], [2, 8], atol=0.2)
