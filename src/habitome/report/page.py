@@ -45,7 +45,7 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 
 def number(value: float, digits: int = 2) -> str:
-    return "not estimable" if math.isnan(value) else f"{value:,.{digits}f}"
+    return "not estimable" if math.isnan(value) else f"{value:z,.{digits}f}"
 
 
 def interval(value: float, lower: float, upper: float, digits: int = 2) -> str:
