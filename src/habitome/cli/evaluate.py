@@ -9,7 +9,7 @@ from habitome.cli import options
 def command(
     table: Annotated[Path, typer.Argument(metavar="TABLE", help="Outcomes and predictions: CSV, TSV or a workbook.")],
     outcome: Annotated[str, typer.Option(metavar="COL", help="Column of outcomes.")],
-    output: options.Output = Path("evaluation"),
+    output: options.Output,
     score: Annotated[
         list[str] | None,
         typer.Option(metavar="COL", help="Column of predictions; repeat it.  [default: all that hold probabilities]"),

@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from habitome import stats
-from habitome.evaluation.predictions import Floats, Split
+from habitome.evaluation.predictions import Codes, Floats, Split
 
 DECISION_THRESHOLDS = np.arange(1, 100) / 100
 MOST_DOTS = 200
 
 _CURVE_POINTS = 500
 _HISTOGRAM_BINS = 50
+_RISK_SCALES = (0.04, 0.1, 0.2, 0.4, 1)  # the risks of a rare outcome are drawn enlarged
 _OF_RISKS = {
     "brier": stats.brier_score,
     "scaled_brier": stats.scaled_brier_score,
@@ -29,11 +30,11 @@ _Z_TESTS = {
 
 @dataclass(frozen=True, eq=False)
 class RiskCurves:
-    """What can be drawn only of probabilities. `histogram` counts the risks in equal bins from 0 to 1."""
+    """What can be drawn only of probabilities. `histogram` is the counts of the risks and the edges of their bins."""
 
     calibration: stats.CalibrationCurve
     hosmer_lemeshow: stats.HosmerLemeshow
-    histogram: Floats
+    histogram: tuple[Codes, Floats]
     net_benefit: Floats
     treat_all: Floats
 
@@ -73,10 +74,11 @@ def assess(split: Split, model: str, *, is_risk: bool, threshold: float | None, 
 
 
 def _risk_curves(split: Split, risks: Floats, seed: int) -> RiskCurves:
+    highest = risks.max()
     return RiskCurves(
         stats.calibration_curve(split.events, risks, clusters=split.clusters, seed=seed),
         stats.hosmer_lemeshow(split.events, risks, external=not split.training, clusters=split.clusters),
-        np.histogram(risks, _HISTOGRAM_BINS, (0, 1))[0].astype(np.float64),
+        np.histogram(risks, _HISTOGRAM_BINS, (0, min(top for top in _RISK_SCALES if top >= highest))),
         *stats.decision_curve(split.events, risks, DECISION_THRESHOLDS),
     )
 

@@ -1,7 +1,7 @@
 """From a table to the cases that are judged: which columns are models, who is in which split, who is left out."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ MAX_SPLITS = 100
 WHOLE_TABLE = "all"
 
 _IDENTIFIERS = ("subject", "subjectid", "patient", "patientid", "pid", "caseid", "id")
+_SETS = ("split", "set", "dataset", "subset", "cohort", "partition", "group")
 
 Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
@@ -108,6 +109,16 @@ def read_splits(table: Table, split: str | None, train: object) -> tuple[Codes, 
     if train is not None and training is None:
         raise InputError(f"{table.name}: '{split}' holds {listed(names)}. Give one of these to --train, not {train!r}.")
     return codes, names, training
+
+
+def undeclared_training(table: Table, split: str | None) -> Iterator[str]:
+    """A warning for each column that seems to mark training patients."""
+    for column in [split] if split else [column for column in table.columns if name_key(column) in _SETS]:
+        for name in (name for name in table.groups(column)[1] if name_key(name).startswith("train")):
+            yield (
+                f"The rows marked '{name}' were judged as new patients, which flatters any model fitted to them. "
+                f"If they trained the models, add {'' if split else f'--split {column!r} '}--train '{name}'."
+            )
 
 
 def complete_rows(

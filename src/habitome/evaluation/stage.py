@@ -16,7 +16,7 @@ from habitome.evaluation.predictions import Floats, Split
 from habitome.evaluation.result import Evaluation
 from habitome.results import Run
 from habitome.stats.discrimination import unpaired_difference
-from habitome.tables import Table, name_key, read_table
+from habitome.tables import Table, read_table
 
 _DIFFERENCE = ["difference", "lower", "upper", "p", "p_holm"]
 
@@ -64,6 +64,8 @@ def evaluate(
     )
     identifier = subject or predictions.identifier_column(source, [*taken, *models])
     splits, left_out = _divide(source, outcomes, models, split, train, identifier, repeats=subject is not None)
+    if train is None:
+        notes += predictions.undeclared_training(source, split)
     risks = [model for model, scores in models.items() if predictions.are_risks(scores)]
     thresholds = _given(threshold, list(models), risks) if threshold is not None else _chosen(splits[0])
     assessments = tuple(
@@ -195,8 +197,6 @@ def _notes(
     for split in splits:
         if absent := [model for model in models if model not in split.scores]:
             yield f"'{split.name}' has no scores for {listed(absent)}."
-        if not splits[0].training and name_key(split.name).startswith("train"):
-            yield f"'{split.name}' was judged as new patients. If it trained the models, add --train '{split.name}'."
     if len(_separate(splits)) < math.comb(len(splits), 2):
         yield "Splits that share patients are not compared with each other."
     if len(left_out):

@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 
 from habitome.evaluation import Assessment, Evaluation
 from habitome.evaluation.assessment import DECISION_THRESHOLDS
-from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH, new_figure
+from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH
 from habitome.report.page import interval, number
+from habitome.report.panels import panel_grid, shortened
 
 MOST_MODELS = 8
 MOST_SPLITS = 6
 MOST_PANELS = 18
 
 _LINE_STYLES = ("-", "--", "-.", ":")
-_TICKS = (0, 0.25, 0.5, 0.75, 1)
 _LEGEND_LINE = 0.17  # inches
 
 
@@ -42,17 +42,6 @@ def evaluation_figures(result: Evaluation) -> dict[str, Figure]:
     return figures
 
 
-def _panels(count: int, columns: int, width: float, height: float, below: float) -> tuple[Figure, list[Axes]]:
-    """Axes of one size in inches, each with room for a title above, and for its label and `below` more beneath."""
-    rows, step = math.ceil(count / columns), height + 0.85 + below
-    figure, axes = new_figure(rows * step), []
-    for row, column in (divmod(place, columns) for place in range(count)):
-        left, bottom = 0.7 + column * (PAGE_WIDTH - 0.05) / columns, (rows - row) * step - 0.3 - height
-        box = (left / PAGE_WIDTH, bottom / (rows * step), width / PAGE_WIDTH, height / (rows * step))
-        axes.append(figure.add_axes(box))
-    return figure, axes
-
-
 def _by_split(
     shown: Sequence[Assessment],
     models: list[str],
@@ -63,7 +52,7 @@ def _by_split(
     """A panel for each split. `draw` plots a line for each model, then any references, and returns their labels."""
     splits = list(dict.fromkeys(one.split for one in shown))
     alone = len(splits) == 1
-    figure, panels = _panels(len(splits), 2, 2.7, 2.7, 0 if alone else _LEGEND_LINE * (len(models) + 2))
+    figure, panels = panel_grid(len(splits), 2, 2.7, 2.7, 0 if alone else _LEGEND_LINE * (len(models) + 2))
     for axes, split in zip(panels, splits, strict=True):
         here = [one for one in shown if one.split == split]
         labels = draw(axes, here)
@@ -71,7 +60,7 @@ def _by_split(
             line.set(color=COLOURS[place], linestyle=_LINE_STYLES[place % len(_LINE_STYLES)], linewidth=1.4, zorder=3)
         corner = (1.1, 1) if alone else (-0.1, -0.19)
         axes.legend(axes.lines, labels, loc="upper left", bbox_to_anchor=corner, borderaxespad=0, labelspacing=0.35)
-        axes.set_title(_short(split, 40) if titled else "")
+        axes.set_title(shortened(split, 40) if titled else "")
     return figure
 
 
@@ -86,28 +75,24 @@ def _by_model(
     """A panel for each model in each split; square, unless `height` is given."""
     columns = 2 if len(shown) in (1, 2, 4) or len({one.model for one in shown}) in (2, 4) else 3
     width = PAGE_WIDTH / columns - 0.85
-    figure, panels = _panels(len(shown), columns, width, height or width, 0)
+    figure, panels = panel_grid(len(shown), columns, width, height or width)
     room = 84 // columns
     for axes, one in zip(panels, shown, strict=True):
         draw(axes, one, COLOURS[models.index(one.model)])
-        split = f", {_short(one.split, room // 2 - 2)}" if titled else ""
-        axes.set_title(_short(one.model, room - len(split)) + split)
+        split = f", {shortened(one.split, room // 2 - 2)}" if titled else ""
+        axes.set_title(shortened(one.model, room - len(split)) + split)
     return figure
-
-
-def _short(name: str, most: int = 22) -> str:
-    """Cut from the middle, since long names often differ only at their ends."""
-    return name if len(name) <= most else f"{name[: most // 2]}…{name[-((most - 1) // 2) :]}"
 
 
 def _label(one: Assessment, metric: str) -> str:
     estimate = one.metrics[metric]
     value = number(estimate.value) if math.isnan(estimate.lower) else interval(*estimate[:3])
-    return f"{_short(one.model)}: {value}"
+    return f"{shortened(one.model)}: {value}"
 
 
-def _unit_square(axes: Axes, x: str, y: str) -> None:
-    axes.set(xlim=(-0.01, 1.01), ylim=(-0.01, 1.01), xticks=_TICKS, yticks=_TICKS, xlabel=x, ylabel=y)
+def _square(axes: Axes, x: str, y: str, top: float = 1) -> None:
+    limits, ticks = (-0.01 * top, 1.01 * top), np.linspace(0, top, 5)
+    axes.set(xlim=limits, ylim=limits, xticks=ticks, yticks=ticks, xlabel=x, ylabel=y)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")
 
@@ -116,7 +101,7 @@ def _roc(axes: Axes, here: Sequence[Assessment]) -> list[str]:
     for one in here:
         axes.plot(np.append(0, one.points.false_positive_rate), np.append(0, one.points.sensitivity))
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
-    _unit_square(axes, "1 - specificity", "Sensitivity")
+    _square(axes, "1 - specificity", "Sensitivity")
     return [*(_label(one, "auc") for one in here), "Chance: 0.50"]
 
 
@@ -125,7 +110,7 @@ def _precision_recall(axes: Axes, here: Sequence[Assessment]) -> list[str]:
         precision = np.append(points.precision[0], points.precision)
         axes.plot(np.append(0, points.sensitivity), precision, drawstyle="steps-pre")
     axes.plot([0, 1], [here[0].event_rate] * 2, color=GREY, linewidth=0.7)
-    _unit_square(axes, "Recall (sensitivity)", "Precision (PPV)")
+    _square(axes, "Recall (sensitivity)", "Precision (PPV)")
     return [*(_label(one, "average_precision") for one in here), f"Event rate: {here[0].event_rate:.2g}"]
 
 
@@ -133,26 +118,27 @@ def _decisions(axes: Axes, here: Sequence[Assessment]) -> list[str]:
     curves, rate = [one.risks for one in here if one.risks], here[0].event_rate
     for curve in curves:
         axes.plot(DECISION_THRESHOLDS, curve.net_benefit)
-    axes.plot(DECISION_THRESHOLDS, curves[0].treat_all, color=GREY, linewidth=0.9)
+    axes.plot(DECISION_THRESHOLDS, curves[0].treat_all, color=GREY, linewidth=2, alpha=0.5)
     axes.plot([0, 1], [0, 0], color="black", linewidth=0.7)
     highest = min(1.0, max(0.1, 1.1 * max(part[-1] for one in here for part in one.dots)))
     axes.set(xlim=(0, highest), ylim=(-0.2 * rate, 1.08 * rate), xlabel="Risk threshold", ylabel="Net benefit")
-    return [*(_short(one.model, 40) for one in here), "Treat all", "Treat none"]
+    return [*(shortened(one.model, 40) for one in here), "Treat all", "Treat none"]
 
 
 def _calibration(axes: Axes, one: Assessment, colour: str) -> None:
     assert one.risks
-    curve, groups, counts = one.risks.calibration, one.risks.hosmer_lemeshow.groups, one.risks.histogram
-    edges = np.linspace(0, 1, len(counts) + 1)
-    axes.stairs(0.14 * counts / counts.max() - 0.18, edges, baseline=-0.18, fill=True, color=GREY, alpha=0.6)
+    curve, groups, (counts, edges) = one.risks.calibration, one.risks.hosmer_lemeshow.groups, one.risks.histogram
+    top = min(1, max(edges[-1], math.ceil(25 * (groups.observed / groups.cases).max()) / 25))
+    floor = -0.18 * top
+    axes.stairs(floor * (1 - 0.8 * counts / counts.max()), edges, baseline=floor, fill=True, color=GREY, alpha=0.6)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
     axes.fill_between(curve.risk, curve.lower, curve.upper, color=colour, alpha=0.2, linewidth=0)
     axes.plot(curve.risk, curve.observed, color=colour, linewidth=1.4)
     axes.plot(groups.expected / groups.cases, groups.observed / groups.cases, "o", color="black", markersize=2.5)
     if not len(curve.risk):
-        axes.text(0.04, 0.95, "Curve not\nestimable", va="top", color=GREY)
-    _unit_square(axes, "Predicted risk", "Observed proportion")
-    axes.set_ylim(-0.18, 1.02)
+        axes.text(0.04, 0.95, "Curve not\nestimable", va="top", color=GREY, transform=axes.transAxes)
+    _square(axes, "Predicted risk", "Observed proportion", top)
+    axes.set_ylim(floor, 1.02 * top)
 
 
 def _scores(axes: Axes, one: Assessment, colour: str) -> None:

@@ -94,7 +94,7 @@ def _calibration(one: Assessment) -> str:
     faults = []
     if level.p < LEVEL:
         ratio = interval(*one.metrics["observed_expected"][:3])
-        faults.append(f"too {'low' if level.value > 0 else 'high'} on average (observed/expected {ratio})")
+        faults.append(f"too {'low' if level.value > 0 else 'high'} on average, with observed/expected {ratio}")
     if slope.p < LEVEL:
         kind = (
             "reversed or uninformative"
@@ -103,9 +103,9 @@ def _calibration(one: Assessment) -> str:
             if slope.value < 1
             else "too close to the average"
         )
-        faults.append(f"{kind} (slope {interval(*slope[:3])})")
+        faults.append(f"{kind}, with a slope of {interval(*slope[:3])}")
     if faults:
-        return f"The risks were {listed(faults)}."
+        return f"The risks were {', and '.join(faults)}."
     tests = {"Hosmer-Lemeshow": "hosmer_lemeshow", "Spiegelhalter": "spiegelhalter"}
     if failed := [name for name, metric in tests.items() if one.metrics[metric].p < LEVEL]:
         return (

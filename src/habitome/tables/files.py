@@ -52,17 +52,16 @@ def read_table(
     if is_workbook:
         return _from_workbook(path, names)
     try:
-        return _from_text(path, _open_text(path, encoding), names)
+        return _from_text(path, encoding, names)
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} cannot be read as {encoding} ({error}). Give another --encoding.") from None
     except csv.Error as error:
         raise InputError(f"{path} has a quotation mark without its pair, or is not a table ({error}).") from None
 
 
-def _open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
+def _open_text(path: Path, content: bytes, encoding: str | None) -> io.TextIOWrapper:
     from charset_normalizer import from_bytes
 
-    content = path.read_bytes()
     if encoding is None:
         match = from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
         if match is None:
@@ -71,9 +70,12 @@ def _open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(content), encoding=encoding, newline="")
 
 
-def _from_text(path: Path, text: io.TextIOWrapper, expected: frozenset[str]) -> Table:
+def _from_text(path: Path, encoding: str | None, expected: frozenset[str]) -> Table:
+    content = path.read_bytes()
+    text = _open_text(path, content, encoding)
     lines = [line.lstrip("\ufeff") for line in islice(text, TOP_ROWS)]
     separator = layout.find_separator(lines, expected)
+    layout.require_size(content.count(separator.encode()), str(path))  # at once, not after reading them all
     quoted = all(line.startswith('"') for line in lines if line.strip())
     rows = layout.split_lines(chain(lines, text), separator)
     columns, cells, numbers = layout.read_grid(rows, str(path), expected, row_names=quoted or separator in " \t")

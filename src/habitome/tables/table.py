@@ -66,16 +66,16 @@ class Table:
         return values
 
     def holds_numbers(self, column: str) -> bool:
-        """Whether the column is meant as numbers: at least half of a sample of its filled cells are."""
+        """Whether the column is meant as numbers: it has filled cells, and at least half of a sample of them are."""
         cells = self.cells[self._position(column)]
         if cells.dtype.kind != "T":
-            return cells.dtype.kind != "b"
-        filled = cells[cells != ""]
+            return cells.dtype.kind != "b" and not np.isnan(cells).all()
+        filled = cells[(cells != "") & (cells != "NA")]
         sample = filled[:: max(1, len(filled) // 50)]
-        if self._plain_numbers(sample) is not None:
-            return True
+        if (values := self._plain_numbers(sample)) is not None:
+            return not np.isnan(values).all()
         texts = [cell for cell in sample.tolist() if cell.lower() not in MISSING]
-        return 2 * sum(map(_is_number, texts)) >= len(texts)
+        return 2 * sum(map(_is_number, texts)) >= max(len(texts), 1)
 
     def outcomes(self, column: str, positive: object = None) -> NDArray[np.float64]:
         """The column as 1 (the event), 0 and NaN. 0/1, true/false and yes/no are read; others need `positive`."""
