@@ -1,0 +1,98 @@
+"""The result of `feature_icc`, and its tables."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import pandas as pd
+
+from habitome.errors import counted, listed
+from habitome.reliability.ratings import Floats
+from habitome.results import Result
+
+# The least lower limit of each grade (Koo and Li 2016).
+GRADES = {"excellent": 0.9, "good": 0.75, "moderate": 0.5, "poor": -math.inf}
+
+_SUMMARY_STRATA = 8
+
+
+class Extreme(NamedTuple):
+    """One of a stratum's best or worst features, with its ratings as (subjects, raters)."""
+
+    stratum: str
+    feature: str
+    kind: str
+    rank: int
+    icc: float
+    ratings: Floats
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FeatureICC(Result):
+    """`estimates` holds every form, and `icc` the one asked for. `skipped` says why other columns are not features."""
+
+    page: ClassVar[str] = "reliability"
+    estimates: pd.DataFrame
+    raters: Mapping[str, tuple[str, ...]]
+    absences: pd.DataFrame
+    skipped: Mapping[str, str]
+    extremes: tuple[Extreme, ...]
+
+    @property
+    def chosen(self) -> pd.DataFrame:
+        return self.estimates[self.estimates["form"] == self.run.settings["form"]].reset_index(drop=True)
+
+    @property
+    def icc(self) -> pd.DataFrame:
+        """A row for each feature and stratum."""
+        return self._named(self.chosen.drop(columns="cause"))
+
+    @property
+    def passed(self) -> list[str]:
+        """The features that pass in every stratum."""
+        passes = self.chosen.groupby("feature", sort=False)["passes"].all()
+        return list(passes.index[passes])
+
+    @property
+    def left_out(self) -> pd.DataFrame:
+        """The subjects that lack a rating, and the features that they are left out of."""
+        return self._named(self.absences)
+
+    @property
+    def failures(self) -> pd.DataFrame:
+        chosen = self.chosen
+        return self._named(chosen.loc[chosen["cause"] != "", ["stratum", "feature", "cause"]])
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        tables = {
+            "icc.csv": self.icc,
+            "all_forms.csv": self._named(self.estimates.drop(columns="cause")),
+            "passed.csv": self._named(self.chosen.query("passes")[["feature", "stratum"]]),
+            "left_out.csv": self.left_out,
+            "skipped_columns.csv": pd.DataFrame(self.skipped.items(), columns=["column", "cause"]),
+        }
+        return tables | ({"failures.csv": failures} if len(failures := self.failures) else {})
+
+    def summary(self) -> str:
+        settings, chosen = self.run.settings, self.chosen
+        lines = [
+            f"{len(self.passed):,} of {counted(chosen['feature'].nunique(), 'feature')} pass"
+            f"{' in every stratum' if len(self.raters) > 1 else ''} "
+            f"(lower 95% limit of {settings['form']} at least {settings['threshold']})."
+        ]
+        for name in list(self.raters)[:_SUMMARY_STRATA]:
+            rows, absent = (table[table["stratum"] == name] for table in (chosen, self.absences))
+            sample = f"{counted(rows['subjects'].max(), 'subject')}, {counted(len(self.raters[name]), 'rating')} each"
+            lines.append(f"{name}: {rows['passes'].sum():,} pass; {sample}." if name else f"{sample}.")
+            lines += [f"  Left out ({cause}): {listed(who)}." for cause, who in absent.groupby("cause")["subject"]][:3]
+        if self.skipped:
+            lines.append(f"Columns skipped: {listed(self.skipped, 4)}.")
+        return "\n".join(lines)
+
+    def _named(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The stratum goes under the user's own heading, if that is free."""
+        by = self.run.settings["by"]
+        if by is None:
+            return table.drop(columns="stratum")
+        return table if by in table.columns else table.rename(columns={"stratum": by})
