@@ -26,6 +26,7 @@ SMOOTHING = {
 }
 SHARED_VARIANCE = (0.3, 0.6, 0.9)
 SHIFT = 0.4  # standard deviations
+LOG_SD = 0.75  # a skewness of 3.3
 BATCH = 30
 
 
@@ -63,11 +64,15 @@ def smooth_fields(count, mask, kernel, random):
     return fields[:, mask].astype(float)
 
 
-def trial(mask, kernel, random):
+def trial(mask, kernel, random, skewed):
     """Whether the limits held the truth: (absolute, consistency, the published limits) by BATCH pairs of maps."""
     shared = np.resize(SHARED_VARIANCE, BATCH)
     common, *own = smooth_fields(3 * BATCH, mask, kernel, random).reshape(3, BATCH, -1)
     first, second = (np.sqrt(shared)[:, None] * common + np.sqrt(1 - shared)[:, None] * field for field in own)
+    if skewed:  # log-normal, with mean 0 and variance 1 again
+        spread = np.expm1(LOG_SD**2)
+        first, second = (np.expm1(LOG_SD * each - LOG_SD**2 / 2) / np.sqrt(spread) for each in (first, second))
+        shared = np.expm1(LOG_SD**2 * shared) / spread
     layout = Layout.of(np.argwhere(mask))
     (sums,) = slab_sums([first, second + SHIFT], [(0, 1)], layout, slice(None))
     scaled = without_dust(sums, min_max=True)
@@ -81,11 +86,11 @@ def trial(mask, kernel, random):
     return np.array([(lower <= truth) & (truth <= upper) for truth, (lower, upper) in cases])
 
 
-def coverage(voxels, kind, smoothing, pairs):
+def coverage(voxels, kind, smoothing, pairs, skewed=False):
     """The share of `pairs` pairs of maps whose limits held the truth: absolute, consistency, published."""
     random = np.random.default_rng(zlib.crc32(f"{voxels} {kind} {smoothing}".encode()))
     mask = make_mask(kind, voxels, random)
-    return np.hstack([trial(mask, SMOOTHING[smoothing], random) for _ in range(pairs // BATCH)]).mean(axis=1)
+    return np.hstack([trial(mask, SMOOTHING[smoothing], random, skewed) for _ in range(pairs // BATCH)]).mean(axis=1)
 
 
 def main(pairs):
@@ -96,6 +101,9 @@ def main(pairs):
         every = list(cells.values())
         rows = {name: np.mean(group, axis=0) for name, group in (groups | {"all": every}).items()}
         rows |= {"lowest single case": np.min(every, axis=0), "highest single case": np.max(every, axis=0)}
+        rows["lobed, skewed maps"] = np.mean(
+            [coverage(voxels, "lobed", each, pairs, True) for each in SMOOTHING], axis=0
+        )
         for name, shares in rows.items():
             print(f"| {voxels:,} | {name} | {' | '.join(f'{share:.1%}' for share in shares)} |", flush=True)
 

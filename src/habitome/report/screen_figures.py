@@ -51,13 +51,15 @@ def example_figure(example: Example, columns: Sequence[tuple[str, str, float]]) 
     width, height = _TILE * min(1, 1.4 / aspect), _TILE * min(aspect, 1.4)
     total = _HEAD + 2 * height + _FOOT
     figure = new_figure(total)
-    grey = np.repeat(_scaled(example.scans, (1, 99))[..., None], 3, axis=-1)
+    inside = example.scans[0][example.mask]
+    grey = np.repeat(_scaled(example.scans, inside, spare=0.5)[..., None], 3, axis=-1)
     tiles = [grey, *(_painted(grey, maps) for maps in example.maps.swapaxes(0, 1))]
     picture = np.hstack([np.vstack(list(pair)) for pair in tiles])
     box = (_SIDE / PAGE_WIDTH, _FOOT / total, len(tiles) * width / PAGE_WIDTH, 2 * height / total)
     axes = figure.add_axes(box)
     axes.set_axis_off()
-    axes.imshow((picture * 255).astype(np.uint8), extent=(0, len(tiles), 2, 0), aspect="auto", interpolation="none")
+    pixels = np.dstack([picture * 255, np.full(picture.shape[:2], 255)]).astype(np.uint8)  # RGBA bytes draw fastest
+    axes.imshow(pixels, extent=(0, len(tiles), 2, 0), aspect="auto", interpolation="none")
     axes.vlines(range(1, len(tiles)), 0, 2, color="white", linewidth=2)
     axes.hlines(1, 0, len(tiles), color="white", linewidth=2)
     for row, name in enumerate(("Scan", "Retest")):
@@ -73,10 +75,11 @@ def example_figure(example: Example, columns: Sequence[tuple[str, str, float]]) 
 
 def _painted(grey: Array, maps: Array) -> Array:
     """A map and its retest on one colour scale, so that a shift between them shows."""
-    return np.where(np.isfinite(maps)[..., None], colormaps["viridis"](_scaled(maps, (2, 98)))[..., :3], grey)
+    return np.where(np.isfinite(maps)[..., None], colormaps["viridis"](_scaled(maps, maps))[..., :3], grey)
 
 
-def _scaled(values: Array, percentiles: tuple[float, float]) -> Array:
-    present = values[np.isfinite(values)]
-    low, high = np.percentile(present, percentiles) if present.size else (0, 1)
-    return np.asarray(np.clip((values - low) / (high - low or 1), 0, 1))
+def _scaled(values: Array, typical: Array, spare: float = 0) -> Array:
+    """From 0 to 1 over the middle 96% of `typical`, and `spare` times that range to either side."""
+    present = typical[np.isfinite(typical)]
+    low, high = np.percentile(present, (2, 98)) if present.size else (0, 1)
+    return np.asarray(np.clip(((values - low) / (high - low or 1) + spare) / (1 + 2 * spare), 0, 1))

@@ -11,7 +11,7 @@ from habitome.imaging import Lesion, bounding_box, sample
 from habitome.imaging.geometry import SAME_PLACE, Array, Volume, corners, voxels_across
 from habitome.screening.retest import lesion_random
 
-CHANGE_MM = 1.5
+CHANGE_MM = 1.0
 _WAVES = 24
 _WAVELENGTH_MM = 40.0
 _MOST_SHRINKAGE = 0.5  # of the volume: nobody outlines a small lesion as nothing
@@ -44,19 +44,19 @@ def simulated_contours(lesion: Lesion, seed: int) -> dict[str, Lesion]:
     from scipy.ndimage import distance_transform_edt
 
     change = max(CHANGE_MM, *np.compress(np.array(lesion.mask.shape) > 1, lesion.image.grid.spacing))
-    near = cut_close(lesion, voxels_across(4 * change, lesion.image.grid))
+    near = cut_close(lesion, voxels_across(6 * change, lesion.image.grid))
     spacing = near.image.grid.spacing
     # Beyond the scan's edge is outside the lesion, except above and below a single slice.
     border = [(int(size > 1),) * 2 for size in near.mask.shape]
     padded, inner = np.pad(near.mask, border), tuple(slice(pad, -pad or None) for pad, _ in border)
     outside = (distance_transform_edt(~padded, spacing) - distance_transform_edt(padded, spacing))[inner]
     outside -= np.sign(outside) * min(spacing) / 2  # from the surface, which lies between voxels
-    deepest = np.quantile(outside[near.mask], 1 - _MOST_SHRINKAGE)
     random = lesion_random(near, seed)
     contours = {"original": cut_close(near)}
-    for name, mean, spread in (("grown", 1, 0.3), ("shrunk", -1, 0.3), ("displaced", 0, 1)):
-        moved = change * (mean + spread * _waves(near, random))
-        contours[name] = cut_close(replace(near, mask=outside <= np.maximum(moved, deepest)))
+    for name, mean, spread in (("grown", 1, 0.3), ("shrunk", -1, 0.3), ("displaced", 0, 1.5)):
+        beyond = outside - change * (mean + spread * _waves(near, random))
+        level = max(0, np.quantile(beyond[near.mask], 1 - _MOST_SHRINKAGE))
+        contours[name] = cut_close(replace(near, mask=beyond <= level))
     return contours
 
 

@@ -20,6 +20,7 @@ class Example:
     """`scans` is (scan or retest, y, x). `maps` is (scan or retest, feature, y, x), with NaN outside the mask."""
 
     scans: Array
+    mask: Array
     maps: Array
 
 
@@ -37,4 +38,4 @@ def example_slice(rows: Sequence[Row], settings: LesionSettings, names: Sequence
     maps = np.full((2, len(names), *mask.shape), np.nan)
     maps[:, :, mask] = [settings.extractor(each, names).values(centres) for each in (lesion, retest)]
     (down, across), upright = bounding_box(mask, _SURROUNDINGS), slice(None, None, -1 if axis else 1)
-    return Example(scans[..., down, across][..., upright, :], maps[..., down, across][..., upright, :])
+    return Example(*(array[..., down, across][..., upright, :] for array in (scans, mask, maps)))

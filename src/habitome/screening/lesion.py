@@ -105,7 +105,7 @@ def _against_retests_and_settings(
         coarser = values.copy()
         if coarse is not None:
             coarser[binned] = coarse.values(centres)
-        sizes = np.broadcast_to(reference.kernel_sizes(centres).astype(float), values.shape)
+        sizes = reference.kernel_sizes(centres).astype(float)[None]
         return [values, sizes, coarser, *(extractor.values(centres) for extractor in others)]
 
     repeatability, radius, bin_width, edge = (0, *range(4, 4 + len(retests))), (0, 3), (0, 2), (0, 1)

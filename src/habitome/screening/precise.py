@@ -11,8 +11,8 @@ from habitome.errors import InputError, listed
 from habitome.texture import TextureSettings, select_features
 
 FORMAT = 1
-# From this correlation with the kernel's voxel count, the mask's edge explains half of a map's variance.
-EDGE_BOUND = 0.7
+# From this correlation with the kernel's voxel count, the mask's edge alone explains a quarter of a map's variance.
+EDGE_BOUND = 0.5
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,9 @@ def read_precise(path: str | Path) -> PreciseFeatures:
         ) from None
 
 
-def _from_json(content: dict[str, Any]) -> PreciseFeatures:
+def _from_json(content: Any) -> PreciseFeatures:
+    if not isinstance(content, dict):
+        raise ValueError('it must be a JSON object, such as {"features": ["original_firstorder_Mean"]}')
     if content.get("format_version", FORMAT) != FORMAT:
         raise ValueError(f"its format is {content['format_version']}, and this version of Habitome reads {FORMAT}")
     names = _names(content["features"])

@@ -8,14 +8,14 @@ import SimpleITK as sitk
 from scipy.ndimage import gaussian_filter
 
 from habitome.errors import InputError
-from habitome.imaging import Grid, Lesion, Volume, sample
+from habitome.imaging import Lesion, Volume, bounding_box, sample
 from habitome.imaging.geometry import Array, voxels_across
-from habitome.screening.contours import cut_close
 
 LEAST_DICE = 0.7
 LEAST_COVERED = 0.95
 _RIM_MM = 8.0  # with this much around the lesion, its outline guides the fit as well as its content
 _SAMPLES = 10_000
+_WORTHWHILE = 0.95  # a motion must cut the mismatch to this share, which fitting noise does not
 _SMOOTHING_VOXELS = (3.0, 1.0)
 
 
@@ -51,23 +51,29 @@ def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
     still, motion = sitk.VersorRigid3DTransform(), sitk.VersorRigid3DTransform()
     motion.SetCenter(start)
     motion.SetTranslation(np.subtract(end, start).tolist())
-    near = cut_close(first, voxels_across(_RIM_MM, first.image.grid))
-    voxel = _voxel_size(first.image.grid)
-    if np.ptp(near.image.array) and np.ptp(second.image.array):
-        for sigma in _SMOOTHING_VOXELS:
-            _refine(motion, _smoothed(near.image, sigma * voxel), _smoothed(second.image, sigma * voxel), sigma * voxel)
-    return still if _is_needless(motion, near, second, voxel) else motion
+    voxel = float(np.median(first.image.grid.spacing))
+    rim = bounding_box(first.mask, voxels_across(_RIM_MM, first.image.grid))
+    for sigma in np.multiply(_SMOOTHING_VOXELS, voxel):
+        fixed, moving = _smoothed(first.image, sigma).cut(rim), _smoothed(second.image, sigma)
+        if np.ptp(fixed.array) and np.ptp(moving.array):
+            _refine(motion, fixed.to_sitk(), moving.to_sitk(), sigma)
+    coincide = _overlap(first, second, still)[0] >= LEAST_DICE and _is_needless(motion, fixed, moving)
+    return still if coincide else motion
 
 
-def _is_needless(motion: sitk.Transform, first: Lesion, second: Lesion, voxel: float) -> bool:
+def _is_needless(motion: sitk.Transform, fixed: Volume, moving: Volume) -> bool:
     """Whether the scans match about as well unmoved. Moving them then would only add the blur of interpolation."""
-    if math.dist(_centroid(first), _centroid(second)) > 2 * max(first.image.grid.spacing):
-        return False
-    fixed, moving = (Volume.from_sitk(_smoothed(lesion.image, voxel)) for lesion in (first, second))
+    target = _standardised(fixed.array)
     unmoved, moved = (
-        np.var(sample(moving, fixed.grid, transform=each).array - fixed.array) for each in (sitk.Transform(), motion)
+        np.var(_standardised(sample(moving, fixed.grid, transform=each).array) - target)
+        for each in (sitk.Transform(), motion)
     )
-    return bool(moved >= 0.9 * unmoved)
+    unlike = moved > 1  # a correlation below 0.5: the scans share too little to overrule masks that coincide
+    return bool(unlike or moved + 1e-9 >= _WORTHWHILE * unmoved)
+
+
+def _standardised(array: Array) -> Array:
+    return array / (array.std(dtype=float) or 1)
 
 
 def _refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.Image, step: float) -> None:
@@ -84,16 +90,15 @@ def _refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk
     method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 200, 150, 0.7, gradientMagnitudeTolerance=0)
     method.SetOptimizerScales([(2 * radius) ** 2] * 3 + [1] * 3)
     method.SetInitialTransform(motion, inPlace=True)
-    method.Execute(fixed, moving)
+    try:
+        method.Execute(fixed, moving)
+    except RuntimeError:
+        raise InputError("The scans could not be registered. Check that both show the same lesion.") from None
 
 
-def _smoothed(volume: Volume, millimetres: float) -> sitk.Image:
+def _smoothed(volume: Volume, millimetres: float) -> Volume:
     sigmas = millimetres / np.array(volume.grid.spacing)
-    return Volume(gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid).to_sitk()
-
-
-def _voxel_size(grid: Grid) -> float:
-    return float(np.median(grid.spacing))
+    return Volume(gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid)
 
 
 def _centroid(lesion: Lesion) -> list[float]:

@@ -39,11 +39,11 @@ def retest_image(native: Lesion, grid: Grid, seed: int) -> Volume:
     random = lesion_random(native, seed)
     scan = native.image.grid
     deep = np.array(scan.shape) > 1
-    steps = scan.affine[:3, :3]
+    steps = grid.affine[:3, :3]  # the analysed voxel, so that the shift is the same for every scanner
     shift = steps @ (SHIFT_VOXELS * random.choice((-1, 1), 3) * deep)
     normal = int(np.argmin(deep))  # the body's axis, or that of a single slice
     middle = scan.points([(side.start + side.stop - 1) / 2 for side in bounding_box(native.mask)])
-    axis = steps[:, normal] / scan.spacing[normal]
+    axis = steps[:, normal] / grid.spacing[normal]
     motion = sitk.VersorRigid3DTransform(tuple(axis), math.radians(ROTATION_DEGREES), tuple(shift), tuple(middle))
     return sample(Volume(_with_noise(native, random), scan), grid, transform=motion)
 

@@ -69,11 +69,12 @@ def slab_sums(
 ) -> list[VoxelSums]:
     """The sums of each comparison, a list of positions in `maps`. Each map is (F, voxels of the slab).
 
-    A voxel that is NaN in one map of a comparison is left out of that comparison, for that feature only.
+    Any map but the first may have one row that serves all features. A voxel that is NaN in one map of a comparison
+    is left out of that comparison, for that feature only.
     """
     start, stop, _ = slab.indices(len(layout.blocks))
     probes = layout.probes[slice(*np.searchsorted(layout.probes, (start, stop)))] - start
-    probed = np.stack([values.take(probes, axis=1) for values in maps], axis=1)
+    probed = np.stack(np.broadcast_arrays(*(values.take(probes, axis=1) for values in maps)), axis=1)
     found = [_block_sums(maps, comparisons, np.flatnonzero(layout.blocks[slab] == block)) for block in range(BLOCKS)]
     sums = []
     for columns, blocks in zip(comparisons, zip(*found, strict=True), strict=True):
@@ -87,23 +88,25 @@ def _block_sums(
     maps: Sequence[Floats], comparisons: Sequence[Sequence[int]], voxels: NDArray[np.intp]
 ) -> list[list[Floats]]:
     """Each map is read once for all comparisons. Only features with gaps are done again for each."""
-    values = np.empty((len(maps), len(maps[0]), len(voxels)))
-    for source, target in zip(maps, values, strict=True):
-        source.take(voxels, axis=1, out=target, mode="clip")  # the default mode writes through a buffer
-    low, high = values.min(axis=-1, initial=np.inf), values.max(axis=-1, initial=-np.inf)
-    means = values.sum(axis=-1) / max(len(voxels), 1)
-    values -= means[..., None]
-    wanted = {(i, j) for columns in comparisons for i in columns for j in columns if i <= j}
-    products = np.zeros((values.shape[1], len(maps), len(maps)))
-    for i, j in wanted:
-        products[:, i, j] = products[:, j, i] = np.einsum("fn,fn->f", values[i], values[j])
+    features = len(maps[0])
+    low, high, means = np.empty((3, len(maps), features))
+    centred = []
+    for number, source in enumerate(maps):
+        values = source.take(voxels, axis=1)
+        low[number], high[number] = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+        means[number] = mean = values.sum(axis=1) / max(len(voxels), 1)
+        centred.append(np.subtract(values, mean[:, None], out=values))
+    products = np.zeros((features, len(maps), len(maps)))
+    for i, j in {(i, j) for columns in comparisons for i in columns for j in columns if i <= j}:
+        products[:, i, j] = products[:, j, i] = np.einsum("fn,fn->f", centred[i], centred[j])
     found = []
     for columns in map(list, comparisons):
-        n, scatter = np.full(values.shape[1], float(len(voxels))), products[:, columns][:, :, columns]
+        n, scatter = np.full(features, float(len(voxels))), products[:, columns][:, :, columns]
         sums = [n, means[columns].T, scatter, low[columns].T, high[columns].T]
         gaps = np.flatnonzero(np.isnan(sums[1]).any(axis=1))
         if gaps.size:
-            redone = _sums_with_gaps(np.stack([maps[column][np.ix_(gaps, voxels)] for column in columns], axis=1))
+            whole = np.broadcast_arrays(*(maps[column] for column in columns))
+            redone = _sums_with_gaps(np.stack([each[np.ix_(gaps, voxels)] for each in whole], axis=1))
             for field, values_with_gaps in zip(sums, redone, strict=True):
                 field[gaps] = values_with_gaps
         found.append(sums)
