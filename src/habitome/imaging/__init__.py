@@ -2,9 +2,9 @@
 
 from habitome.imaging.geometry import Grid, Volume, bounding_box
 from habitome.imaging.lesion import Lesion, canonical, check_files, load_lesion, normalised
-from habitome.imaging.nifti import write_volume
+from habitome.imaging.nifti import write_planes, write_volume
 from habitome.imaging.resampling import resample, sample
-from habitome.imaging.sources import Source
+from habitome.imaging.sources import Source, scan_digest
 
 __all__ = [
     "Grid",
@@ -18,5 +18,7 @@ __all__ = [
     "normalised",
     "resample",
     "sample",
+    "scan_digest",
+    "write_planes",
     "write_volume",
 ]

@@ -14,8 +14,7 @@ from habitome.imaging.geometry import (
     towards_lps,
     transformed,
 )
-from habitome.imaging.masks import Region
-from habitome.imaging.stored import Stored, require_small_box
+from habitome.imaging.stored import Region, Stored, require_small_box
 
 # A contour may overhang the last slice; more than this share outside means the wrong scan or a lost header.
 MOST_OUTSIDE = 0.1

@@ -1,5 +1,6 @@
 """Voxels and their place in the patient. Indices run z, y, x; points are LPS millimetres, x, y, z."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations, product
@@ -72,6 +73,12 @@ class Grid:
     def cut(self, box: Box) -> "Grid":
         shape = tuple(int(side.stop - side.start) for side in box)
         return Grid(shape, self.spacing, _floats(self.points([side.start for side in box])), self.direction)
+
+    def covering(self, other: "Grid") -> "Grid":
+        """This grid, extended by every voxel of its lattice whose centre lies in the box around `other`."""
+        reach = self.indices(other.points(corners(other.shape, beyond=0.5)))
+        start = np.minimum(np.ceil(reach.min(axis=0) - SAME_SPACING), 0)
+        return self.cut(box_between(start, np.maximum(np.ceil(reach.max(axis=0) - SAME_SPACING), self.shape)))
 
     def box_of(self, part: "Grid") -> Box:
         """Where a part that was cut from this grid lies in it."""
@@ -155,7 +162,7 @@ def widened(box: Box, margin: ArrayLike, shape: tuple[int, ...]) -> Box:
 
 def voxels_across(millimetres: float, grid: Grid) -> Array:
     """How many voxels along each axis cover a distance."""
-    return np.ceil(millimetres / np.array(grid.spacing) * (1 - SAME_SPACING)).astype(int)
+    return np.array([math.ceil(millimetres / step * (1 - SAME_SPACING)) for step in grid.spacing])
 
 
 def towards_lps(array: Array, affine: Array) -> tuple[Array, Array]:
@@ -169,7 +176,7 @@ def towards_lps(array: Array, affine: Array) -> tuple[Array, Array]:
 
     order = max(permutations(range(3)), key=closeness)
     array, affine = array.transpose(order), affine[:, [*order, 3]]
-    for axis in np.flatnonzero(axes[range(3), order] < 0):
+    for axis in np.flatnonzero(axes[range(3), order] < 0).tolist():
         array = np.flip(array, axis)
         affine[:, 3] += affine[:, axis] * (array.shape[axis] - 1)
         affine[:, axis] *= -1

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -12,19 +12,19 @@ from isal import isal_zlib
 
 from habitome.errors import InputError
 from habitome.imaging.geometry import Array, affine_of
-from habitome.imaging.stored import Planes, Segment, Stored, damaged, volume_shape
+from habitome.imaging.masks import patches_of, region_of
+from habitome.imaging.stored import Region, Segment, Stored, damaged, lost_voxels, volume_shape
 
 # These formats are read whole.
 MAX_FILE_BYTES = 1_250_000_000
 
 
 def open_image(name: str, image: sitk.Image) -> Stored:
-    return _stored(name, image, partial(_planes, image))
+    return _stored(name, image, lambda: image)
 
 
 def open_nrrd(path: Path) -> Stored:
-    reader = _reader(path, "NrrdImageIO")
-    return _stored_file(path, reader)
+    return _stored_file(path, _reader(path, "NrrdImageIO"))
 
 
 def open_metaimage(path: Path) -> Stored:
@@ -39,7 +39,7 @@ def open_metaimage(path: Path) -> Stored:
     where = fields["ElementDataFile"].strip()
     voxels, start = (path, header.end()) if where.upper() == "LOCAL" else (path.parent / where, 0)
     if not voxels.is_file():
-        raise InputError(f"{path} keeps its voxels in {voxels}, which is missing. Copy the two files together.")
+        raise lost_voxels(path, voxels)
     packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
     if (_unpacked_length(voxels, start) if packed else voxels.stat().st_size - start) < _byte_count(reader):
         raise damaged(voxels)
@@ -53,7 +53,7 @@ def _unpacked_length(path: Path, start: int) -> int:
         try:
             while not unpacker.eof and length <= MAX_FILE_BYTES and (piece := file.read(1 << 15)):
                 length += len(unpacker.decompress(piece))
-        except isal_zlib.error:
+        except isal_zlib.error:  # type: ignore[misc]
             return 0
     return length if unpacker.eof else 0
 
@@ -77,16 +77,15 @@ def _byte_count(reader: sitk.ImageFileReader) -> int:
 
 
 def _stored_file(path: Path, reader: sitk.ImageFileReader) -> Stored:
-    def planes(wanted: range, layer: int) -> Iterator[Array]:
+    def load() -> sitk.Image:
         try:
-            image = reader.Execute()
+            return reader.Execute()
         except RuntimeError as error:
             if "alloc" in str(error):
                 raise InputError(f"{path} does not fit in memory. Crop it, or save it as NIfTI.") from None
             raise damaged(path) from None
-        return _planes(image, wanted, layer)
 
-    stored = _stored(str(path), reader, planes)
+    stored = _stored(str(path), reader, load)
     if _byte_count(reader) > MAX_FILE_BYTES:
         raise InputError(
             f"{path} is too large: {_byte_count(reader):,} bytes of voxels, and the limit for this format is "
@@ -95,41 +94,55 @@ def _stored_file(path: Path, reader: sitk.ImageFileReader) -> Stored:
     return stored
 
 
-def _stored(name: str, header: sitk.Image | sitk.ImageFileReader, planes: Planes) -> Stored:
-    segments = _slicer_segments(header)
+def _stored(name: str, header: sitk.Image | sitk.ImageFileReader, load: Callable[[], sitk.Image]) -> Stored:
     is_image = isinstance(header, sitk.Image)
     channels = header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents()
+    segments = _slicer_segments(name, header, channels)
     if "complex" in sitk.GetPixelIDValueAsString(header.GetPixelID()):
         channels = 2
     shape = volume_shape(name, header.GetSize(), 1 if segments else channels)
-    if any(segment.layer >= channels for segment in segments):
-        raise damaged(name)
     rank = header.GetDimension()
     kept = min(rank, 3)
     steps = np.eye(3)
     steps[:kept, :kept] = (np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing())[:kept, :kept]
-    return Stored(name, shape, affine_of(steps[:, ::-1], (*header.GetOrigin(), 0)[:3]), planes, segments=segments)
+    affine = affine_of(steps[:, ::-1], (*header.GetOrigin(), 0)[:3])
+
+    def region(layer: int, value: int) -> Region:
+        return region_of(name, patches_of(plane == value for plane in _planes(load(), range(shape[0]), layer)), affine)
+
+    regions = {segment: partial(region, *place) for segment, place in segments.items()}
+    return Stored(name, shape, affine, lambda wanted: _planes(load(), wanted), segments=regions)
 
 
-def _planes(image: sitk.Image, wanted: range, layer: int) -> Iterator[Array]:
+def _planes(image: sitk.Image, wanted: range, layer: int = 0) -> Iterator[Array]:
     width, height = image.GetSize()[:2]
     voxels = sitk.GetArrayViewFromImage(image).reshape(-1, height, width, image.GetNumberOfComponentsPerPixel())
     for index in wanted:
         yield voxels[index, :, :, layer].copy()  # the view dies with the image
 
 
-def _slicer_segments(header: sitk.Image | sitk.ImageFileReader) -> dict[Segment, int]:
-    """The segments of a .seg.nrrd with their voxel values. Layers may reuse a value; then they count from 1."""
+def _slicer_segments(
+    name: str, header: sitk.Image | sitk.ImageFileReader, layers: int
+) -> dict[Segment, tuple[int, int]]:
+    """Each segment of a .seg.nrrd with its layer and voxel value. Where layers reuse a value, segments count from 1."""
 
-    def field(index: int, key: str, default: object) -> str:
-        name = f"Segment{index}_{key}"
-        return str(header.GetMetaData(name) if header.HasMetaDataKey(name) else default)
+    def number(index: int, field: str, default: int) -> int:
+        key = f"Segment{index}_{field}"
+        text = header.GetMetaData(key).strip() if header.HasMetaDataKey(key) else str(default)
+        if not text.isdecimal():
+            raise damaged(name)
+        return int(text)
 
     keys = header.GetMetaDataKeys()
     indices = sorted(int(found[1]) for key in keys if (found := re.fullmatch(r"Segment(\d+)_Name", key)))
-    values = [int(field(index, "LabelValue", 1)) for index in indices]
-    numbers = values if len(set(values)) == len(values) else [index + 1 for index in indices]
+    # Before Slicer 4.11 neither field was written, and each segment had a layer to itself.
+    places = {
+        index: (number(index, "Layer", index if layers > 1 else 0), number(index, "LabelValue", 1)) for index in indices
+    }
+    if any(layer >= layers for layer, _ in places.values()):
+        raise InputError(f"{name} lists segments in more layers than it holds. Export it again.")
+    distinct = len({value for _, value in places.values()}) == len(places)
     return {
-        Segment(number, field(index, "Name", ""), int(field(index, "Layer", index * (numbers != values)))): value
-        for index, number, value in zip(indices, numbers, values, strict=True)
+        Segment(value if distinct else index + 1, header.GetMetaData(f"Segment{index}_Name")): (layer, value)
+        for index, (layer, value) in places.items()
     }

@@ -20,7 +20,7 @@ from habitome.imaging.geometry import (
 )
 from habitome.imaging.masks import Label, read_region
 from habitome.imaging.sources import Source, open_source
-from habitome.imaging.stored import Stored, dimensions
+from habitome.imaging.stored import Region, Stored, dimensions
 
 NORMALISING_RIM_MM = 10.0
 NORMALISING_PERCENTILES = (2, 98)
@@ -32,7 +32,7 @@ class Lesion:
     """A scan cut to one lesion and its surroundings, with the mask on the same grid.
 
     `scan_grid` is the whole scan as stored, and `notes` say what was repaired or left out. Every value of `image` is
-    finite: `filled` counts those that were not, which hold the lesion's median and are not in the mask.
+    finite: `missing` marks any that were not, which hold the lesion's median and are not in the mask.
     """
 
     image: Volume
@@ -41,7 +41,7 @@ class Lesion:
     notes: tuple[str, ...] = ()
     modality: str | None = None
     units: str | None = None
-    filled: int = 0
+    missing: Array | None = None
     name: str = "The mask"
 
 
@@ -67,8 +67,11 @@ def load_lesion(
     >>> load_lesion(np.ones((9, 9, 9)), mask, margin=1).image.grid.shape
     (3, 3, 5)
     """
-    scan, marks = _open_pair(image, mask)
-    region = read_region(marks, label)
+    scan, marks = open_pair(image, mask)
+    return cut_lesion(scan, read_region(marks, label), margin, margin_voxels)
+
+
+def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) -> Lesion:
     tight, marked, aligning = align(region, scan)
     grid = Grid.from_affine(scan.shape, scan.affine)
     box = widened(tight, np.maximum(voxels_across(margin, grid), margin_voxels), grid.shape)
@@ -81,11 +84,13 @@ def load_lesion(
 
 def check_files(image: Source, mask: Source) -> None:
     """Refuse what the headers alone show to be unusable: missing, unreadable, not 3-D, sheared or too large."""
-    _open_pair(image, mask)
+    open_pair(image, mask)
 
 
-def _open_pair(image: Source, mask: Source) -> tuple[Stored, Stored]:
-    scan, marks = open_source(image, "The image"), open_source(mask, "The mask")
+def open_pair(image: Source, mask: Source) -> tuple[Stored, Stored]:
+    """The headers of an image and its mask, both placed in the patient."""
+    scan = open_source(image)
+    marks = open_source(mask, scan)
     if not (scan.placed and marks.placed):
         if scan.shape != marks.shape:
             raise InputError(
@@ -119,15 +124,20 @@ def _finite(lesion: Lesion, name: str) -> Lesion:
     if lost := int(np.count_nonzero(lesion.mask & ~finite)):
         notes += (f"Left out {counted(lost, 'voxel')} of the lesion with NaN or infinity.",)
     array[~finite] = np.median(array[mask])
-    return replace(lesion, mask=mask, notes=notes, filled=int(np.count_nonzero(~finite)))
+    return replace(lesion, mask=mask, notes=notes, missing=~finite)
 
 
 def canonical(lesion: Lesion) -> Lesion:
     """The lesion with its axes reordered and flipped towards LPS, without loss, so that storage order cannot matter."""
-    array, affine = towards_lps(lesion.image.array, lesion.image.grid.affine)
-    mask, _ = towards_lps(lesion.mask, lesion.image.grid.affine)
-    image = Volume(np.ascontiguousarray(array), Grid.from_affine(array.shape, affine))
-    return replace(lesion, image=image, mask=np.ascontiguousarray(mask))
+    stored = lesion.image.grid.affine
+
+    def turned(array: Array) -> Array:
+        return np.ascontiguousarray(towards_lps(array, stored)[0])
+
+    view, affine = towards_lps(lesion.mask, stored)
+    image = Volume(turned(lesion.image.array), Grid.from_affine(view.shape, affine))
+    missing = None if lesion.missing is None else turned(lesion.missing)
+    return replace(lesion, image=image, mask=turned(lesion.mask), missing=missing)
 
 
 def normalised(lesion: Lesion) -> Lesion:

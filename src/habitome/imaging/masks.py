@@ -1,30 +1,20 @@
 """From a mask's voxels to the one region that is meant."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from habitome.errors import InputError, listed
-from habitome.imaging.geometry import Array, Box, affine_of, bounding_box
-from habitome.imaging.stored import Segment, Stored, require_small_box
+from habitome.imaging.geometry import Array, affine_of, bounding_box
+from habitome.imaging.stored import Region, Segment, Stored, require_small_box
 
 MAX_LABELS = 1000
 # Past this many values, a volume whose neighbouring voxels mostly differ is a scan.
 _FEW_LABELS = 12
 
 Label = int | float | str | None
-Patch = tuple[int, Box, Array]  # a slice's index, the box in it that is not blank, and that box's voxels
-
-
-@dataclass(frozen=True, eq=False)
-class Region:
-    """A lesion's voxels, cut to their bounding box, on the mask's own lattice."""
-
-    name: str
-    voxels: Array
-    affine: Array
-    notes: tuple[str, ...] = ()
+Patch = tuple[tuple[int, ...], Array]  # the first index (z, y, x) of part of a slice, and its voxels
 
 
 def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
@@ -50,43 +40,39 @@ def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
 
 
 def read_region(mask: Stored, label: Label) -> Region:
-    slices = range(mask.shape[0])
     if mask.segments:
-        segment = choose(mask.name, mask.segments, label)
-        chosen = patches_of(
-            (z, plane == mask.segments[segment]) for z, plane in enumerate(mask.planes(slices, segment.layer))
-        )
+        region = mask.segments[choose(mask.name, mask.segments, label)]()
     else:
         patches, values = _labelled_patches(mask)
-        value = choose(mask.name, [Segment(value) for value in values], label if values else None).number
-        chosen = [(z, box, voxels == value) for z, box, voxels in patches]
-    return region_of(mask.name, chosen, mask.affine, mask.notes)
+        value = choose(mask.name, [Segment(value) for value in values], label).number
+        region = region_of(mask.name, [(corner, voxels == value) for corner, voxels in patches], mask.affine)
+    return replace(region, notes=(*mask.notes, *region.notes))
 
 
-def patches_of(planes: Iterable[tuple[int, Array]]) -> Iterable[Patch]:
-    """Only what is marked is kept, so a small lesion in a huge mask takes little memory."""
-    for index, plane in planes:
-        if (marked := (plane != 0) & (plane == plane) if plane.dtype.kind == "f" else plane).any():
-            box = bounding_box(marked)
-            yield index, box, np.nan_to_num(plane[box])
+def patches_of(planes: Iterable[Array]) -> Iterator[Patch]:
+    """Only what is marked is kept, so a small lesion in a huge mask takes little memory. NaN marks nothing."""
+    for index, plane in enumerate(planes):
+        if (marked := np.abs(plane) > 0 if plane.dtype.kind == "f" else plane).any():
+            rows, columns = bounding_box(marked)
+            yield (index, rows.start, columns.start), np.nan_to_num(plane[rows, columns])
 
 
 def _labelled_patches(mask: Stored) -> tuple[list[Patch], list[float]]:
     patches: list[Patch] = []
     values: set[float] = set()
     changes = marked = 0
-    for index, box, voxels in patches_of(enumerate(mask.planes(range(mask.shape[0]), 0))):
+    for corner, voxels in patches_of(mask.planes(range(mask.shape[0]))):
         if voxels.dtype.kind == "f":  # scaled storage gives 0.99999994 for 1
             whole = np.rint(voxels)
             voxels = np.where((whole != 0) & (np.abs(voxels - whole) < 1e-4), whole, voxels)
         starts = voxels[:, 1:] != voxels[:, :-1]  # every value begins a run
         values |= {*np.unique(voxels[:, 1:][starts]).tolist(), *voxels[:, 0].tolist()} - {0}
-        changes, marked = changes + np.count_nonzero(starts), marked + np.count_nonzero(voxels)
+        changes, marked = changes + int(np.count_nonzero(starts)), marked + int(np.count_nonzero(voxels))
         if len(values) > MAX_LABELS or (len(values) > 1 and any(value < 0 or value % 1 for value in values)):
             raise _not_a_mask(mask.name, values)
         if len(values) > _FEW_LABELS and marked > 100_000 and changes > marked / 2:
             raise _not_a_mask(mask.name, values)
-        patches.append((index, box, voxels))
+        patches.append((corner, voxels))
     if len(values) > _FEW_LABELS and changes > marked / 2:
         raise _not_a_mask(mask.name, values)
     return patches, sorted(values)
@@ -94,18 +80,14 @@ def _labelled_patches(mask: Stored) -> tuple[list[Patch], list[float]]:
 
 def _not_a_mask(name: str, values: Collection[float]) -> InputError:
     return InputError(
-        f"{name}: this is not a mask. It holds {len(values):,} or more values, from {min(values):g} to {max(values):g}. "
-        "Give the image first and the mask second; if this is a probability map, threshold it."
+        f"{name}: this is not a mask. It holds {len(values):,} or more values, from {min(values):g} to "
+        f"{max(values):g}. Give the image first and the mask second; if this is a probability map, threshold it."
     )
 
 
-def region_of(name: str, patches: Iterable[Patch], affine: Array, notes: tuple[str, ...] = ()) -> Region:
+def region_of(name: str, patches: Iterable[Patch], affine: Array) -> Region:
     """Stack the marked parts of slices. Patches on one slice are joined."""
-    cut = []
-    for index, box, voxels in patches:
-        if voxels.any():
-            rows, columns = bounding_box(voxels)
-            cut.append(((index, box[0].start + rows.start, box[1].start + columns.start), voxels[None, rows, columns]))
+    cut = [(np.add(corner, within), part[None]) for corner, voxels in patches for within, part in patches_of([voxels])]
     if not cut:
         raise InputError(f"{name} is empty: it marks no voxel. Export the segmentation again.")
     start = np.min([corner for corner, _ in cut], axis=0)
@@ -115,4 +97,4 @@ def region_of(name: str, patches: Iterable[Patch], affine: Array, notes: tuple[s
     for corner, voxels in cut:
         z, y, x = corner - start
         stacked[z : z + 1, y : y + voxels.shape[1], x : x + voxels.shape[2]] |= voxels
-    return Region(name, stacked, affine @ affine_of(np.eye(3), start), notes)
+    return Region(name, stacked, affine @ affine_of(np.eye(3), start))

@@ -16,7 +16,7 @@ from isal import igzip, isal_zlib
 
 from habitome.errors import InputError
 from habitome.imaging.geometry import Array, Grid, Volume, affine_of
-from habitome.imaging.stored import Stored, damaged, volume_shape
+from habitome.imaging.stored import Stored, damaged, lost_voxels, volume_shape
 
 # Each field's type and offset in NIfTI-1, then in NIfTI-2.
 _FIELDS = {
@@ -35,8 +35,9 @@ _FIELDS = {
     "sform": ("(3,4)f4", 280, "(3,4)f8", 400),
     "magic": ("S4", 344, "S3", 4),
 }
-_NIFTI_1 = np.dtype({name: field[:2] for name, field in _FIELDS.items()})
-_NIFTI_2 = np.dtype({name: field[2:] for name, field in _FIELDS.items()})
+_COLUMNS = list(zip(*_FIELDS.values(), strict=True))
+_NIFTI_1 = np.dtype({"names": list(_FIELDS), "formats": _COLUMNS[0], "offsets": _COLUMNS[1]})
+_NIFTI_2 = np.dtype({"names": list(_FIELDS), "formats": _COLUMNS[2], "offsets": _COLUMNS[3]})
 _TYPES = {2: "u1", 4: "i2", 8: "i4", 16: "f4", 64: "f8", 256: "i1", 512: "u2", 768: "u4", 1024: "i8", 1280: "u8"}
 _CHANNELS = {32: 2, 128: 3, 1792: 2, 2304: 4}  # complex and colour
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
@@ -50,8 +51,8 @@ def unzipped(path: Path) -> Iterator[IO[bytes]]:
     """A file's content, whether or not it is gzipped."""
     with path.open("rb") as file:
         try:
-            yield igzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore
-        except (EOFError, igzip.BadGzipFile, isal_zlib.error):
+            yield igzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc, no-untyped-call]
+        except (EOFError, igzip.BadGzipFile, isal_zlib.error):  # type: ignore[misc]
             raise damaged(path) from None
 
 
@@ -59,10 +60,14 @@ def parse_header(start: bytes) -> Any:
     """The header that a file starts with, or None if it is not NIfTI."""
     for layout, length in ((_NIFTI_1, 348), (_NIFTI_2, 540)):
         for order in "<>":
-            header = np.frombuffer(start.ljust(540, b"\0"), layout.newbyteorder(order), 1)[0]  # type: ignore
+            header = np.frombuffer(start.ljust(540, b"\0"), layout.newbyteorder(order), 1)[0]
             if header["length"] == length:
                 return header
     return None
+
+
+def renamed(path: Path, old: str, new: str) -> Path:
+    return path.with_name(new.join(path.name.rsplit(old, 1)))
 
 
 def open_nifti(path: Path, header: Any) -> Stored:
@@ -76,7 +81,9 @@ def open_nifti(path: Path, header: Any) -> Stored:
         raise InputError(f"{path} has the unusual NIfTI voxel type {code}. Save it as integers or floats.")
     dtype = np.dtype(_TYPES[code]).newbyteorder(header.dtype["length"].byteorder)
     paired = header["magic"].startswith(b"ni")
-    voxels = path.with_name(".img".join(path.name.rsplit(".hdr", 1))) if paired else path
+    voxels = renamed(path, ".hdr", ".img") if paired else path
+    if not voxels.is_file():
+        raise lost_voxels(path, voxels)
     offset = int(header["offset"]) or (0 if paired else int(header["length"]) + 4)
     with unzipped(voxels) as file:
         most = voxels.stat().st_size * (_BEST_DEFLATE_RATIO if isinstance(file, igzip.GzipFile) else 1)
@@ -88,9 +95,10 @@ def open_nifti(path: Path, header: Any) -> Stored:
 
 
 def _planes(
-    path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], scaling: list[float], wanted: range, _: int
+    path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], scaling: list[float], wanted: range
 ) -> Iterator[Array]:
     slope, intercept = np.nan_to_num(scaling, posinf=0, neginf=0)
+    unscaled = slope == 0 or (slope, intercept) == (1, 0)
     length = shape[1] * shape[2] * dtype.itemsize
     with unzipped(path) as file:
         file.read(offset)
@@ -99,7 +107,7 @@ def _planes(
                 raise damaged(path)
             if index in wanted:
                 plane = np.frombuffer(content, dtype).reshape(shape[1:]).astype(dtype.newbyteorder("="), copy=False)
-                yield plane if slope == 0 or (slope, intercept) == (1, 0) else plane * slope + intercept
+                yield plane if unscaled else (plane * slope + intercept).astype("f8" if dtype.itemsize == 8 else "f4")
         file.read(1)
 
 

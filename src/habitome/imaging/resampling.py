@@ -1,11 +1,10 @@
 """Interpolation: to another spacing, and onto any grid."""
 
-import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from habitome.errors import InputError
 from habitome.imaging.alignment import nearest
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
     import SimpleITK as sitk
 
 
-def resample(lesion: Lesion, spacing: float | Sequence[float]) -> Lesion:
+def resample(lesion: Lesion, spacing: ArrayLike) -> Lesion:
     """The lesion at `spacing` mm (one number, or z, y, x): the image by cubic B-spline, the mask by nearest neighbour.
 
     An axis that has that spacing already, or only one voxel, is left alone. The new voxels tile the whole scan from its
@@ -36,23 +35,29 @@ def resample(lesion: Lesion, spacing: float | Sequence[float]) -> Lesion:
     to_old = affine_of(np.diag(ratio), first)
     mask = nearest(lesion.mask, to_old, shape)
     if not mask.any():
-        raise InputError(f"{lesion.name}: the lesion is too small to hold one voxel of {spacing} mm. Lower --spacing.")
+        raise InputError(f"{lesion.name}: the lesion is too small for voxels of that size. Choose a smaller --spacing.")
     array = lesion.image.array
     for axis in sorted(np.flatnonzero(ratio != 1), key=lambda axis: ratio[axis], reverse=True):  # shrink first
         weights = _spline_weights(first[axis] + ratio[axis] * np.arange(shape[axis]), grid.shape[axis])
         array = np.moveaxis(np.tensordot(weights, array, (1, axis)), 0, axis)
     new_spacing = tuple(np.where(ratio == 1, grid.spacing, spacing).tolist())
     new_grid = Grid(shape, new_spacing, tuple(grid.points(first).tolist()), grid.direction)
-    return replace(lesion, image=Volume(_without_ripple(array), new_grid), mask=mask)
+    missing = None if lesion.missing is None else nearest(lesion.missing, to_old, shape)
+    return replace(lesion, image=Volume(_without_ripple(array), new_grid), mask=mask, missing=missing)
 
 
-def _ratios(grid: Grid, spacing: float | Sequence[float]) -> Array:
-    """New spacing over old, for each axis."""
+def checked_spacing(spacing: ArrayLike) -> Array:
+    """A spacing for each axis."""
     wanted = np.asarray(spacing, float)
-    if wanted.shape not in ((), (3,)) or not np.all((wanted >= 1e-4) & (wanted < math.inf)):
-        raise InputError(f"spacing must be a positive number of millimetres, or three (z, y, x), not {spacing}.")
+    if wanted.shape not in ((), (3,)) or not np.all((wanted >= 1e-4) & (wanted <= 1e4)):
+        raise InputError(f"spacing must be a positive number of millimetres, or three (z, y, x), not {spacing!r}.")
+    return np.broadcast_to(wanted, 3)
+
+
+def _ratios(grid: Grid, spacing: ArrayLike) -> Array:
+    """New spacing over old, for each axis."""
     # NIfTI holds spacings in single precision. Rounding all alike gives every format the same result.
-    ratio = wanted / np.array(grid.spacing, np.float32)
+    ratio = checked_spacing(spacing) / np.array(grid.spacing, np.float32)
     return np.where((np.abs(ratio - 1) < SAME_SPACING) | np.equal(grid.shape, 1), 1.0, ratio)
 
 

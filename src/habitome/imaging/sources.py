@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from habitome.errors import InputError
+from habitome.errors import InputError, listed
 from habitome.imaging import nifti
 from habitome.imaging.geometry import Array, Volume
-from habitome.imaging.stored import Stored, volume_shape
+from habitome.imaging.stored import Stored, is_dicom, volume_shape
+from habitome.output import digest
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -18,10 +19,11 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | sitk.Image | Volume | Array"
 
 
-def open_source(source: Source, role: str) -> Stored:
-    """The checked header of an image or a mask. `role` names a source that has no path."""
+def open_source(source: Source, scan: Stored | None = None) -> Stored:
+    """The checked header of an image or, given the `scan` that it belongs to, of a mask."""
+    role = "The mask" if scan else "The image"
     if isinstance(source, str | os.PathLike):
-        return _open_file(Path(source))
+        return _open_file(Path(source), scan)
     if isinstance(source, Volume):
         return _open_array(role, source.array, source.grid.affine)
     if isinstance(source, np.ndarray):
@@ -46,18 +48,24 @@ def _open_array(name: str, array: Array, affine: Array | None) -> Stored:
         name,
         shape,
         np.eye(4)[:, [2, 1, 0, 3]] if affine is None else affine,
-        lambda wanted, _: (voxels[index].astype(dtype, copy=False) for index in wanted),
+        lambda wanted: (voxels[index].astype(dtype, copy=False) for index in wanted),
         placed=affine is not None,
     )
 
 
-def _open_file(path: Path) -> Stored:
+def _open_file(path: Path, scan: Stored | None) -> Stored:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
+    if path.name.endswith((".img", ".img.gz")) and (header_file := nifti.renamed(path, ".img", ".hdr")).exists():
+        path = header_file
+    if path.is_dir():
+        return _open_dicom(path, scan)
     if not path.is_file() or not path.stat().st_size:
         raise InputError(f"{path} is empty. Copy or export it again.")
     with nifti.unzipped(path) as file:
         start = file.read(1024)
+    if is_dicom(start):
+        return _open_dicom(path, scan)
     if (header := nifti.parse_header(start)) is not None:
         return nifti.open_nifti(path, header)
     if start.startswith(b"NRRD") or re.search(rb"(?m)^(ObjectType|NDims) *=", start):
@@ -67,3 +75,31 @@ def _open_file(path: Path) -> Stored:
     raise InputError(
         f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file, whatever its name says. Export it in one of these."
     )
+
+
+def _open_dicom(path: Path, scan: Stored | None) -> Stored:
+    from habitome.imaging import dicom, segmentations
+
+    headers = dicom.read_headers(path)
+    with dicom.reading(path):
+        outlines = {file: header for file, header in headers.items() if segmentations.is_segmentation(header)}
+        slices = {file: header for file, header in headers.items() if segmentations.is_slice(header)}
+    if scan and len(outlines) > 1:
+        raise InputError(f"{path} holds several segmentations: {listed(outlines)}. Give the path of one.")
+    if scan and outlines:
+        return segmentations.open_segmentation(*outlines.popitem(), scan)
+    if slices:
+        return dicom.open_series(path, slices)
+    if outlines:
+        raise InputError(f"{path} is a segmentation, but the image must be a scan, not a mask. Give the image first.")
+    raise InputError(f"{path} holds no DICOM image. Give the folder of one series, or the path of an image file.")
+
+
+def scan_digest(path: str | Path) -> str:
+    """The digest of an image or mask, with that of its other file where header and voxels are kept apart."""
+    path = Path(path)
+    others = [nifti.renamed(path, ".hdr", ".img"), nifti.renamed(path, ".img", ".hdr")]
+    if path.suffix.lower() in (".mhd", ".nhdr"):
+        named = re.findall(r"(?m)^(?:ElementDataFile *=|data ?file:) *(.+?)\s*$", path.read_text(errors="replace"))
+        others = [path.parent / name for name in named]
+    return "+".join(digest(file) for file in [path, *(other for other in others if other != path and other.is_file())])

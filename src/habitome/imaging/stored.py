@@ -13,34 +13,42 @@ MAX_SCAN_VOXELS = 600_000_000
 MAX_SIDE = 10_000
 MAX_BOX_VOXELS = 100_000_000
 
-Planes = Callable[[range, int], Iterable[Array]]
-
 
 @dataclass(frozen=True)
 class Segment:
-    """One of the regions in a mask. `layer` is the volume that holds it, where segments overlap."""
+    """One of the regions in a mask."""
 
     number: float
     name: str = ""
-    layer: int = 0
 
     def __str__(self) -> str:
         return f"{self.number:g} ({self.name!r})" if self.name else f"{self.number:g}"
 
 
 @dataclass(frozen=True, eq=False)
-class Stored:
-    """A volume as its source holds it. `planes(wanted, layer)` gives the slices in a range, one at a time.
+class Region:
+    """A lesion's voxels, cut to their bounding box, on the mask's own lattice."""
 
-    The affine is the source's own, so it may be sheared; a bare array has none.
+    name: str
+    voxels: Array
+    affine: Array
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """A volume as its source holds it. `planes` gives the slices in a range, one at a time.
+
+    The affine is the source's own, so it may be sheared; a bare array is not `placed`. A mask that names its regions
+    has `segments`, each with the function that reads it.
     """
 
     name: str
     shape: tuple[int, ...]
     affine: Array
-    planes: Planes
+    planes: Callable[[range], Iterable[Array]]
     placed: bool = True
-    segments: Mapping[Segment, int] = field(default_factory=dict)  # each one's voxel value
+    segments: Mapping[Segment, Callable[[], Region]] = field(default_factory=dict)
     modality: str | None = None
     units: str | None = None
     frame_of_reference: str = field(default="", repr=False)
@@ -52,7 +60,7 @@ class Stored:
 
     def read(self, box: Box) -> Array:
         require_small_box(self.name, [side.stop - side.start for side in box])
-        return np.stack([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop), 0)])
+        return np.stack([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))])
 
 
 def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int, ...]:
@@ -89,3 +97,12 @@ def dimensions(size: Iterable[int]) -> str:
 
 def damaged(name: object) -> InputError:
     return InputError(f"{name} is truncated or damaged. Copy or export it again.")
+
+
+def lost_voxels(header: object, voxels: object) -> InputError:
+    return InputError(f"{header} keeps its voxels in {voxels}, which is missing. Copy the two files together.")
+
+
+def is_dicom(start: bytes) -> bool:
+    """By the file's first 132 bytes. Some planning systems leave out the preamble, and begin at group 2 or 8."""
+    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")

@@ -1,0 +1,146 @@
+"""A lesion prepared as PyRadiomics 3.0.1 prepares it, for runs from one of its parameter files.
+
+It resamples on the mask's lattice and truncates to the image's pixel type. A last bit can then change a grey value, so
+ITK is given the very numbers that PyRadiomics gives it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from habitome.errors import InputError
+from habitome.imaging.alignment import align
+from habitome.imaging.geometry import Array, Box, Grid, Volume, bounding_box
+from habitome.imaging.lesion import Lesion, cut_lesion, open_pair
+from habitome.imaging.masks import Label, read_region
+from habitome.imaging.resampling import sample
+from habitome.imaging.sources import Source
+from habitome.imaging.stored import MAX_BOX_VOXELS, MAX_SIDE, Region, Stored, require_small_box
+
+# A voxel's pull on a cubic spline falls by 0.27 with each step, so from here on it is lost in rounding.
+_SPLINE_REACH = 32
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """PyRadiomics' settings for what comes before the features. `spacing` runs z, y, x, and 0 keeps an axis."""
+
+    normalise: bool = False
+    scale: float = 1.0
+    outliers: float | None = None
+    spacing: tuple[float, ...] | None = None
+    interpolator: str = "sitkBSpline"
+    padding: int = 5
+    crop: bool = False
+    resegment_range: tuple[float, ...] | None = None
+    resegment_mode: str = "absolute"
+    least_voxels: int = 0
+    least_dimensions: int = 0
+
+
+def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preprocessing, radius: int) -> Lesion:
+    scan, marks = open_pair(image, mask)
+    region = read_region(marks, label)
+    box, voxels, _ = align(region, marks)
+    mask_grid, scan_grid = Grid.from_affine(marks.shape, marks.affine), Grid.from_affine(scan.shape, scan.affine)
+    spacing = _new_spacing(steps, voxels.shape, mask_grid)
+    if spacing is None or np.allclose(scan_grid.spacing, spacing):
+        cropped = steps.crop or spacing is not None
+        lesion = _cut(scan, region, min(radius, steps.padding) if cropped else radius, steps)
+    else:
+        grid = _new_grid(mask_grid, box, spacing, steps.padding)
+        require_small_box(region.name, grid.shape, "Choose a larger resampledPixelSpacing.")
+        # The mask keeps its origin, since that decides which way a centre between two voxels is rounded.
+        from_origin = np.pad(voxels, [(side.start, 0) for side in box])
+        marked = Volume(from_origin, replace(mask_grid, shape=from_origin.shape))
+        lesion = _resampled(_cut(scan, region, _margin(scan_grid, grid, steps), steps), marked, grid, steps)
+    return _checked(_resegmented(lesion, steps), steps)
+
+
+def _new_spacing(steps: Preprocessing, extent: tuple[int, ...], mask: Grid) -> Array | None:
+    if steps.spacing is None:
+        return None
+    return np.where(np.equal(steps.spacing, 0) | np.equal(extent, 1), mask.spacing, steps.spacing)
+
+
+def _new_grid(mask: Grid, box: Box, spacing: Array, padding: int) -> Grid:
+    """The lesion's box and `padding` voxels more, on a lattice that shares the mask's first corner."""
+    start, stop = np.array([(side.start, side.stop) for side in box]).T
+    gain = mask.spacing / spacing
+    first = np.maximum(np.floor((start - 0.5) * gain - padding), 0)
+    last = np.minimum(np.ceil((stop - 0.5) * gain + padding), np.ceil(mask.shape * gain) - 1)
+    index = 0.5 * (spacing - mask.spacing) / mask.spacing + first / gain
+    frame = Volume(np.zeros((1, 1, 1), np.uint8), mask).to_sitk()
+    origin = frame.TransformContinuousIndexToPhysicalPoint(index[::-1].tolist())
+    return Grid(tuple(int(size) for size in last - first + 1), tuple(spacing.tolist()), origin, mask.direction)
+
+
+def _margin(scan: Grid, grid: Grid, steps: Preprocessing) -> int:
+    """How many voxels around the lesion to read: all, where the last bit of a position could change a value."""
+    # New voxels fall on the scan's centres, and so on whole numbers, when all three spacings are in simple ratios.
+    multiples = np.outer(range(1, 21), np.divide(grid.spacing, scan.spacing))
+    on_centres = (np.abs(multiples - np.rint(multiples)) < 1e-9).any(axis=0).all()
+    if (on_centres or steps.interpolator != "sitkBSpline") and np.prod(scan.shape) <= MAX_BOX_VOXELS:
+        return MAX_SIDE
+    return _SPLINE_REACH + int(np.ceil((steps.padding + 2) * max(grid.spacing) / min(scan.spacing)))
+
+
+def _cut(scan: Stored, region: Region, margin: int, steps: Preprocessing) -> Lesion:
+    lesion = cut_lesion(scan, region, 0, margin)
+    if not steps.normalise:
+        return lesion
+    mean, deviation = _moments(scan)
+    scores = (lesion.image.array.astype(float) - mean) / deviation
+    if steps.outliers is not None:
+        scores = scores.clip(-steps.outliers, steps.outliers)
+    return replace(lesion, image=Volume(scores * steps.scale, lesion.image.grid), units="normalised")
+
+
+def _moments(scan: Stored) -> tuple[float, float]:
+    """The mean and sample standard deviation of the whole scan, pooled from its slices."""
+    finite = (plane[np.isfinite(plane)].astype(float) for plane in scan.planes(range(scan.shape[0])))
+    counts, means, variances = np.array([(part.size, part.mean(), part.var()) for part in finite if part.size]).T
+    mean = np.average(means, weights=counts)
+    if not (squares := counts @ (variances + (means - mean) ** 2)):
+        raise InputError(f"{scan.name} has one value throughout, so it cannot be normalised. Check the image.")
+    return mean, np.sqrt(squares / (counts.sum() - 1))
+
+
+def _resampled(lesion: Lesion, marked: Volume, grid: Grid, steps: Preprocessing) -> Lesion:
+    import SimpleITK as sitk
+
+    def onto_grid(volume: Volume, interpolator: str) -> Array:
+        place = (grid.origin, grid.spacing[::-1], grid.direction)
+        moved = sitk.Resample(volume.to_sitk(), grid.shape[::-1], sitk.Transform(), getattr(sitk, interpolator), *place)
+        return np.asarray(sitk.GetArrayFromImage(moved))
+
+    missing = lesion.missing
+    mask = onto_grid(marked, "sitkNearestNeighbor") > 0
+    if missing is not None:
+        missing = sample(Volume(missing, lesion.image.grid), grid, interpolator="nearest").array
+        mask &= ~missing
+    return replace(lesion, image=Volume(onto_grid(lesion.image, steps.interpolator), grid), mask=mask, missing=missing)
+
+
+def _resegmented(lesion: Lesion, steps: Preprocessing) -> Lesion:
+    values = lesion.image.array[lesion.mask]
+    if steps.resegment_range is None or not values.size:
+        return lesion
+    offset, unit = {"absolute": (0, 1), "relative": (0, values.max()), "sigma": (values.mean(), values.std())}[
+        steps.resegment_mode
+    ]
+    low, high, *_ = (*(offset + unit * float(limit) for limit in sorted(steps.resegment_range)), np.inf)
+    mask = lesion.mask & (lesion.image.array >= low) & (lesion.image.array <= high)
+    note = f"Resegmentation kept {np.count_nonzero(mask):,} of {values.size:,} voxels."
+    return replace(lesion, mask=mask, notes=(*lesion.notes, note))
+
+
+def _checked(lesion: Lesion, steps: Preprocessing) -> Lesion:
+    if (count := np.count_nonzero(lesion.mask)) <= steps.least_voxels:
+        raise InputError(
+            f"{lesion.name}: the lesion is too small, with {count:,} voxels left. "
+            "Check resampledPixelSpacing, resegmentRange and minimumROISize."
+        )
+    if sum(size > 1 for size in lesion.mask[bounding_box(lesion.mask)].shape) < steps.least_dimensions:
+        raise InputError(f"{lesion.name}: the lesion is too thin for minimumROIDimensions. Lower that setting.")
+    return lesion
