@@ -1,0 +1,130 @@
+"""A lesion's feature maps, and how they are written."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from habitome.errors import counted
+from habitome.imaging import Grid, Lesion, bounding_box, write_planes
+from habitome.imaging.geometry import Array, Box
+from habitome.imaging.stored import volume_shape
+from habitome.output import OutputFolder
+from habitome.parallel import in_threads
+from habitome.results import Run
+from habitome.texture import Extractor, TextureSettings, feature_class, slabs
+
+# Values past this size are not held unless they are asked for; `save` then computes a few features at a time.
+HELD_BYTES = 400_000_000
+MASK_FILE = "analysed/mask.nii.gz"
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class FeatureMaps:
+    """The features `names` of every voxel of a lesion.
+
+    `values` is (voxels, features) and `indices` is (voxels, 3), as z, y, x on `grid`: the scan's own grid or, after
+    resampling, the new voxels over the whole scan. `notes` say what was repaired or left out.
+    """
+
+    run: Run
+    names: tuple[str, ...]
+    grid: Grid
+    lesion: Lesion
+    settings: TextureSettings
+    background: float = 0.0
+    jobs: int | None = None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.lesion.notes
+
+    @cached_property
+    def indices(self) -> Array:
+        return np.add(np.argwhere(self.lesion.mask), [side.start for side in self.grid.box_of(self.lesion.image.grid)])
+
+    @cached_property
+    def values(self) -> Array:
+        return self._computed(self.names).T
+
+    def _computed(self, names: Sequence[str]) -> Array:
+        lesion, centres = self.lesion, np.argwhere(self.lesion.mask)
+        image = lesion.image.array if lesion.missing is None else np.where(lesion.missing, np.nan, lesion.image.array)
+        extractor = Extractor(image, lesion.mask, self.settings, names, lesion.image.grid.voxel_volume)
+        rows = np.empty((len(names), len(centres)))
+
+        def fill(slab: slice) -> None:
+            rows[:, slab] = extractor.values(centres[slab])
+
+        list(in_threads(fill, slabs(centres), self.jobs))
+        return rows
+
+    def _groups(self) -> Iterator[Sequence[str]]:
+        """Features whose values fit in memory together. A class stays whole if it can, since it shares its work."""
+        most = max(1, HELD_BYTES // (8 * len(self.indices)))
+        for _, group in itertools.groupby(sorted(self.names), feature_class):
+            names = list(group)
+            yield from (names[start : start + most] for start in range(0, len(names), most))
+
+    def save(self, directory: str | Path, full_grid: bool = False) -> Path:
+        """Write `<feature>.nii.gz` for each feature, the mask as analysed and `run.json`, and return the folder.
+
+        Maps are cut to the lesion plus the kernel's radius, or cover all of `grid` if `full_grid`.
+        """
+        if full_grid:
+            volume_shape("The full grid", self.grid.shape[::-1])
+        folder = OutputFolder(directory, self.run.inputs)
+        folder.protect_inputs([*(f"{name}.nii.gz" for name in self.names), MASK_FILE, "run.json"])
+        box = bounding_box(self.lesion.mask, self.settings.radius)
+        marked = self.lesion.image.grid.cut(box)
+        write = partial(_write_map, folder, self.grid if full_grid else marked, marked, self.lesion.mask[box])
+
+        def write_all(names: Sequence[str], rows: Array) -> None:
+            def write_one(at: int) -> None:
+                write(f"{names[at]}.nii.gz", _narrowed(rows[at]), self.background)
+
+            list(in_threads(write_one, range(len(names)), self.jobs))
+
+        if "values" in vars(self):
+            write_all(self.names, self.values.T)
+        else:
+            for names in self._groups():
+                write_all(names, self._computed(names))
+        write(MASK_FILE, np.ones(len(self.indices), np.uint8), 0)
+        settings = {**self.run.settings, "full_grid": full_grid, "notes": self.notes}
+        Run(self.run.stage, settings, self.run.inputs).write(folder)
+        return folder.root
+
+    def __repr__(self) -> str:
+        count, spacing = len(self.indices), " x ".join(f"{step:.3g}" for step in self.grid.spacing[::-1])
+        size = f"{counted(count, 'voxel')} of {spacing} mm ({count * self.grid.voxel_volume / 1000:,.1f} ml)"
+        return f"{counted(len(self.names), 'feature map')} over {size}, radius {self.settings.radius}."
+
+
+def _narrowed(values: Array) -> Array:
+    """Single precision keeps seven digits, except for numbers beyond its range."""
+    size, limits = np.abs(values), np.finfo(np.float32)
+    beyond = (size > limits.max) | ((size < limits.smallest_normal) & (size > 0))
+    return values if beyond.any() else values.astype(np.float32)
+
+
+def _write_map(
+    folder: OutputFolder, grid: Grid, marked: Grid, mask: Array, name: str, values: Array, background: float
+) -> None:
+    with folder.writing(name) as draft:
+        write_planes(_planes(grid.shape, grid.box_of(marked), mask, values, background), grid, values.dtype, draft)
+
+
+def _planes(shape: tuple[int, ...], box: Box, mask: Array, values: Array, background: float) -> Iterator[Array]:
+    """A map's slices, each made when it is written, so that no whole grid is ever in memory."""
+    blank, done = np.full(shape[1:], background, values.dtype), 0
+    yield from itertools.repeat(blank, box[0].start)
+    for marked in mask:
+        plane, count = blank.copy(), int(np.count_nonzero(marked))
+        plane[box[1:]][marked] = values[done : done + count]
+        done += count
+        yield plane
+    yield from itertools.repeat(blank, shape[0] - box[0].stop)
