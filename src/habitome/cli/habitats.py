@@ -1,0 +1,75 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from habitome.cli import options
+
+
+def command(
+    manifest: options.Manifest,
+    output: options.Output,
+    precise: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Use the features and settings of this precise.json.")
+    ] = None,
+    features: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Use these features or classes, repeated or with commas.")
+    ] = None,
+    intensity: Annotated[bool, typer.Option("--intensity", help="Use plain intensities.")] = False,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Label the patients with this model.json.")] = None,
+    habitats: Annotated[
+        int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen from the data]")
+    ] = None,
+    method: Annotated[str | None, typer.Option(metavar="NAME", help="kmeans or gmm.  [default: kmeans]")] = None,
+    per_lesion: Annotated[
+        bool, typer.Option("--per-lesion", help="Cluster each lesion alone, as published. Labels are not shared.")
+    ] = False,
+    stability: Annotated[bool, typer.Option(help="Compare each lesion's habitats with its retest's.")] = True,
+    compare_all: Annotated[
+        bool, typer.Option("--compare-all", help="Also measure the stability without the screen.")
+    ] = False,
+    radius: Annotated[int | None, typer.Option(metavar="R", help="Kernel radius for --features.  [default: 3]")] = None,
+    bin_width: Annotated[
+        float | None,
+        typer.Option(metavar="W", help="Bin width for --features.  [default: 12 for CT, otherwise from the scans]"),
+    ] = None,
+    spacing: Annotated[
+        float | None, typer.Option(metavar="MM", help="Voxel size to resample to.  [default: 1]")
+    ] = None,
+    normalise: options.Normalise = False,
+    label: options.Label = None,
+    encoding: options.Encoding = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Divide each lesion into habitats, and describe them.
+
+    One model serves the whole cohort, so a habitat means the same in every patient. Without --precise, --features,
+    --intensity or --model, the screen is run first.
+    """
+    from habitome.habitats import fit_habitats
+
+    result = fit_habitats(
+        manifest,
+        precise=precise,
+        features=features,
+        intensity=intensity,
+        model=model,
+        habitats=habitats,
+        method=method,
+        per_lesion=per_lesion,
+        stability=stability,
+        compare_all=compare_all,
+        radius=radius,
+        bin_width=bin_width,
+        spacing=spacing,
+        normalise=normalise,
+        label=label,
+        encoding=encoding,
+        seed=seed,
+        jobs=jobs,
+        scheduler=scheduler,
+        keep=output / ".kept",
+    )
+    options.finish(result, output)

@@ -1,0 +1,138 @@
+"""A cohort's habitat model: how it labels a lesion, and its file."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from habitome.cohort import Summary
+from habitome.errors import InputError
+from habitome.habitats.descriptors import describe_layout
+from habitome.habitats.recipe import INTENSITY, Recipe, column_name
+from habitome.habitats.summaries import values_of
+from habitome.habitats.supervoxels import Array
+from habitome.texture import FEATURE_NAMES
+
+FORMAT = 1
+MOST_HABITATS = 20
+CLIP = 3.0
+_SPREAD_RATIO = 8.0
+
+
+@dataclass(frozen=True, eq=False)
+class HabitatModel:
+    """The recipe's features, less `medians`, over `scales`, clipped and times `projection`, give a point.
+
+    Its habitat is the most probable of Gaussians with these `centres`, `covariances` and `weights`; for k-means they
+    are equal and round. `limits` holds, for each channel, the lowest and highest intensity and the narrowest and widest
+    range of the training lesions, rounded outwards. `fitting` records how the model came about, and plays no part.
+    """
+
+    recipe: Recipe
+    medians: Array
+    scales: Array
+    projection: Array
+    centres: Array
+    covariances: Array
+    weights: Array
+    limits: Array
+    fitting: Mapping[str, Any]
+
+    @property
+    def count(self) -> int:
+        return len(self.centres)
+
+    def label(self, summary: Summary) -> Array:
+        """The habitat of each supervoxel, from 1."""
+        points = scaled(values_of(summary, self.recipe.columns), self.medians, self.scales) @ self.projection
+        return (likeliest(points, self.centres, self.covariances, self.weights) + 1).astype(np.uint8)
+
+    def unlike(self, summary: Summary) -> str:
+        """A sentence if the lesion's intensities lie outside the training lesions'. Refuses those far outside."""
+        remarks = []
+        for channel, found, limits in zip(self.recipe.channels, summary["percentiles"], self.limits, strict=True):
+            (low, median, high), (lowest, highest, narrowest, widest) = found, limits
+            remark = (
+                f"Its {channel.modality or 'scan'} intensities ({low:.4g} to {high:.4g}) are unlike those that the "
+                f"model was fitted on ({lowest:g} to {highest:g})."
+            )
+            beyond = max(lowest - median, median - highest)
+            if beyond > highest - lowest or not narrowest / _SPREAD_RATIO <= high - low <= widest * _SPREAD_RATIO:
+                raise InputError(f"{remark} Check its modality and units, or fit a new model.")
+            remarks += [remark] * bool(beyond > 0)
+        return " ".join(remarks)
+
+    def to_json(self) -> dict[str, Any]:
+        head = {"format_version": FORMAT, "habitats": self.count, "features": self.recipe.columns}
+        arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
+        return head | {"recipe": self.recipe.as_json(), **arrays, "fitting": self.fitting}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "HabitatModel":
+        if content["format_version"] != FORMAT:
+            raise ValueError(f"its format is {content['format_version']}, and this version of Habitome reads {FORMAT}")
+        if content.get("per_lesion"):
+            raise ValueError("it comes from --per-lesion, which shares no model between lesions")
+        arrays = {name: np.array(content[name], float) for name in _ARRAYS}
+        model = cls(Recipe.from_json(content["recipe"]), fitting=dict(content["fitting"]), **arrays)
+        model._check()
+        return model
+
+    def _check(self) -> None:
+        channels, width, (count, axes) = self.recipe.channels, len(self.recipe.columns), self.centres.shape
+        shapes = [(width,), (width,), (width, axes), (count, axes), (count, axes, axes), (count,), (len(channels), 4)]
+        for name, shape in zip(_ARRAYS, shapes, strict=True):
+            if getattr(self, name).shape != shape or not np.isfinite(getattr(self, name)).all():
+                raise ValueError(f"its {name} are not {' by '.join(map(str, shape))} numbers")
+        if unknown := {name for channel in channels for name in channel.features} - {INTENSITY, *FEATURE_NAMES}:
+            raise ValueError(f"there is no feature {min(unknown)}")
+        positive = np.r_[self.scales, self.weights, np.linalg.eigvalsh(self.covariances).ravel()]
+        if count > MOST_HABITATS or (positive <= 0).any():
+            raise ValueError(f"it needs positive scales, weights and covariances, and at most {MOST_HABITATS} habitats")
+
+
+_ARRAYS = tuple(field.name for field in fields(HabitatModel) if field.name not in ("recipe", "fitting"))
+
+
+def read_model(path: str | Path) -> HabitatModel:
+    """Read a model.json, or the one in a folder."""
+    path = Path(path, "model.json") if Path(path).is_dir() else Path(path)
+    try:
+        return HabitatModel.from_json(json.loads(path.read_bytes()))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(
+            f"{path} cannot be used as a habitat model: {cause}. `habitome habitats` writes one."
+        ) from None
+
+
+def scaled(values: Array, medians: Array, scales: Array) -> Array:
+    """Clipped, so that a speck of gas or calcium cannot claim a habitat. An undefined value counts as typical."""
+    return np.clip(np.nan_to_num((values - medians) / scales), -CLIP, CLIP)
+
+
+def likeliest(points: Array, centres: Array, covariances: Array, weights: Array) -> Array:
+    """The index of each point's most probable Gaussian."""
+    scores = []
+    for centre, covariance, weight in zip(centres, covariances, weights, strict=True):
+        distance = (((points - centre) @ np.linalg.inv(covariance)) * (points - centre)).sum(axis=1)
+        scores.append(2 * np.log(weight) - np.linalg.slogdet(covariance)[1] - distance)
+    best: Array = np.argmax(scores, axis=0)
+    return best
+
+
+def describe(summary: Summary, model: HabitatModel) -> dict[str, float]:
+    """A lesion's row of habitat_features.csv. The means of a habitat that it lacks are NaN."""
+    labels, sizes = model.label(summary), summary["sizes"]
+    row = describe_layout(labels, sizes, summary["faces"], model.count, float(summary["voxel_ml"]))
+    measures = dict(zip(model.recipe.columns, values_of(summary, model.recipe.columns).T, strict=True))
+    intensities = [column_name(channel.modality, INTENSITY) for channel in model.recipe.channels]
+    measures |= dict(zip(intensities, summary["means"], strict=True))
+    voxels = np.bincount(labels, sizes, model.count + 1)[1:]
+    for name in dict.fromkeys([*intensities, *measures]):
+        means = np.bincount(labels, sizes * measures[name], model.count + 1)[1:] / np.where(voxels, voxels, np.nan)
+        row |= {f"habitat_{habitat}_{name}": mean for habitat, mean in enumerate(means.tolist(), 1)}
+    return row

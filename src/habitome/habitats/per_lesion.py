@@ -1,0 +1,69 @@
+"""The published method: a Gaussian mixture for each lesion's own voxels (doi:10.1148/ryai.230118)."""
+
+import numpy as np
+
+from habitome.habitats.fitting import without_redundant
+from habitome.habitats.recipe import Recipe
+from habitome.habitats.scans import Scans, feature_slabs
+from habitome.habitats.supervoxels import Array
+
+REDUNDANT = 0.7
+MOST_VOXELS = 10_000
+_VOXELS_AT_ONCE = 200_000
+
+
+def distinct_features(scans: Scans, recipe: Recipe, jobs: int, seed: int) -> Recipe:
+    """The recipe less the features that repeat another in this lesion."""
+    centres = np.argwhere(scans.mask)
+    values = _voxel_features(scans, recipe, centres[_drawn(len(centres), seed)], jobs)
+    return recipe.only(recipe.columns[index] for index in without_redundant(values, range(values.shape[1]), REDUNDANT))
+
+
+def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, seed: int) -> tuple[Array, Array]:
+    """The label map, numbered by rising intensity, and the BIC for 1 to 5 habitats if `count` is to be chosen."""
+    from sklearn.mixture import GaussianMixture
+
+    values = _voxel_features(scans, recipe, np.argwhere(scans.mask), jobs)
+    values -= values.min(axis=0)
+    values /= np.where(values.max(axis=0), values.max(axis=0), 1)
+    drawn = values[_drawn(len(values), seed)].astype(float)
+    distinct = len(np.unique(drawn, axis=0))
+    if distinct == 1:
+        return scans.mask.astype(np.uint8), np.zeros(0)
+    mixtures = {
+        number: GaussianMixture(min(number, distinct), random_state=seed)
+        for number in [count] * bool(count) or range(1, 6)
+    }
+    bic = np.array([mixture.fit(drawn).bic(drawn) for mixture in mixtures.values()])
+    mixture = mixtures[count or bend(bic)]
+    parts = np.array_split(values, len(values) // _VOXELS_AT_ONCE + 1)
+    found = np.unique(np.concatenate([mixture.predict(part) for part in parts]), return_inverse=True)[1]
+    brightness = np.bincount(found, scans.images[0][scans.mask]) / np.bincount(found)
+    labels = np.zeros(scans.mask.shape, np.uint8)
+    labels[scans.mask] = np.argsort(np.argsort(brightness))[found] + 1
+    return labels, bic[: 0 if count else None]
+
+
+def bend(bic: Array) -> int:
+    """The number of habitats, from 2 to 4, at which the slope of the BIC for 1 to 5 bends most.
+
+    >>> bend(np.array([100, 60, 20, 19, 18]))
+    2
+    """
+    return int(np.abs(np.diff(np.gradient(bic), 2)).argmax()) + 2
+
+
+def _drawn(voxels: int, seed: int) -> Array:
+    return np.sort(np.random.default_rng(seed).choice(voxels, min(voxels, MOST_VOXELS), replace=False))
+
+
+def _voxel_features(scans: Scans, recipe: Recipe, centres: Array, jobs: int) -> Array:
+    """Voxels by features. An undefined value becomes the feature's median."""
+    rows = []
+    for channel, image in zip(recipe.channels, scans.images, strict=True):
+        parts = feature_slabs(image, scans.mask, scans.grid, channel, centres, lambda _, part: part.astype("f4"), jobs)
+        rows += list(np.concatenate(list(parts), axis=1))
+    for row in rows:
+        defined = np.isfinite(row)
+        row[~defined] = np.median(row[defined]) if defined.any() else 0
+    return np.stack(rows, axis=1)

@@ -1,0 +1,134 @@
+"""Which features of which scans habitats are made from."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from habitome.cohort import Preparation, modality_family
+from habitome.screening.precise import EDGE_BOUND, PreciseFeatures
+from habitome.texture import TextureSettings, select_features, short_name
+
+INTENSITY = "intensity"
+MEAN = "original_firstorder_Mean"
+RADIUS = 3
+# Averages over voxels or pairs of voxels, which a kernel that the edge cuts short still estimates without bias.
+COUNT_FREE = re.compile(
+    r"^intensity$|_(Mean|Median|RootMeanSquared)$|glcm_(Contrast|DifferenceAverage|Idm?|InverseVariance)$"
+)
+# These grow or shrink with the number of voxels in the kernel.
+_COUNTING = re.compile(r"firstorder_(Total)?Energy|NonUniformity$|Coarseness")
+# Grey levels are numbered from each lesion's darkest voxel, so these differ between lesions for the same tissue.
+_RELATIVE = re.compile(r"(High|Low)GrayLevel|Autocorrelation|(Joint|Sum)Average|Idm?n$|Busyness")
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The features of one modality ("" where unstated). They may include "intensity", the scan itself."""
+
+    modality: str
+    features: tuple[str, ...]
+    texture: TextureSettings
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column_name(self.modality, feature) for feature in self.features)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A channel for each modality. The first one's mask is the lesion."""
+
+    channels: tuple[Channel, ...]
+    preparation: Preparation
+
+    @classmethod
+    def from_precise(cls, precise: PreciseFeatures, *, as_published: bool = False) -> "Recipe":
+        """The precise features that describe tissue, or `as_published` all. Plain intensity where there is none."""
+        channels = []
+        for modality in reference_first(precise.modalities):
+            found = precise.modalities[modality]
+            edged = {name for name, value in found.edge_correlation.items() if abs(value) >= EDGE_BOUND}
+            names = [name for name in comparable(found.names) if name not in edged or COUNT_FREE.search(name)]
+            texture = TextureSettings(radius=found.radius, bin_width=found.bin_width or TextureSettings().bin_width)
+            channels.append(Channel(modality, tuple(found.names if as_published else names) or (INTENSITY,), texture))
+        return cls(tuple(channels), Preparation(precise.spacing, precise.normalise))
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Recipe":
+        channels = [
+            Channel(str(entry["modality"]), tuple(entry["features"]), TextureSettings(**entry["texture"]))
+            for entry in content["channels"]
+        ]
+        return cls(tuple(channels), Preparation(**content["preparation"]))
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(column for channel in self.channels for column in channel.columns)
+
+    def unscreened(self, *, as_published: bool = False) -> "Recipe":
+        """The same settings with every feature that `from_precise` could keep."""
+        names = select_features(None) if as_published else comparable(select_features(None))
+        return replace(self, channels=tuple(replace(channel, features=names) for channel in self.channels))
+
+    def joined(self, other: "Recipe") -> "Recipe":
+        """The features of both."""
+        channels = [
+            replace(own, features=tuple(dict.fromkeys(own.features + theirs.features)))
+            for own, theirs in zip(self.channels, other.channels, strict=True)
+        ]
+        return replace(self, channels=tuple(channels))
+
+    def only(self, columns: Iterable[str]) -> "Recipe":
+        """Just these features."""
+        wanted = set(columns)
+        channels = [
+            replace(channel, features=tuple(f for f in channel.features if column_name(channel.modality, f) in wanted))
+            for channel in self.channels
+        ]
+        return replace(self, channels=tuple(channels))
+
+
+def comparable(names: Iterable[str]) -> tuple[str, ...]:
+    """The features that give the same tissue the same value wherever, and in whichever lesion, it lies.
+
+    >>> comparable(["original_glcm_Id", "original_ngtdm_Coarseness", "original_glcm_JointAverage"])
+    ('original_glcm_Id',)
+    """
+    return tuple(name for name in names if not (_COUNTING.search(name) or _RELATIVE.search(name)))
+
+
+def chosen_features(features: str | Iterable[str]) -> tuple[str, ...]:
+    """Each feature that is named, and the comparable ones of each class.
+
+    >>> chosen_features("intensity, Coarseness"), len(chosen_features("ngtdm"))
+    (('intensity', 'original_ngtdm_Coarseness'), 3)
+    """
+    requests = [word.strip() for word in ",".join([features] if isinstance(features, str) else features).split(",")]
+    names: list[str] = []
+    for request in list(filter(None, requests)) or [""]:
+        matches = (INTENSITY,) if request.lower() == INTENSITY else select_features(request)
+        names += comparable(matches) if len(matches) > 1 else matches
+    return tuple(dict.fromkeys(names))
+
+
+def reference_first(modalities: Iterable[str]) -> list[str]:
+    """CT, MR, others, then PET: the first gives the mask and the grid, so it should be the sharpest."""
+    return sorted(set(modalities), key=lambda name: (("CT", "MR", "", "PET").index(modality_family(name)), name))
+
+
+def column_name(modality: str, feature: str) -> str:
+    return f"{modality}_{feature}" if modality else feature
+
+
+def column_label(column: str) -> str:
+    """A column as a reader sees it.
+
+    >>> column_label("CT_original_glcm_Id"), column_label("MR_T1_intensity")
+    ('CT glcm Id', 'MR T1 intensity')
+    """
+    modality, prefix, feature = column.rpartition("original_")
+    return f"{modality}{short_name(prefix + feature) if prefix else feature}".replace("_", " ")

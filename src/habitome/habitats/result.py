@@ -1,0 +1,71 @@
+"""What the habitat stage found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import pandas as pd
+
+from habitome.cohort import Failure, Summary, failure_table
+from habitome.errors import counted
+from habitome.habitats.model import FORMAT, HabitatModel
+from habitome.habitats.pictures import Spool
+from habitome.habitats.recipe import Recipe
+from habitome.habitats.supervoxels import Array
+from habitome.output import OutputFolder
+from habitome.results import Result
+from habitome.screening import Screen
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Habitats(Result):
+    """`features` and `stability` have a row for each lesion. `model` is None where each was clustered alone.
+
+    `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and `views` holds slices
+    of some lesions by name. `bic` has the curve of each lesion that was clustered alone, and
+    `screen` is the screen that was run first, if one was.
+    """
+
+    page: ClassVar[str] = "habitats"
+    recipe: Recipe
+    model: HabitatModel | None
+    features: pd.DataFrame
+    stability: pd.DataFrame
+    cautions: pd.DataFrame
+    failures: tuple[Failure, ...]
+    views: Mapping[str, Summary]
+    maps: Spool
+    bic: Array
+    screen: Screen | None = None
+
+    def summary(self) -> str:
+        lesions = f"{counted(len(self.features), 'lesion')} of {counted(self.features.subject.nunique(), 'patient')}"
+        if self.model is None:
+            counts = dict.fromkeys(self.features.habitats.agg(["min", "max"]))
+            lines = [f"Clustered each of {lesions} alone, into {' to '.join(map(str, counts))} habitats."]
+        elif self.model.count == 1 and self.model.fitting.get("chosen"):
+            lines = [f"Found 1 habitat in {lesions}: no division forms coherent regions."]
+        else:
+            used = counted(len(self.model.recipe.columns), "feature")
+            lines = [f"Labelled {lesions} with {counted(self.model.count, 'habitat')}, from {used}."]
+        if self.stability.dice.notna().any():
+            medians = self.stability.median(numeric_only=True)
+            compared = f" ({medians.dice_all:.2f} without the screen)" if "dice_all" in medians else ""
+            lines.append(f"Median Dice with the retest: {medians.dice:.2f}{compared}.")
+        if len(self.cautions):
+            lines.append(f"The report has cautions about {counted(len(self.cautions), 'lesion')}.")
+        return "\n".join(lines)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"habitat_features.csv": self.features, "stability.csv": self.stability}
+        return tables | ({"failures.csv": failure_table(self.failures)} if self.failures else {})
+
+    def write_other_files(self, folder: OutputFolder) -> None:
+        alone = {"format_version": FORMAT, "per_lesion": True, "recipe": self.recipe.as_json()}
+        # A saved model may be applied in its own folder, where it already is what would be written.
+        if str((folder.root / "model.json").resolve()) != self.run.settings.get("model"):
+            folder.write_json("model.json", self.model.to_json() if self.model else alone)
+        for name, content in self.maps.items():
+            folder.write_bytes(name, content)
+        if self.screen:
+            self.screen.save(folder.root / "screen")
