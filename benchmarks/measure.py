@@ -1,6 +1,6 @@
 """What every benchmark shares. A benchmark module has a `run()` that yields `Row`s."""
 
-import os
+import resource
 import subprocess
 import sys
 import time
@@ -31,14 +31,18 @@ def best_time(function, repeats=3):
 
 def whole_process(*arguments):
     """Wall seconds and peak megabytes of `python ARGUMENTS...`."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise RuntimeError(f"{arguments} ended with status {os.waitstatus_to_exitcode(status)}")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    # A child's peak starts from its parent's size, so a small process stands between this one and it.
+    watcher = subprocess.run([sys.executable, __file__, *map(str, arguments)], stdout=subprocess.PIPE, check=True)
+    return tuple(map(float, watcher.stdout.split()))
 
 
 def command_row(task, *arguments):
     seconds, peak_mb = whole_process("-m", "habitome", *arguments)
     return Row(task, seconds, peak_mb=peak_mb)
+
+
+if __name__ == "__main__":
+    start = time.perf_counter()
+    subprocess.run([sys.executable, *sys.argv[1:]], stdout=subprocess.DEVNULL, check=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+    print(time.perf_counter() - start, peak)

@@ -1,0 +1,125 @@
+"""Feature maps beside flash-radiomics. The kernels were tuned on the lung CT and on the CT of STS_008 only."""
+
+import os
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import SimpleITK as sitk
+from measure import SHARED, Row, best_time, command_row, whole_process
+from scipy import ndimage
+
+import habitome
+from habitome.imaging import Volume, load_lesion, resample
+from habitome.parallel import in_threads
+from habitome.texture import select_features
+from habitome.texture.names import CLASSES
+
+PEER = "flash-radiomics"
+SETTINGS = [(1, 12), (1, 25), (3, 12), (3, 25)]
+LUNG = [SHARED / "voxel-maps/ibsi_lung_ct_1mm" / name for name in ("image.nii.gz", "mask.nii.gz")]
+PHANTOM = [SHARED / "voxel-maps/ibsi_digital_phantom" / name for name in ("image.nii.gz", "mask.nii.gz")]
+
+
+def run():
+    sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
+    lung, mr = load_lesion(*LUNG, margin=5.0), sarcoma("STS_023", "MR_T1", spacing=1.0)
+    habitome.feature_maps(*PHANTOM, features="all")
+    for name, lesion in [("lung CT", lung), ("sarcoma MR", mr)]:
+        for radius, bin_width in SETTINGS:
+            yield beside_peer(name, [as_images(lesion)], radius, bin_width)
+    ct = sarcoma("STS_002", "CT", spacing=1.0)
+    for radius in (1, 3):
+        for feature_class in CLASSES:
+            yield beside_peer(f"sarcoma CT, {feature_class} alone", [as_images(ct)], radius, 12, feature_class)
+    yield from unusual_inputs(ct, mr)
+    for bin_width in (12, 25):
+        yield beside_peer("1 ml of lung CT, with MCC", [as_images(lung, middle(lung.mask, 5))], 3, bin_width, "all")
+    yield from scaling(lung)
+    yield from whole_processes()
+
+
+def sarcoma(subject, modality, spacing=None):
+    folder = SHARED / "sarcoma" / subject
+    lesion = load_lesion(folder / f"{modality}_image.nii.gz", folder / f"{modality}_mask.nii.gz", margin=6.0)
+    return resample(lesion, spacing) if spacing else lesion
+
+
+def as_images(lesion, mask=None):
+    mask = lesion.mask if mask is None else mask
+    return lesion.image.to_sitk(), Volume(mask.astype(np.uint8), lesion.image.grid).to_sitk()
+
+
+def middle(mask, reach):
+    cube = np.zeros_like(mask)
+    cube[tuple(slice(centre - reach, centre + reach) for centre in np.argwhere(mask).mean(axis=0).astype(int))] = True
+    return cube & mask
+
+
+def tiny_lesions(lesion, count=300):
+    """Balls of 123 voxels, cut from a real lesion."""
+    ball = (np.square(np.indices((9, 9, 9)) - 4).sum(axis=0) <= 9).astype(np.uint8)
+    corners = np.random.default_rng(0).choice(np.argwhere(ndimage.binary_erosion(lesion.mask, iterations=4)), count) - 4
+    cuts = [lesion.image.array[z : z + 9, y : y + 9, x : x + 9] for z, y, x in corners]
+    return [(sitk.GetImageFromArray(cut), sitk.GetImageFromArray(ball)) for cut in cuts]
+
+
+def beside_peer(name, lesions, radius, bin_width, features=None):
+    import flash
+
+    names = select_features(features)
+    ours = partial(habitome.feature_maps, radius=radius, bin_width=bin_width, features=names, jobs=1)
+    theirs = partial(flash.maps_on_one_core, names=names, radius=radius, bin_width=bin_width)
+    voxels = sum(int(sitk.GetArrayViewFromImage(mask).sum()) for _, mask in lesions)
+    seconds, peer_seconds = (best_time(partial(each, maps, lesions), repeats=2) for maps in (ours, theirs))
+    return Row(f"maps, one core: {name}, {voxels:,} voxels, R{radius}B{bin_width:.3g}", seconds, PEER, peer_seconds)
+
+
+def each(function, lesions, jobs=1):
+    for _ in in_threads(lambda lesion: function(*lesion), lesions, jobs):
+        pass
+
+
+def unusual_inputs(ct, mr):
+    shell = ct.mask & ~ndimage.binary_erosion(ct.mask, iterations=2)
+    ragged = ct.mask & (ndimage.gaussian_filter(np.random.default_rng(0).normal(size=ct.mask.shape), 1) > 0.05)
+    for radius in (1, 3):
+        yield beside_peer("PET", [as_images(sarcoma("STS_001", "PET", spacing=2.0))], radius, 0.25)
+        yield beside_peer("a shell 2 voxels thick", [as_images(ct, shell)], radius, 25)
+        yield beside_peer("a ragged mask", [as_images(ct, ragged)], radius, 25)
+        yield beside_peer("300 tiny lesions", tiny_lesions(ct), radius, 25)
+        cube = middle(mr.mask, 12)
+        for levels in (4, 500):
+            bin_width = float(np.ptp(mr.image.array[cube])) / (levels - 1)
+            yield beside_peer(f"MR in {levels} levels", [as_images(mr, cube)], radius, bin_width)
+    for radius in (2, 4, 5):
+        yield beside_peer("sarcoma CT", [as_images(ct)], radius, 25)
+
+
+def scaling(lung):
+    maps = partial(habitome.feature_maps, radius=3, bin_width=12)
+    one, two = (best_time(partial(maps, *as_images(lung), jobs=jobs)) for jobs in (1, 2))
+    yield Row("maps, two threads: lung CT, R3B12", two, "one thread", one)
+    small = [as_images(lung, middle(lung.mask, 10))] * 40
+    one, two = (best_time(partial(each, partial(maps, jobs=1), small, jobs)) for jobs in (1, 2))
+    yield Row("maps, two threads: 40 lesions of 8 ml, R3B12", two, "one thread", one)
+    tenfold = [np.tile(array, (10, 1, 1)) for array in (lung.image.array, lung.mask)]
+    once = best_time(partial(maps, lung.image.array, lung.mask, jobs=1))
+    yield Row(
+        "maps, one core: lung CT, R3B12", once, "ten times the voxels", best_time(partial(maps, *tenfold, jobs=1), 2)
+    )
+
+
+def whole_processes():
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, files, radius in [("lung CT, R3B12", LUNG, 3), ("74 voxels, R1B12", PHANTOM, 1)]:
+            ours = ["-m", "habitome", "maps", *files, "--radius", radius, "--bin-width", 12, "-o", scratch]
+            theirs = [Path(__file__).with_name("flash.py"), *files, radius, 12, f"{scratch}/{radius}.h5"]
+            seconds, peak_mb = min(whole_process(*ours) for _ in range(2))
+            peer_seconds, _ = min(whole_process(*theirs, *select_features(None)) for _ in range(2))
+            yield Row(f"habitome maps: {name}", seconds, PEER, peer_seconds, peak_mb)
+        with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{scratch}/compiled"):
+            yield command_row("habitome maps: first compilation", "maps", *PHANTOM, "--features", "all", "-o", scratch)
+    yield command_row("habitome --help", "--help")
