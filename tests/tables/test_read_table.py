@@ -127,7 +127,9 @@ def test_plain_outcomes(cells):
     np.testing.assert_array_equal(column(*cells, None, "NA").outcomes("x"), [1, 0, np.nan, np.nan])
 
 
-@pytest.mark.parametrize(("cells", "positive"), [((2, 1), 2), (("2.0", "1"), "2"), (("Relapse", "None"), "relapse")])
+@pytest.mark.parametrize(
+    ("cells", "positive"), [((2, 1), 2), (("2.0", "1"), "2"), (("Relapse", "None"), "relapse"), (("+", "-"), "+")]
+)
 def test_other_outcomes_need_the_event_named(cells, positive):
     with pytest.raises(InputError, match="--positive"):
         column(*cells).outcomes("x")
@@ -164,7 +166,9 @@ def test_numbers_as_people_write_them(cells, numbers):
         (["0,5", "1.234"], "decimals or thousands"),
         (["1", "about 2"], "not a number"),
         (["1", "1_2"], "not a number"),
-        (["1", "inf"], "infinite"),
+        (["1", "1e999"], "infinite"),
+        (["1", "inf"], "not a number"),
+        (["1%", "1%2%"], "not a number"),
         (["5%", "45"], "no % sign"),
     ],
 )
@@ -178,6 +182,11 @@ def test_other_columns_settle_the_decimal_mark(read):
     assert table.numbers("b")[0] == 1.234
     with pytest.raises(InputError, match="decimals or thousands"):
         table.numbers("c")
+
+
+def test_groups_ignore_case_and_come_in_natural_order():
+    codes, names = column("v10", "V2", "", "v2").groups("x")
+    assert (codes.tolist(), names) == ([1, 0, -1, 0], ["V2", "v10"])
 
 
 def test_text_columns_are_told_from_numbers(read):

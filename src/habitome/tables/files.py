@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
@@ -22,6 +23,7 @@ MAX_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
 
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
+_SAMPLED_COLUMNS = 200
 _WORKBOOKS = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"})
 
 
@@ -51,37 +53,44 @@ def read_table(
         raise InputError(f"{path} is larger than {limit // 10**6:,} MB. Save only the columns that you need, as CSV.")
     if is_workbook:
         return _from_workbook(path, names)
+    content = path.read_bytes()
+    encoding = encoding or _judge_encoding(path, content)
     try:
-        return _from_text(path, encoding, names)
+        return _from_text(path, content, encoding, names)
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} cannot be read as {encoding} ({error}). Give another --encoding.") from None
     except csv.Error as error:
         raise InputError(f"{path} has a quotation mark without its pair, or is not a table ({error}).") from None
 
 
-def _open_text(path: Path, content: bytes, encoding: str | None) -> io.TextIOWrapper:
+def _judge_encoding(path: Path, content: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    if encoding is None:
-        match = from_bytes(content, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-        if match is None:
-            raise InputError(f"{path} is not text in a usual encoding. Save it as UTF-8 CSV, or give --encoding.")
-        encoding = match.encoding
-    return io.TextIOWrapper(io.BytesIO(content), encoding=encoding, newline="")
+    match = from_bytes(content, steps=1, chunk_size=65_536, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    if match is None:
+        raise InputError(f"{path} is not text in a usual encoding. Save it as UTF-8 CSV, or give --encoding.")
+    if not match.encoding.startswith(("ascii", "utf")):
+        logging.getLogger(__name__).info(
+            "Reading %s as %s. If names look wrong, give --encoding.", path, match.encoding
+        )
+    return match.encoding
 
 
-def _from_text(path: Path, encoding: str | None, expected: frozenset[str]) -> Table:
-    content = path.read_bytes()
-    text = _open_text(path, content, encoding)
+def _from_text(path: Path, content: bytes, encoding: str, expected: frozenset[str]) -> Table:
+    text = io.TextIOWrapper(io.BytesIO(content), encoding=encoding, newline="")
     lines = [line.lstrip("\ufeff") for line in islice(text, TOP_ROWS)]
     separator = layout.find_separator(lines, expected)
     layout.require_size(content.count(separator.encode()), str(path))  # at once, not after reading them all
     quoted = all(line.startswith('"') for line in lines if line.strip())
     rows = layout.split_lines(chain(lines, text), separator)
-    columns, cells, numbers = layout.read_grid(rows, str(path), expected, row_names=quoted or separator in " \t")
-    sample = (cell for column in cells[:200] for cell in column[:TOP_ROWS].tolist())
-    commas = separator != "," and decimal_marks(sample) == {","}
-    return Table(str(path), columns, cells, numbers, path, {str(path): digest(path)}, decimal_commas=commas)
+    grid = layout.read_grid(rows, str(path), expected, row_names=quoted or separator in " \t")
+    return _from_grid(path, grid, commas_possible=separator != ",")
+
+
+def _from_grid(path: Path, grid: layout.Cells, *, commas_possible: bool) -> Table:
+    sample = (cell for column in grid[1][:_SAMPLED_COLUMNS] for cell in column[:TOP_ROWS].tolist())
+    commas = commas_possible and decimal_marks(sample) == {","}
+    return Table(str(path), *grid, path, {str(path): digest(path)}, decimal_commas=commas)
 
 
 def _from_workbook(path: Path, expected: frozenset[str]) -> Table:
@@ -100,7 +109,7 @@ def _from_workbook(path: Path, expected: frozenset[str]) -> Table:
     sheet = _choose_sheet([sheet for sheet in sheets if sheet.height], path, expected)
     layout.require_size(sheet.height * sheet.width, str(path))
     rows = ([as_text(cell) for cell in row] for row in sheet.iter_rows())
-    return Table(str(path), *layout.read_grid(rows, str(path), expected), path, {str(path): digest(path)})
+    return _from_grid(path, layout.read_grid(rows, str(path), expected), commas_possible=True)
 
 
 def _choose_sheet(sheets: list[Any], path: Path, expected: frozenset[str]) -> Any:

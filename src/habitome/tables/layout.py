@@ -22,6 +22,7 @@ _UNNAMED = re.compile(r"(Unnamed: \d+)?")
 _SUMMARY = frozenset({"total", "totals", "grand total", "sum", "mean", "average", "合计", "总计"})
 
 Rows = Sequence[list[str]]
+Cells = tuple[tuple[str, ...], list[NDArray[Any]], NDArray[np.int64]]
 
 
 def split_lines(lines: Iterable[str], separator: str, *, strict: bool = True) -> Iterator[list[str]]:
@@ -52,9 +53,7 @@ def find_header(top: Rows, expected: frozenset[str]) -> int:
     return max(range(len(top)), key=lambda row: (names_found([top[row]], expected), min(filled[row], nearly_full)))
 
 
-def read_grid(
-    rows: Iterator[list[str]], name: str, expected: frozenset[str], *, row_names: bool = False
-) -> tuple[tuple[str, ...], list[NDArray[Any]], NDArray[np.int64]]:
+def read_grid(rows: Iterator[list[str]], name: str, expected: frozenset[str], *, row_names: bool = False) -> Cells:
     """Column names, their cells and the row numbers. With `row_names`, rows may start with R's unheaded label."""
     top = list(islice(rows, TOP_ROWS))
     if not any(cell.strip() for row in top for cell in row):

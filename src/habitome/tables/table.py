@@ -81,7 +81,8 @@ class Table:
         """The column as 1 (the event), 0 and NaN. 0/1, true/false and yes/no are read; others need `positive`."""
         codes, values = self._distinct(column)
         keys = [_outcome_key(value) for value in values]
-        levels = {key: value for key, value in zip(keys, values, strict=True) if key not in MISSING}
+        missing = MISSING - {"-"} if "+" in keys else MISSING
+        levels = {key: value for key, value in zip(keys, values, strict=True) if key not in missing}
         held = f"{self.name}: the outcome column '{column}' holds {listed(map(repr, levels.values())) or 'nothing'}."
         if len(levels) > 2:
             raise InputError(f"{held} An outcome has two values: correct the others, or empty their cells.")
@@ -90,7 +91,7 @@ class Table:
         event = "1" if positive is None else _outcome_key(as_text(positive))
         if positive is not None and event not in levels:
             raise InputError(f"{held} Give one of these to --positive, not {positive!r}.")
-        return np.array([np.nan if key in MISSING else float(key == event) for key in keys])[codes]
+        return np.array([np.nan if key in missing else float(key == event) for key in keys])[codes]
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -116,12 +117,16 @@ class Table:
         """The quick way, for columns written as a program would write them."""
         if cells.dtype.kind != "T":
             return cells.astype(float)
-        if not (np.strings.find(cells, "." if self.decimal_commas else "_") >= 0).any():
-            written = np.strings.replace(cells, ",", ".") if self.decimal_commas else cells.copy()
-            written[(cells == "") | (cells == "NA")] = "nan"
-            with suppress(ValueError), np.errstate(over="ignore"):
-                if not (np.strings.find(written, "_") >= 0).any():  # Python would read 1_2 as 12
-                    return written.astype(float)
+        odd = np.strings.strip(cells, "0123456789eE+-%" + ("," if self.decimal_commas else ".")) != ""
+        odd |= (cells == "") | (cells == "-") | (cells == ".")
+        if not all(cell.lower() in MISSING for cell in cells[odd].tolist()):
+            return None
+        written = np.strings.replace(cells, ",", ".") if self.decimal_commas else cells.copy()
+        if (np.strings.endswith(cells, "%") | odd).all():
+            written = np.strings.replace(written, "%", "e-2")
+        written[odd] = "nan"
+        with suppress(ValueError), np.errstate(over="ignore"):
+            return written.astype(float)
         return None
 
     def _written_numbers(self, column: str) -> NDArray[np.float64]:
@@ -161,5 +166,5 @@ def _outcome_key(cell: str) -> str:
     """One spelling for each value: Yes, TRUE and 1.0 are all "1"."""
     key = name_key(cell)
     with suppress(ValueError):
-        key = as_text(read_number(key, frozenset("."), frozenset())) if key != "none" else key
+        key = as_text(read_number(key, frozenset("."), frozenset())) or key
     return _PLAIN_OUTCOMES.get(key, key)
