@@ -73,12 +73,11 @@ def test_rows_are_grouped_by_lesion(folder):
     assert [row.name for row in manifest.primary().only("a").rows] == ["a, PET, rater x", "a, MR, rater x"]
 
 
-@pytest.mark.parametrize(("header", "data"), [("mhd", "raw"), ("nhdr", "raw"), ("hdr", "img")])
-def test_the_digest_covers_voxels_that_lie_beside_their_header(folder, header, data):
+@pytest.mark.parametrize("header", ["mhd", "nhdr", "hdr"])
+def test_the_digest_covers_voxels_that_lie_beside_their_header(folder, header):
     image, digests = sitk.ReadImage(folder / "P001/image.nii.gz"), set()
     for offset in (0, 1):
         sitk.WriteImage(image + offset, folder / f"split.{header}")
         manifest = read(folder, f"subject,image,mask\na,split.{header},P001/mask.nii.gz\n")
         digests.add(manifest.rows[0].digest)
     assert len(digests) == 2
-    assert str(folder / f"split.{data}") in manifest.inputs

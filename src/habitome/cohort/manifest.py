@@ -1,6 +1,5 @@
 """The manifest: a table that says which image and mask belong to which patient."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,8 +12,7 @@ import pandas as pd
 from habitome.cohort.kept import key_of
 from habitome.cohort.modality import modality_name
 from habitome.errors import InputError, listed
-from habitome.imaging import check_files
-from habitome.output import digest
+from habitome.imaging import check_files, scan_digest
 from habitome.parallel import in_threads
 from habitome.tables import Table, read_table
 
@@ -67,6 +65,10 @@ class Manifest:
         wanted = set(subjects)
         return replace(self, rows=tuple(row for row in self.rows if row.subject in wanted))
 
+    def by_subject(self) -> "Manifest":
+        """The rows sorted by subject and lesion, so that the order of the table changes no result."""
+        return replace(self, rows=tuple(sorted(self.rows, key=lambda row: (row.subject, row.lesion))))
+
     def primary(self) -> "Manifest":
         """Each lesion once in each modality: the rater and scan listed first."""
         return replace(self, rows=tuple(rows[0] for rows in self.lesions(by_modality=True)))
@@ -96,7 +98,7 @@ def read_manifest(source: ManifestSource, *, encoding: str | None = None, label:
         return source
     table = read_table(source, encoding=encoding, expected=_REQUIRED)
     rows = _rows(table, None if label is None else str(label))
-    digest_once = cache(digest)
+    digest_once = cache(scan_digest)
     checked = list(in_threads(lambda row: _checked(row, digest_once), rows, None))
     inputs = dict(table.inputs) | {path: value for _, digests in checked for path, value in digests.items()}
     return Manifest(tuple(row for row, _ in checked), inputs)
@@ -180,20 +182,8 @@ def _checked(row: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str,
         return row, {}
     try:
         check_files(row.image, row.mask)
-        image, mask = ({str(path): digest_of(path) for path in _files(named)} for named in (row.image, row.mask))
+        image, mask = digest_of(row.image), digest_of(row.mask)
     except (InputError, OSError) as error:
         return replace(row, problem=str(error)), {str(row.image): "unread", str(row.mask): "unread"}
-    whole = key_of([*image.values(), *mask.values(), row.label])
-    return replace(row, digest=whole, image_digest=key_of([*image.values()])), image | mask
-
-
-def _files(path: Path) -> list[Path]:
-    """The path, and where its voxels are if it is only a header."""
-    if path.suffix.lower() in (".hdr", ".img"):
-        names = [path.with_suffix(suffix).name for suffix in (".hdr", ".img", ".img.gz")]
-    elif path.suffix.lower() in (".mhd", ".nhdr"):
-        header = path.read_text(errors="replace")
-        names = re.findall(r"(?im)^(?:ElementDataFile\s*=|data ?file\s*:)\s*(.+?)\s*$", header)
-    else:
-        names = []
-    return [path, *(path.parent / name for name in names if (path.parent / name).is_file())]
+    checked = replace(row, digest=key_of([image, mask, row.label]), image_digest=image)
+    return checked, {str(row.image): image, str(row.mask): mask}

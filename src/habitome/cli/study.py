@@ -1,0 +1,71 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from habitome.cli import options
+
+
+def command(
+    manifest: options.Manifest,
+    output: options.Output,
+    outcomes: Annotated[Path, typer.Option(metavar="TABLE", help="Table with a row for each subject.")],
+    outcome: Annotated[str, typer.Option(metavar="COL", help="Its column of outcomes.")],
+    clinical: Annotated[
+        list[str] | None, typer.Option(metavar="COL...", help="Its columns of clinical predictors.")
+    ] = None,
+    more_clinical: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
+    split: options.Split = None,
+    train: options.Train = None,
+    folds: Annotated[int, typer.Option(metavar="N", help="Folds of the cross-validation, without --split.")] = 5,
+    positive: options.Positive = None,
+    threshold: Annotated[
+        float | None, typer.Option(metavar="RISK", help="Report sensitivity and specificity at this risk.")
+    ] = None,
+    habitats: Annotated[int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen]")] = None,
+    features: options.Features = None,
+    protocol: Annotated[str, typer.Option(metavar="NAME", help="The screen's: strict or prior2024.")] = "strict",
+    bin_widths: Annotated[
+        tuple[float, float] | None, typer.Option(metavar="W W", help="The screen's.  [default: as in screen]")
+    ] = None,
+    spacing: Annotated[float, typer.Option(metavar="MM", help="Voxel size to resample to.")] = 1.0,
+    normalise: options.Normalise = False,
+    label: options.Label = None,
+    encoding: options.Encoding = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
+) -> None:
+    """Go from scans and outcomes to an evaluated model.
+
+    The screen, the habitats and the risk models are fitted on training patients only: those of --split and --train,
+    or otherwise those of each fold of a cross-validation.
+    """
+    if more_clinical and not clinical:
+        raise typer.BadParameter(f"Unexpected argument: {' '.join(more_clinical)}")
+    from habitome.study import run_study
+
+    result = run_study(
+        manifest,
+        outcomes,
+        outcome,
+        clinical=[*(clinical or ()), *(more_clinical or ())],
+        split=split,
+        train=train,
+        folds=folds,
+        positive=positive,
+        threshold=threshold,
+        habitats=habitats,
+        features=features,
+        protocol=protocol,
+        bin_widths=bin_widths,
+        spacing=spacing,
+        normalise=normalise,
+        label=label,
+        encoding=encoding,
+        seed=seed,
+        jobs=jobs,
+        scheduler=scheduler,
+        keep=output / ".kept",
+    )
+    options.finish(result, output)

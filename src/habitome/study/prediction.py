@@ -1,0 +1,119 @@
+"""A study's model applied to new patients."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from habitome.cohort import ManifestSource, failure_table
+from habitome.errors import counted, listed
+from habitome.habitats import Habitats, fit_habitats
+from habitome.output import OutputFolder, digest
+from habitome.results import Result, Run
+from habitome.study.model import StudyModel, patient_predictors, read_study_model
+from habitome.study.patients import read_clinical
+from habitome.tables import read_table
+
+_FAR_SDS = 5
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Prediction(Result):
+    """`predictions` has each patient's risk under each model. `cautions` say where the models are on new ground."""
+
+    page = "prediction"
+    model: StudyModel
+    habitats: Habitats
+    predictions: pd.DataFrame
+    cautions: tuple[str, ...]
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        failures = {"failures.csv": failure_table(self.habitats.failures)} if self.habitats.failures else {}
+        return {"predictions.csv": self.predictions, **failures}
+
+    def write_other_files(self, folder: OutputFolder) -> None:
+        folder.protect_inputs(["model.json"])  # the study's own folder, whose predictions would be lost
+        self.habitats.save(folder.root / "habitats")
+
+    def verdict(self) -> str:
+        risks = self.predictions["habitat"]
+        span = f"{risks.min():.0%}" + f" to {risks.max():.0%}" * (len(risks) > 1)
+        return (
+            f"For {counted(len(risks), 'patient')}, the habitat model puts the risk of {self.model.outcome} at {span}."
+        )
+
+    def summary(self) -> str:
+        return "\n".join([self.verdict(), *self.cautions[:10]])
+
+
+def predict(
+    manifest: ManifestSource,
+    model: str | Path | StudyModel,
+    *,
+    clinical: str | Path | pd.DataFrame | None = None,
+    label: str | int | None = None,
+    encoding: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    keep: str | Path | None = None,
+) -> Prediction:
+    """Risks for new patients. Nothing is fitted, so no patient's risk depends on another's scan.
+
+    `model` is a study's folder, its model.json or a `Study.model`. `clinical` is a table with `subject` and the study's
+    clinical columns; without it, only the imaging models are applied. Returns a `Prediction`, with `.predictions`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from habitome import run_study
+    >>> from habitome.synthetic import write_cohort
+    >>> with TemporaryDirectory() as folder:
+    ...     manifest = write_cohort(folder, 6, diameter=12)
+    ...     study = run_study(manifest, f"{folder}/outcomes.csv", "recurrence", features="Mean")
+    ...     predict(write_cohort(folder, 1, seed=1, diameter=12), study.model).predictions.columns.tolist()
+    ['subject', 'habitat', 'volume']
+    """
+    inputs = {}
+    if not isinstance(model, StudyModel):
+        path = Path(model) / "model.json" if Path(model).is_dir() else Path(model)
+        model, inputs = read_study_model(path), {str(path): digest(path)}
+    variables = pd.DataFrame()
+    if clinical is not None:
+        table = read_table(clinical, encoding=encoding, expected=["subject", *model.clinical_columns])
+        variables, inputs = read_clinical(table, model.clinical_columns), inputs | dict(table.inputs)
+    habitats = fit_habitats(
+        manifest,
+        model=model.habitats,
+        stability=False,
+        label=label,
+        encoding=encoding,
+        jobs=jobs,
+        scheduler=scheduler,
+        keep=keep,
+    )
+    predictors = patient_predictors(habitats.features).join(variables)
+    risks = model.predict(predictors)
+    unlisted = risks.index.difference(variables.index)
+    risks.loc[unlisted, risks.columns.intersection(["clinical", "combined"])] = float("nan")
+    cautions = [f"{row.subject}: {row.caution}" for row in habitats.cautions.itertuples()]
+    cautions += [*_cautions(model, predictors.drop(columns=list(variables)), variables)]
+    run = Run("predict", {"label": label}, {**habitats.run.inputs, **inputs})
+    return Prediction(run, model, habitats, risks.rename_axis("subject").reset_index(), tuple(cautions))
+
+
+def _cautions(model: StudyModel, imaging: pd.DataFrame, clinical: pd.DataFrame) -> Iterator[str]:
+    if model.clinical_columns and clinical.columns.empty:
+        yield f"For the clinical and combined risks, give --clinical a table with {listed(model.clinical_columns)}."
+    elif model.clinical_columns and len(unlisted := imaging.index.difference(clinical.index)):
+        yield f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk."
+    patients = imaging.join(clinical, how="inner") if len(clinical.columns) else imaging
+    terms = {term.name: term for each in model.risks.values() for term in each.terms if term.column in patients}
+    for column in clinical:
+        levels = [term.level for term in terms.values() if term.column == column and term.level is not None]
+        if len(missing := patients.index[patients[column].isna()]):
+            yield f"'{column}' is missing for {listed(missing)}, and the training patients' typical value stood in."
+        if levels and len(new := set(patients[column].dropna()).difference(levels)):
+            yield f"'{column}' holds {listed(sorted(new))}, which no training patient had."
+    for term in terms.values():
+        source = imaging if term.column in imaging else patients
+        if term.level is None and len(far := source.index[abs(term.standardised(source)) > _FAR_SDS]):
+            yield f"'{term.name}' is over {_FAR_SDS} SDs from the training mean for {listed(far)}."
