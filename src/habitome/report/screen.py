@@ -1,6 +1,7 @@
 """The page of a precision screen."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -61,18 +62,13 @@ class Section:
     def patients(self) -> int:
         return len({row.subject for row in self.verdict.rows})
 
-    def classes(self) -> pd.DataFrame:
-        """The precise features of each class."""
+    def classes(self) -> Iterator[tuple[str, str, str]]:
+        """Each class's title, and the number and names of its precise features."""
         kinds = np.array([feature_class(name) for name in self.verdict.settings.features])
-        marked = np.array([label.split()[-1] for label in self.labels], dtype=object) + np.where(
-            self.traces_edge, "†", ""
-        )
-        rows = [
-            (class_title(kind), f"{(self.precise & own).sum()} of {own.sum()}", ", ".join(marked[self.precise & own]))
-            for kind in dict.fromkeys(kinds)
-            for own in [kinds == kind]
-        ]
-        return pd.DataFrame(rows, columns=["Class", "Precise", "Features"])
+        for kind in dict.fromkeys(kinds):
+            found = np.flatnonzero(self.precise & (kinds == kind))
+            names = [self.labels[i].split()[-1] + ("†" if self.traces_edge[i] else "") for i in found]
+            yield class_title(kind), f"{len(found)} of {np.sum(kinds == kind)}", ", ".join(names)
 
     def experiments(self) -> pd.DataFrame:
         lesions = self.table.groupby("experiment")["lesions"].max()

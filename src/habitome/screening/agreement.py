@@ -18,6 +18,7 @@ Source = Callable[[NDArray[Any]], Sequence[Floats]]
 
 CONFIDENCE = 0.95
 FEWEST_VOXELS = 16  # two in each block
+_MOST_THREADS = 16  # on one lesion, at about 40 MB each
 
 
 def gather(
@@ -26,8 +27,17 @@ def gather(
     """The sums of each comparison between the maps that `source(centres)` gives, over the voxels of `mask`."""
     centres = np.argwhere(mask)
     layout = Layout.of(centres)
-    pieces = in_threads(lambda slab: slab_sums(source(centres[slab]), comparisons, layout, slab), slabs(centres), jobs)
-    return reduce(_merged, pieces), layout
+
+    def sums(slab: slice) -> list[VoxelSums]:
+        return slab_sums(source(centres[slab]), comparisons, layout, slab)
+
+    halves = [half for slab in slabs(centres) for half in _halved(slab)]  # a thread holds several maps of its slab
+    return reduce(_merged, in_threads(sums, halves, min(jobs, _MOST_THREADS))), layout
+
+
+def _halved(slab: slice) -> tuple[slice, slice]:
+    middle = (slab.start + slab.stop) // 2
+    return slice(slab.start, middle), slice(middle, slab.stop)
 
 
 def _merged(earlier: Iterable[VoxelSums], later: Iterable[VoxelSums]) -> list[VoxelSums]:

@@ -1,6 +1,7 @@
 """Medians over lesions, and how far they would move in another sample of patients."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 RESAMPLES = 1000
-_CELLS_AT_ONCE = 2_000_000
+_CELLS_AT_ONCE = 10_000_000
 
 
 def medians(values: Floats) -> Floats:
@@ -41,11 +42,12 @@ def _weighted_medians(columns: Floats, weights: NDArray[np.int32]) -> Floats:
     """(columns, resamples). A resample only counts each lesion more or less often, so one sort serves them all."""
     order = np.argsort(columns, axis=1)
     ordered = np.take_along_axis(columns, order, 1)
-    reached = weights[order.T] * np.isfinite(ordered.T)[..., None]
-    for lesion in range(1, len(reached)):  # several times quicker than cumsum along the first axis
-        reached[lesion] += reached[lesion - 1]
+    reached = weights[order.T]
+    reached[np.isnan(ordered.T)] = 0
+    for before, lesion in pairwise(reached):  # several times quicker than cumsum along the first axis
+        lesion += before
     total = reached[-1]
-    middles = [(reached[:-1] <= rank).sum(axis=0) for rank in ((total - 1) // 2, total // 2)]
+    middles = [(reached[:-1] <= rank).sum(axis=0, dtype=np.int32) for rank in ((total - 1) // 2, total // 2)]
     return np.where(total > 0, np.mean([np.take_along_axis(ordered, middle, 1) for middle in middles], axis=0), np.nan)
 
 

@@ -1,7 +1,7 @@
 """The screen of a cohort: each lesion on its own, then the medians."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from habitome.cohort import (
@@ -96,10 +96,11 @@ def screen_cohort(
     finished: dict[str, dict[tuple[Row, ...], Summary]] = {modality: {} for modality in sorted(settings)}
     failures = []
     for task, outcome in runner.map(screen_lesion, tasks, "Screening lesions"):
+        modality = task.rows[0].modality
         if isinstance(outcome, Failure):
-            failures.append(outcome)
+            failures.append(replace(outcome, cause=f"{modality}: {outcome.cause}") if len(settings) > 1 else outcome)
         else:
-            finished[task.rows[0].modality][task.rows] = outcome
+            finished[modality][task.rows] = outcome
     verdicts = tuple(Verdict.of(lesions, settings[name], options) for name, lesions in finished.items() if lesions)
     require_some(len(verdicts), failures)
     widths = {verdict.modality: verdict.settings.bin_widths for verdict in verdicts}
