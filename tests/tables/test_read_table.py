@@ -192,6 +192,7 @@ def test_groups_ignore_case_and_come_in_natural_order():
 def test_text_columns_are_told_from_numbers(read):
     table = read('diagnostics,x,y,z\nv3.0.1,1,"0,5",a\n"(1, 2)",2,oops,b\nc,NA,1,3\n')
     assert [table.holds_numbers(name) for name in table.columns] == [False, True, True, False]
+    assert column(*["n/a"] * 5000, "0.5").holds_numbers("x")
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from habitome.errors import InputError, listed
 from habitome.tables.cells import MISSING, as_text, decimal_marks, group_marks, name_key, read_number, tidy
 
+_SAMPLE = 50
 _PLAIN_OUTCOMES = {"1": "1", "true": "1", "yes": "1", "0": "0", "false": "0", "no": "0"}
 
 
@@ -66,16 +68,15 @@ class Table:
         return values
 
     def holds_numbers(self, column: str) -> bool:
-        """Whether the column is meant as numbers: it has filled cells, and at least half of a sample of them are."""
+        """Whether the column is meant as numbers: it has filled cells, and at least half of the first are numbers."""
         cells = self.cells[self._position(column)]
         if cells.dtype.kind != "T":
             return cells.dtype.kind != "b" and not np.isnan(cells).all()
-        filled = cells[(cells != "") & (cells != "NA")]
-        sample = filled[:: max(1, len(filled) // 50)]
-        if (values := self._plain_numbers(sample)) is not None:
-            return not np.isnan(values).all()
-        texts = [cell for cell in sample.tolist() if cell.lower() not in MISSING]
-        return 2 * sum(map(_is_number, texts)) >= max(len(texts), 1)
+        filled = (cell for cell in cells if cell.lower() not in MISSING and cell.lower() != "none")
+        sample = list(islice(filled, _SAMPLE))
+        if self._plain_numbers(np.array(sample, dtype=cells.dtype)) is not None:
+            return bool(sample)
+        return 2 * sum(map(_is_number, sample)) >= len(sample)
 
     def outcomes(self, column: str, positive: object = None) -> NDArray[np.float64]:
         """The column as 1 (the event), 0 and NaN. 0/1, true/false and yes/no are read; others need `positive`."""
