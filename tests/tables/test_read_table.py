@@ -83,6 +83,7 @@ def test_expected_names_find_the_header_below_export_details(read):
         ("gbk", ["训练集", "测试集"]),
         ("utf-8", ["é", "张三 ✅"]),
         ("utf-8", ["37 ℃, 93 µm", "№ 7 ㎡"]),
+        ("utf-8", ["côté", "côté"]),
         ("utf-16", ["José", "张三"]),
     ],
 )

@@ -22,7 +22,7 @@ from habitome.tables.table import Table
 MAX_BYTES = 1_000_000_000
 MAX_WORKBOOK_BYTES = 100_000_000
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "gb18030"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "gb18030"]
 _SAMPLED_COLUMNS = 200
 _WORKBOOKS = frozenset({".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"})
 
@@ -64,16 +64,14 @@ def read_table(
 
 
 def _judge_encoding(path: Path, content: bytes) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
-    match = from_bytes(content, steps=1, chunk_size=65_536, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    if match is None:
+    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    if encoding is None:
         raise InputError(f"{path} is not text in a usual encoding. Save it as UTF-8 CSV, or give --encoding.")
-    if not match.encoding.startswith(("ascii", "utf")):
-        logging.getLogger(__name__).info(
-            "Reading %s as %s. If names look wrong, give --encoding.", path, match.encoding
-        )
-    return match.encoding
+    if not encoding.lower().startswith(("ascii", "utf")):
+        logging.getLogger(__name__).info("Reading %s as %s. If names look wrong, give --encoding.", path, encoding)
+    return encoding
 
 
 def _from_text(path: Path, content: bytes, encoding: str, expected: frozenset[str]) -> Table:
