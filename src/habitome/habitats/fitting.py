@@ -20,22 +20,26 @@ from habitome.habitats.supervoxels import Array
 METHODS = ("kmeans", "gmm")
 COUNTS = range(2, 7)
 REDUNDANT = 0.99
-LEAST_COHERENCE = 0.6  # overlapping kernels alone give up to this in a lesion of uniform texture
+# A lesion of uniform texture stays under both: overlapping kernels and the grain of noise reach only so far.
+LEAST_COHERENCE, LEAST_CORRELATION = 0.65, 0.4
+RISE = 1.1  # what a further habitat must multiply the score by
+ONE_BORDER = 0.6  # two habitats have a single border, which makes them coherent cheaply
+BRIGHTNESS = (INTENSITY, MEAN, "original_firstorder_Median")
 _POOL, _PER_LESION = 8000, (8, 2000)
-_MOST_FEATURES, _MOST_AXES = 12, 3
+_MOST_FEATURES, _MIXTURES = 12, 2
 _RIDGE = 0.003
-_NOISE_SHARE = 0.55  # an axis with this share of the best one's coherence gets no weight
+_NOISE_SHARE = 0.55  # an axis with this part of the best one's regional share gets no weight
 
 Gaussians = tuple[Array, Array, Array]
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`pairs` is (2, draws, columns): supervoxels drawn in proportion to their volume, and a neighbour of each."""
+    """`trios` is (3, draws, columns): supervoxels drawn by volume, a neighbour of each, and another from anywhere."""
 
     subject: str
     columns: list[str]
-    pairs: Array
+    trios: Array
     percentiles: Array
 
 
@@ -47,9 +51,11 @@ def draw_sample(summary: Summary, subject: str, lesions: int) -> Sample:
     reach = np.cumsum(sizes[own] * faces / np.bincount(own, faces)[own])
     # Steps of the golden ratio spread evenly, however few of the first are used.
     steps = (0.5 + np.arange(np.clip(_POOL // lesions, *_PER_LESION)) * (math.sqrt(5) - 1) / 2) % 1
-    drawn = np.searchsorted(reach, steps * reach[-1])
-    pairs = summary["values"].T[[own[drawn], other[drawn]]]
-    return Sample(subject, summary["columns"].tolist(), pairs, summary["percentiles"])
+    drawn, elsewhere = np.searchsorted(
+        reach, np.array([steps, np.random.default_rng(0).random(len(steps))]) * reach[-1]
+    )
+    trios = summary["values"].T[[own[drawn], other[drawn], own[elsewhere]]]
+    return Sample(subject, summary["columns"].tolist(), trios, summary["percentiles"])
 
 
 def check_choices(habitats: int | None, method: str) -> None:
@@ -65,18 +71,22 @@ def fit_model(
     """Cluster the pooled samples on the recipe's features. Habitats are numbered by rising intensity."""
     check_choices(habitats, method)
     pool = _pooled(samples)
-    intensity = pool[column_name(recipe.channels[0].modality, INTENSITY)][0]
+    intensities = [pool[column_name(channel.modality, INTENSITY)] for channel in recipe.channels]
     with threadpool_limits(1):
         used = recipe.only(column for channel in recipe.channels for column in _distinct_features(pool, channel))
-        pairs = np.stack([pool[column] for column in used.columns], axis=-1)
-        medians, scales = _robust_scale(pairs[0])
-        pairs = scaled(pairs, medians, scales)
+        trios = np.stack([pool[column] for column in used.columns], axis=-1)
+        medians, scales = _robust_scale(trios[0])
+        trios = scaled(trios, medians, scales)
         edges = np.cumsum([len(channel.features) for channel in used.channels])[:-1]
-        projection = block_diag(*map(_coherent_axes, np.split(pairs, edges, axis=-1)))
-        gaussians, curve = _choose_clusters(pairs @ projection, habitats, method, seed)
-        labels = likeliest(pairs[0] @ projection, *gaussians)
+        projection = block_diag(*map(_regional_axes, np.split(trios, edges, axis=-1), used.channels))
+        gaussians, curve = _choose_clusters(
+            trios @ projection, habitats, method, seed, any(map(_is_patchy, intensities))
+        )
+        labels = likeliest(trios[0] @ projection, *gaussians)
     members = [labels == number for number in range(len(gaussians[0]))]
-    order = np.argsort([intensity[member].mean() if member.any() else np.inf for member in members], kind="stable")
+    order = np.argsort(
+        [intensities[0][0, member].mean() if member.any() else np.inf for member in members], kind="stable"
+    )
     centres, covariances, weights = (part[order] for part in gaussians)
     fitting = {
         "method": method,
@@ -90,10 +100,10 @@ def fit_model(
 
 
 def _pooled(samples: Sequence[Sample]) -> dict[str, Array]:
-    """Each column's (2, draws) values. A patient's lesions share one patient's draws; their order does not matter."""
+    """Each column's (3, draws) values. A patient's lesions share one patient's draws; their order does not matter."""
     lesions = Counter(sample.subject for sample in samples)
     ordered = sorted(samples, key=lambda sample: (sample.percentiles.tolist(), sample.subject))
-    parts = [sample.pairs[:, : math.ceil(sample.pairs.shape[1] / lesions[sample.subject])] for sample in ordered]
+    parts = [sample.trios[:, : math.ceil(sample.trios.shape[1] / lesions[sample.subject])] for sample in ordered]
     return dict(zip(samples[0].columns, np.concatenate(parts, axis=1, dtype=float).transpose(2, 0, 1), strict=True))
 
 
@@ -105,12 +115,19 @@ def _robust_scale(values: Array) -> tuple[Array, Array]:
 
 
 def _distinct_features(pool: dict[str, Array], channel: Channel) -> list[str]:
-    """The mean first; then the features on which neighbours agree most, unless they repeat an earlier one."""
-    pairs = np.stack([pool[column] for column in channel.columns], axis=-1)
-    own, other = scaled(pairs, *_robust_scale(pairs[0]))
-    roughness = np.mean((own - other) ** 2, axis=0) / (own.var(axis=0) + 1e-12)
-    order = np.lexsort((roughness, ~np.isin(channel.features, (INTENSITY, MEAN))))
-    return [channel.columns[index] for index in without_redundant(own, order.tolist(), REDUNDANT)[:_MOST_FEATURES]]
+    """The best features that repeat no better one."""
+    trios = np.stack([pool[column] for column in channel.columns], axis=-1)
+    trios = scaled(trios, *_robust_scale(trios[0]))
+    kept = without_redundant(trios[0], _best_first(trios, channel), REDUNDANT)
+    return [channel.columns[index] for index in kept[:_MOST_FEATURES]]
+
+
+def _best_first(trios: Array, channel: Channel) -> list[int]:
+    """The brightness, which is what the scan shows; then the features in the order of their regional share."""
+    regional, total = _covariances(trios)
+    rank = [BRIGHTNESS.index(name) if name in BRIGHTNESS else len(BRIGHTNESS) for name in channel.features]
+    lead = np.equal(rank, min(rank))
+    return np.lexsort((-regional.diagonal() / total.diagonal(), ~lead)).tolist()
 
 
 def without_redundant(values: Array, order: Sequence[int], bound: float) -> list[int]:
@@ -125,36 +142,51 @@ def without_redundant(values: Array, order: Sequence[int], bound: float) -> list
     return kept or [order[0]]
 
 
-def _coherent_axes(pairs: Array) -> Array:
-    """One modality's mixtures of features that vary from region to region rather than from neighbour to neighbour.
+def _covariances(trios: Array) -> tuple[Array, Array]:
+    """The regional part of the covariance, which is neither between neighbours nor between lesions; and all of it."""
+    centred, near, far = trios[0] - trios[0].mean(axis=0), trios[0] - trios[1], trios[0] - trios[2]
+    total = centred.T @ centred / len(centred) + _RIDGE * np.eye(centred.shape[1])
+    return (far.T @ far - near.T @ near) / (2 * len(centred)), total
 
-    These are maximum autocorrelation factors. They find a texture that no one feature shows apart from intensity, and
-    give little weight to noise and to features that light up along borders.
+
+def _regional_axes(trios: Array, channel: Channel) -> Array:
+    """One modality's best feature, and the mixtures of the rest that add the most regional variation to it.
+
+    The mixtures are maximum autocorrelation factors. They find a texture that no one feature shows apart from
+    brightness, and give little weight to noise, to differences between scanners, and to what lights up along borders.
     """
-    own, steps = pairs[0] - pairs[0].mean(axis=0), pairs[0] - pairs[1]
-    ridge = _RIDGE * np.eye(own.shape[1])
-    roughness, axes = eigh(steps.T @ steps / (2 * len(own)) + ridge, own.T @ own / len(own) + ridge)
-    coherence = np.maximum(1 - roughness[:_MOST_AXES], 0.01)
-    weights = coherence - _NOISE_SHARE * coherence[0]
-    weighted: Array = axes[:, : np.sum(weights > 0)] * weights[weights > 0]
-    return weighted * coherence[0] ** 2 / np.linalg.norm(weights[weights > 0])
+    regional, total = _covariances(trios)
+    lead, identity = _best_first(trios, channel)[0], np.eye(len(total))
+    first = identity[:, [lead]] / math.sqrt(total[lead, lead])
+    rest = np.delete(identity - first @ first.T @ total, lead, axis=1)  # what the first does not predict
+    shares, mixtures = eigh(rest.T @ regional @ rest, rest.T @ total @ rest)
+    shares, mixtures = shares[::-1][:_MIXTURES], (rest @ mixtures)[:, ::-1][:, :_MIXTURES]
+    best = max(regional[lead, lead] / total[lead, lead], *shares, 0.01)
+    weights = np.maximum(np.r_[best, shares] - _NOISE_SHARE * best, 0)
+    axes: Array = (np.c_[first, mixtures] * weights / np.linalg.norm(weights))[:, weights > 0]
+    return axes * math.sqrt(best)  # so that a modality that is mostly noise has less say than the others
 
 
 def _choose_clusters(
-    pairs: Array, habitats: int | None, method: str, seed: int
+    trios: Array, habitats: int | None, method: str, seed: int, patchy: bool
 ) -> tuple[Gaussians, list[dict[str, float]]]:
-    """The clusters, and the criterion's curve: explained variance times the coherence of the weakest habitat."""
-    distinct = len(np.unique(pairs[0].round(9), axis=0))
+    """The clusters, and the criterion's curve. Habitats are added while its score rises."""
+    distinct = len(np.unique(trios[0].round(9), axis=0))
     if habitats and habitats > distinct:
-        raise InputError(
-            f"These lesions hold only {distinct} different supervoxels. Ask for fewer than {habitats} habitats."
-        )
+        raise InputError(f"These lesions hold only {distinct} different supervoxels, too few for {habitats} habitats.")
     counts = [habitats] if habitats else [1, *(count for count in COUNTS if count <= distinct)]
-    fits = {count: _cluster(pairs[0], count, method, seed) for count in counts}
-    curve = [_criterion(pairs, fit) for count, fit in fits.items() if count > 1]
-    if not habitats and any(point["coherence"] >= LEAST_COHERENCE for point in curve):
-        habitats = int(max(curve, key=lambda point: point["score"])["habitats"])
+    fits = {count: _cluster(trios[0], count, method, seed) for count in counts}
+    curve = [_criterion(trios, fit) for count, fit in fits.items() if count > 1]
+    if not habitats and curve and (patchy or any(point["coherence"] >= LEAST_COHERENCE for point in curve)):
+        scores = np.array([point["score"] for point in curve])
+        habitats = COUNTS[np.argmax(np.r_[scores[1:], 0] <= RISE * scores)]
     return fits[habitats or 1], curve
+
+
+def _is_patchy(intensity: Array) -> bool:
+    """Whether neighbouring supervoxels are alike in brightness. Unlike their kernels, they share no voxels."""
+    own, near, far = scaled(intensity, *_robust_scale(intensity[0, :, None]))
+    return bool(np.mean((own - near) ** 2) < (1 - LEAST_CORRELATION) * np.mean((own - far) ** 2))
 
 
 def _cluster(points: Array, count: int, method: str, seed: int) -> Gaussians:
@@ -170,15 +202,15 @@ def _cluster(points: Array, count: int, method: str, seed: int) -> Gaussians:
     return mixture.means_, mixture.covariances_, mixture.weights_
 
 
-def _criterion(pairs: Array, gaussians: Gaussians) -> dict[str, float]:
-    """A habitat's coherence is how much more often than by chance its supervoxels' neighbours belong to it too."""
+def _criterion(trios: Array, gaussians: Gaussians) -> dict[str, float]:
+    """A habitat's coherence is how much less often a neighbour lies outside it than any supervoxel of the lesion does."""
     count = len(gaussians[0])
-    own, other = (likeliest(points, *gaussians) for points in pairs)
-    members = np.bincount(own, minlength=count)
-    shares, agreeing = members / len(own), np.bincount(own, own == other, count) / np.maximum(members, 1)
-    coherence = float(np.min((agreeing - shares) / np.maximum(1 - shares, 1e-9)))
-    explained = float(1 - np.mean((pairs[0] - gaussians[0][own]) ** 2) / pairs[0].var(axis=0).mean())
-    return {"habitats": count, "explained": explained, "coherence": coherence, "score": explained * coherence}
+    own, near, far = (likeliest(points, *gaussians) for points in trios)
+    apart, astray = (np.bincount(own, own != other, count) for other in (near, far))
+    coherence = float(np.min((astray - apart) / np.maximum(astray, 1)))
+    explained = float(1 - np.mean((trios[0] - gaussians[0][own]) ** 2) / trios[0].var(axis=0).mean())
+    score = explained * max(coherence, 0) ** 2 * (ONE_BORDER if count == 2 else 1)
+    return {"habitats": count, "explained": explained, "coherence": coherence, "score": score}
 
 
 def _limits(samples: Sequence[Sample]) -> Array:

@@ -18,8 +18,9 @@ from habitome.texture import FEATURE_NAMES
 
 FORMAT = 1
 MOST_HABITATS = 20
-CLIP = 3.0
+CLIP = 2.0
 _SPREAD_RATIO = 8.0
+_ALIKE, _NEIGHBOURS = 1.0, 3.0  # the distance within which points are alike, and the neighbours' joint weight
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +49,7 @@ class HabitatModel:
     def label(self, summary: Summary) -> Array:
         """The habitat of each supervoxel, from 1."""
         points = scaled(values_of(summary, self.recipe.columns), self.medians, self.scales) @ self.projection
+        points = _evened(points, summary["faces"])
         return (likeliest(points, self.centres, self.covariances, self.weights) + 1).astype(np.uint8)
 
     def unlike(self, summary: Summary) -> str:
@@ -112,6 +114,17 @@ def read_model(path: str | Path) -> HabitatModel:
 def scaled(values: Array, medians: Array, scales: Array) -> Array:
     """Clipped, so that a speck of gas or calcium cannot claim a habitat. An undefined value counts as typical."""
     return np.clip(np.nan_to_num((values - medians) / scales), -CLIP, CLIP)
+
+
+def _evened(points: Array, faces: Array) -> Array:
+    """Each supervoxel averaged with those of its neighbours that resemble it: speckle goes, and borders stay."""
+    low, high, shared = faces[:, faces[0] > 0]
+    own, other, shared = np.r_[low, high] - 1, np.r_[high, low] - 1, np.r_[shared, shared]
+    likeness = np.exp(-((points[own] - points[other]) ** 2).sum(axis=1) / (2 * _ALIKE**2))
+    weights = _NEIGHBOURS * likeness * shared / np.bincount(own, shared)[own]
+    pulls = [np.bincount(own, weights * axis[other], len(points)) for axis in points.T]
+    evened: Array = (points + np.transpose(pulls)) / (1 + np.bincount(own, weights, len(points)))[:, None]
+    return evened
 
 
 def likeliest(points: Array, centres: Array, covariances: Array, weights: Array) -> Array:

@@ -106,9 +106,11 @@ def criterion(curve: pd.DataFrame, count: int) -> Figure:
     figure, axes = _axes(2.4)
     axes.plot(curve.habitats, curve.explained, "s--", color=GREY, label="Variance explained", markersize=4)
     axes.plot(curve.habitats, curve.coherence, "^:", color=GREY, label="Coherence of the weakest habitat")
-    axes.plot(curve.habitats, curve.score, "o-", color=COLOURS[0], label="Their product")
+    axes.plot(curve.habitats, curve.score, "o-", color=COLOURS[0], label="Score")
     if count > 1:
-        axes.plot(count, curve.score.max(), "o", markersize=13, fillstyle="none", color=COLOURS[5])
+        axes.plot(
+            count, curve.score[curve.habitats == count].max(), "o", markersize=13, fillstyle="none", color=COLOURS[5]
+        )
     else:
         axes.axhline(LEAST_COHERENCE, color=COLOURS[5], linewidth=0.8)
     axes.set(xticks=curve.habitats, ylim=(min(0, curve.coherence.min()), 1.03), xlabel="Number of habitats")
