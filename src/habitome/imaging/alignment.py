@@ -11,6 +11,7 @@ from habitome.imaging.geometry import (
     bounding_box,
     box_between,
     corners,
+    extent,
     towards_lps,
     transformed,
 )
@@ -77,9 +78,3 @@ def _same_lattice(to_scan: Array, shape: tuple[int, ...]) -> bool:
     whole = np.rint(to_scan)
     drift = np.abs(transformed(to_scan - whole, corners(shape, beyond=0.5))).max()
     return bool(drift < SAME_PLACE and np.abs(whole[:3, :3]).sum() == 3)
-
-
-def extent(shape: tuple[int, ...], affine: Array) -> str:
-    points = transformed(affine, corners(shape, beyond=0.5))
-    spans = zip("xyz", points.min(axis=0), points.max(axis=0), strict=True)
-    return ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans) + " mm"

@@ -252,7 +252,17 @@ def pixels(frame: Frame) -> Array:
             return _decoded_by_itk(frame)
         if syntax not in _DECODED_BY_PYDICOM:
             raise InputError(f"{frame.path} is compressed in an unusual way. Export it uncompressed.")
+        if frame.header.BitsAllocated == 1 and not syntax.is_compressed:
+            return _bits(frame)
         return pixel_array(frame.header, index=frame.index)
+
+
+def _bits(frame: Frame) -> Array:
+    """A frame of single bits may start within a byte, which pydicom 3.0 fails to unpack."""
+    rows, columns = frame.header.Rows, frame.header.Columns
+    first, skipped = divmod(frame.index * rows * columns, 8)
+    packed = np.frombuffer(frame.header.PixelData, np.uint8)[first : first + rows * columns // 8 + 2]
+    return np.unpackbits(packed, bitorder="little")[skipped:][: rows * columns].reshape(rows, columns)
 
 
 def _decoded_by_itk(frame: Frame) -> Array:

@@ -140,6 +140,12 @@ def corners(shape: Iterable[int], beyond: float = 0.0) -> Array:
     return np.array(list(product(*[(-beyond, size - 1 + beyond) for size in shape])))
 
 
+def extent(shape: tuple[int, ...], affine: Array) -> str:
+    points = transformed(affine, corners(shape, beyond=0.5))
+    spans = zip("xyz", points.min(axis=0), points.max(axis=0), strict=True)
+    return ", ".join(f"{axis} {low:.1f} to {high:.1f}" for axis, low, high in spans) + " mm"
+
+
 def box_between(start: Iterable[int], stop: Iterable[int]) -> Box:
     return tuple(slice(int(low), int(high)) for low, high in zip(start, stop, strict=True))
 

@@ -24,29 +24,41 @@ def open_image(name: str, image: sitk.Image) -> Stored:
 
 
 def open_nrrd(path: Path) -> Stored:
-    return _stored_file(path, _reader(path, "NrrdImageIO"))
+    """ITK's reader stops short of the checksum of compressed data, so that is checked before it."""
+    reader = _reader(path, "NrrdImageIO")
+    header = _header(path, rb"(?s).*?\r?\n\r?\n(?=\x1f\x8b)")
+    packed = header and re.search(rb"(?m)^encoding: *gz", header[0])
+    return _stored_file(path, reader, lambda: not (header and packed) or _unpacked_length(path, header.end()) > 0)
 
 
 def open_metaimage(path: Path) -> Stored:
-    """ITK's reader prints its complaints, and returns noise for damaged data, so the file is checked around it."""
-    with path.open("rb") as file:
-        header = re.match(rb"(?s).*?ElementDataFile *= *([^\r\n]+)\r?\n", file.read(1 << 20))
+    """ITK's reader prints its complaints, and returns noise for damaged data, so the file is checked before it."""
+    header = _header(path, rb"(?s).*?ElementDataFile *= *[^\r\n]+\r?\n")
     fields = dict(re.findall(r"(\w+) *= *([^\r\n]*)", header[0].decode(errors="replace"))) if header else {}
     if not header or not {"NDims", "DimSize", "ElementType"} <= fields.keys():
         raise damaged(path)
+    if not re.fullmatch(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?\s*", fields["ElementType"]):
+        raise InputError(f"{path} has an unknown ElementType. Export it again.")
     reader = _reader(path, "MetaImageIO")
-    stored = _stored_file(path, reader)
     where = fields["ElementDataFile"].strip()
     voxels, start = (path, header.end()) if where.upper() == "LOCAL" else (path.parent / where, 0)
     if not voxels.is_file():
         raise lost_voxels(path, voxels)
     packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
-    if (_unpacked_length(voxels, start) if packed else voxels.stat().st_size - start) < _byte_count(reader):
-        raise damaged(voxels)
-    return stored
+
+    def is_whole() -> bool:
+        return (_unpacked_length(voxels, start) if packed else voxels.stat().st_size - start) >= _byte_count(reader)
+
+    return _stored_file(path, reader, is_whole)
+
+
+def _header(path: Path, pattern: bytes) -> re.Match[bytes] | None:
+    with path.open("rb") as file:
+        return re.match(pattern, file.read(1 << 20))
 
 
 def _unpacked_length(path: Path, start: int) -> int:
+    """0 if the data are damaged."""
     unpacker, length = isal_zlib.decompressobj(47), 0  # 47: with a zlib or a gzip header
     with path.open("rb") as file:
         file.seek(start)
@@ -76,8 +88,10 @@ def _byte_count(reader: sitk.ImageFileReader) -> int:
     return int(math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * voxel.GetSizeOfPixelComponent())
 
 
-def _stored_file(path: Path, reader: sitk.ImageFileReader) -> Stored:
+def _stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[], bool]) -> Stored:
     def load() -> sitk.Image:
+        if not is_whole():
+            raise damaged(path)
         try:
             return reader.Execute()
         except RuntimeError as error:

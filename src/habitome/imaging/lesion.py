@@ -68,7 +68,7 @@ def load_lesion(
     (3, 3, 5)
     """
     scan, marks = open_pair(image, mask)
-    return cut_lesion(scan, read_region(marks, label), margin, margin_voxels)
+    return cut_lesion(scan, read_region(marks, label, scan), margin, margin_voxels)
 
 
 def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) -> Lesion:

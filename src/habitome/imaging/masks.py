@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from habitome.errors import InputError, listed
-from habitome.imaging.geometry import Array, affine_of, bounding_box
+from habitome.imaging.geometry import Array, affine_of, bounding_box, extent
 from habitome.imaging.stored import Region, Segment, Stored, require_small_box
 
 MAX_LABELS = 1000
@@ -19,8 +19,6 @@ Patch = tuple[tuple[int, ...], Array]  # the first index (z, y, x) of part of a 
 
 def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
     """The segment that `label` means: by its name, then by its name in any case, then by its number."""
-    if not segments:
-        raise InputError(f"{name} is empty: it marks no voxel. Export the segmentation again.")
     held = listed(segments, most=60)
     if label is None:
         if len(segments) > 1:
@@ -39,13 +37,18 @@ def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
     return matches[0]
 
 
-def read_region(mask: Stored, label: Label) -> Region:
+def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
     if mask.segments:
         region = mask.segments[choose(mask.name, mask.segments, label)]()
     else:
         patches, values = _labelled_patches(mask)
-        value = choose(mask.name, [Segment(value) for value in values], label).number
+        value = choose(mask.name, [Segment(value) for value in values], label).number if values else 1
         region = region_of(mask.name, [(corner, voxels == value) for corner, voxels in patches], mask.affine)
+    if not region.voxels.size:
+        raise InputError(
+            f"{mask.name} is empty: it marks no voxel. It spans {extent(mask.shape, mask.affine)} and the image "
+            f"{extent(scan.shape, scan.affine)}. Export the segmentation again."
+        )
     return replace(region, notes=(*mask.notes, *region.notes))
 
 
@@ -89,7 +92,7 @@ def region_of(name: str, patches: Iterable[Patch], affine: Array) -> Region:
     """Stack the marked parts of slices. Patches on one slice are joined."""
     cut = [(np.add(corner, within), part[None]) for corner, voxels in patches for within, part in patches_of([voxels])]
     if not cut:
-        raise InputError(f"{name} is empty: it marks no voxel. Export the segmentation again.")
+        return Region(name, np.zeros((0, 0, 0), bool), affine)
     start = np.min([corner for corner, _ in cut], axis=0)
     shape = np.max([np.add(corner, voxels.shape) for corner, voxels in cut], axis=0) - start
     require_small_box(name, shape)

@@ -59,7 +59,7 @@ def unzipped(path: Path) -> Iterator[IO[bytes]]:
 def parse_header(start: bytes) -> Any:
     """The header that a file starts with, or None if it is not NIfTI."""
     for layout, length in ((_NIFTI_1, 348), (_NIFTI_2, 540)):
-        for order in "<>":
+        for order in ("<", ">"):
             header = np.frombuffer(start.ljust(540, b"\0"), layout.newbyteorder(order), 1)[0]
             if header["length"] == length:
                 return header

@@ -40,7 +40,7 @@ class Preprocessing:
 
 def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preprocessing, radius: int) -> Lesion:
     scan, marks = open_pair(image, mask)
-    region = read_region(marks, label)
+    region = read_region(marks, label, scan)
     box, voxels, _ = align(region, marks)
     mask_grid, scan_grid = Grid.from_affine(marks.shape, marks.affine), Grid.from_affine(scan.shape, scan.affine)
     spacing = _new_spacing(steps, voxels.shape, mask_grid)

@@ -37,8 +37,6 @@ def open_segmentation(path: Path, header: Dataset, scan: Stored) -> Stored:
             regions = {key: partial(_from_contours, path, held, scan) for key, held in _contours(header).items()}
         spaces = {roi.get("ReferencedFrameOfReferenceUID") for roi in header.get("StructureSetROISequence", ())}
         spaces = {*spaces, header.get("FrameOfReferenceUID")} - {None, ""}
-    if not regions:
-        raise InputError(f"{path} is empty: it outlines no region. Export the segmentation again.")
     mask = Stored(str(path), scan.shape, scan.affine, lambda _: (), segments=regions)
     if scan.frame_of_reference and spaces and scan.frame_of_reference not in spaces:
         return replace(mask, notes=("The mask names another frame of reference; check that it is of this scan.",))

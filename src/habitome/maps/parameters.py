@@ -198,4 +198,6 @@ def _features(classes: Mapping[str, Any]) -> tuple[str, ...]:
         names += [f"original_{name}_{item}" for item in chosen] if chosen else whole
     if unknown := [name for name in names if name not in FEATURE_NAMES]:
         raise InputError(f"Habitome does not implement {listed(unknown)}. Remove that from the file.")
+    if not names:
+        raise InputError("featureClass names no feature that has a map. Add a class such as firstorder.")
     return tuple(names)

@@ -1,6 +1,7 @@
 """A lesion's feature maps, and how they are written."""
 
 import itertools
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -15,11 +16,13 @@ from habitome.imaging.stored import volume_shape
 from habitome.output import OutputFolder
 from habitome.parallel import in_threads
 from habitome.results import Run
-from habitome.texture import Extractor, TextureSettings, feature_class, slabs
+from habitome.texture import FEATURE_NAMES, Extractor, TextureSettings, feature_class, slabs
 
 # Values past this size are not held unless they are asked for; `save` then computes a few features at a time.
 HELD_BYTES = 400_000_000
 MASK_FILE = "analysed/mask.nii.gz"
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -78,6 +81,15 @@ class FeatureMaps:
             volume_shape("The full grid", self.grid.shape[::-1])
         folder = OutputFolder(directory, self.run.inputs)
         folder.protect_inputs([*(f"{name}.nii.gz" for name in self.names), MASK_FILE, "run.json"])
+        with folder.lock():
+            self._write_maps(folder, full_grid)
+            settings = {**self.run.settings, "full_grid": full_grid, "notes": self.notes}
+            Run(self.run.stage, settings, self.run.inputs).write(folder)
+        if older := sum((folder.root / f"{name}.nii.gz").exists() for name in FEATURE_NAMES if name not in self.names):
+            log.warning(f"{folder.root} also holds {counted(older, 'map')} of an earlier run, not listed in run.json.")
+        return folder.root
+
+    def _write_maps(self, folder: OutputFolder, full_grid: bool) -> None:
         box = bounding_box(self.lesion.mask, self.settings.radius)
         marked = self.lesion.image.grid.cut(box)
         write = partial(_write_map, folder, self.grid if full_grid else marked, marked, self.lesion.mask[box])
@@ -94,9 +106,6 @@ class FeatureMaps:
             for names in self._groups():
                 write_all(names, self._computed(names))
         write(MASK_FILE, np.ones(len(self.indices), np.uint8), 0)
-        settings = {**self.run.settings, "full_grid": full_grid, "notes": self.notes}
-        Run(self.run.stage, settings, self.run.inputs).write(folder)
-        return folder.root
 
     def __repr__(self) -> str:
         count, spacing = len(self.indices), " x ".join(f"{step:.3g}" for step in self.grid.spacing[::-1])

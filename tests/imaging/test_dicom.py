@@ -1,0 +1,291 @@
+import logging
+
+import numpy as np
+import pydicom
+import pytest
+import SimpleITK as sitk
+from hypothesis import given
+from hypothesis import strategies as st
+from matplotlib.path import Path as Polygon
+from pydicom import uid
+from scan_files import (
+    ORIENTATIONS,
+    ORIGIN,
+    SECRETS,
+    SHAPE,
+    SPACING,
+    dataset,
+    outline,
+    placed,
+    rectangle,
+    reoriented,
+    saved_segments,
+    saved_series,
+    saved_structures,
+    slices,
+    voxels,
+    whole,
+)
+
+from habitome import InputError
+from habitome.imaging import Grid, canonical, load_lesion
+
+IMAGE, MASK = voxels()
+GRID = Grid(SHAPE, SPACING[::-1], ORIGIN)
+BLOCK = [rectangle(z, 3, 9, 4, 8) for z in (1, 2, 3)]
+
+
+def assert_is_the_scan(source):
+    lesion = load_lesion(source, placed(MASK), margin=100)
+    assert np.array_equal(lesion.image.array, IMAGE)
+    assert np.array_equal(lesion.mask, MASK)
+    np.testing.assert_allclose(lesion.scan_grid.affine, GRID.affine, atol=1e-9)
+    assert (lesion.modality, lesion.units, lesion.notes) == ("CT", "HU", ())
+
+
+def test_a_series_is_ordered_by_position_and_rescaled_per_slice(tmp_path):
+    saved_series(slices(IMAGE), tmp_path / "患者 é" / "inner")
+    (tmp_path / "患者 é" / "notes.txt").write_text("not DICOM")
+    (tmp_path / "患者 é" / "._IM1.dcm").write_text("left by macOS")
+    assert_is_the_scan(tmp_path / "患者 é")
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian]
+)
+def test_syntaxes_that_pydicom_writes(tmp_path, syntax):
+    headers = slices(IMAGE)
+    for header in headers:
+        if syntax.is_compressed:
+            header.compress(syntax)
+        header.file_meta.TransferSyntaxUID = syntax
+    assert_is_the_scan(saved_series(headers, tmp_path))
+
+
+@pytest.mark.parametrize(("compressor", "syntax"), [("JPEG", uid.JPEGLosslessSV1), ("JPEG2000", uid.JPEG2000Lossless)])
+def test_syntaxes_that_itk_writes(tmp_path, capfd, compressor, syntax):
+    wide = np.pad(IMAGE, [(0, 0), (0, 40), (0, 40)])  # JPEG 2000 needs 32 pixels a side
+    headers = slices(wide)
+    for header in headers:
+        sitk.WriteImage(sitk.GetImageFromArray(header.pixel_array), tmp_path / "a.dcm", True, -1, compressor=compressor)
+        packed = pydicom.dcmread(tmp_path / "a.dcm")
+        assert packed.file_meta.TransferSyntaxUID == syntax
+        header["PixelData"], header.file_meta.TransferSyntaxUID = packed["PixelData"], syntax
+    lesion = load_lesion(saved_series(headers, tmp_path / "series"), placed(MASK), margin=100)
+    assert np.array_equal(lesion.image.array, wide)
+    assert capfd.readouterr().err == ""
+
+
+def test_one_file_of_many_frames(tmp_path):
+    headers = slices(IMAGE)
+    enhanced = slices(IMAGE)[0]
+    enhanced.set_pixel_data(np.array([header.pixel_array for header in headers[::-1]]), "MONOCHROME2", 16)
+    enhanced.save_as(tmp_path / "bare.dcm", enforce_file_format=True)
+    with pytest.raises(InputError, match="7 frames but no position"):
+        load_lesion(tmp_path / "bare.dcm", MASK)
+    enhanced.PerFrameFunctionalGroupsSequence = [
+        dataset(
+            PlanePositionSequence=[dataset(ImagePositionPatient=header.ImagePositionPatient)],
+            PixelValueTransformationSequence=[dataset(RescaleSlope=1, RescaleIntercept=header.RescaleIntercept)],
+        )
+        for header in headers[::-1]
+    ]
+    enhanced.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    assert_is_the_scan(tmp_path / "a.dcm")
+
+
+def test_an_oblique_series_lies_where_itk_puts_it(tmp_path):
+    image = placed(IMAGE, turn=0.7)
+    headers = slices(
+        IMAGE, ImageOrientationPatient=np.reshape(image.GetDirection(), (3, 3)).T[:2].round(6).ravel().tolist()
+    )
+    for z, header in enumerate(headers):
+        header.ImagePositionPatient = np.round(image.TransformIndexToPhysicalPoint((0, 0, z)), 5).tolist()
+    by_itk = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(saved_series(headers, tmp_path))))
+    np.testing.assert_allclose(load_lesion(tmp_path, MASK).scan_grid.affine, Grid.from_sitk(by_itk).affine, atol=1e-4)
+
+
+def test_one_slice(tmp_path):
+    lesion = load_lesion(saved_series(slices(IMAGE)[2:3], tmp_path), MASK[2], margin=100)
+    assert np.array_equal(lesion.image.array, IMAGE[2:3])
+    assert lesion.scan_grid.spacing[0] == 4
+
+
+def test_jitter_is_ignored(tmp_path):
+    headers = slices(IMAGE)
+    headers[3].ImagePositionPatient[2] += 1e-12
+    headers[2].PixelSpacing[0] += 1e-14
+    assert_is_the_scan(saved_series(headers, tmp_path))
+
+
+def test_pet_keeps_its_units_and_its_slope_for_each_slice(tmp_path):
+    headers = slices(IMAGE, Modality="PT", Units="BQML", RescaleIntercept=0)
+    for z, header in enumerate(headers):
+        header.RescaleSlope = 0.25 + z
+    lesion = load_lesion(saved_series(headers, tmp_path), MASK, margin=100)
+    assert (lesion.modality, lesion.units) == ("PT", "Bq/ml")
+    assert np.array_equal(lesion.image.array, [header.pixel_array * header.RescaleSlope for header in headers])
+
+
+def tilted(headers):
+    for z, header in enumerate(headers):
+        header.ImagePositionPatient[1] += z * SPACING[2] * 0.25
+    return headers
+
+
+def changed(headers, **fields):
+    headers[0].update(fields)
+    return headers
+
+
+BAD_SERIES = {
+    r"2 DICOM series: series 1 \(CT, 7 files.*series 4 \(CT, 3 files": lambda own: own + slices(IMAGE[:3], series=4),
+    "missing slice.*5 mm after slice 3": lambda own: own[:3] + own[4:],
+    "missing slice.*after slice 1": lambda own: own[:1] + own[2:],
+    "14 slices at only 7 positions": lambda own: own + slices(IMAGE),
+    r"sheared by 14\.0": tilted,
+    "different size or orientation": lambda own: changed(own, ImageOrientationPatient=[0, 1, 0, 0, 0, -1]),
+    "no pixel spacing": lambda own: changed(own, PixelSpacing=None),
+    "damaged": lambda own: changed(own, PixelSpacing=[0, 0]),
+    "too large": lambda own: changed(own, Rows=60000, Columns=60000),
+    "3 values in each voxel": lambda own: changed(own, SamplesPerPixel=3),
+    "no DICOM image": lambda _: [],
+}
+
+
+@pytest.mark.parametrize("cause", BAD_SERIES)
+def test_a_bad_series_is_refused_without_naming_the_patient(tmp_path, cause):
+    with pytest.raises(InputError, match=cause) as refused:
+        load_lesion(saved_series(BAD_SERIES[cause](slices(IMAGE)), tmp_path), placed(MASK))
+    assert not any(secret in str(refused.value) for secret in SECRETS)
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+@pytest.mark.parametrize("kept", [0, 60, 140, 200, 400, 700, -30])
+def test_a_truncated_slice_is_refused_even_at_the_end_of_the_series(tmp_path, capfd, kept, compressed):
+    *headers, last = slices(IMAGE)
+    if compressed:
+        last.compress(uid.RLELossless)
+    last.save_as(path := saved_series(headers, tmp_path) / "last.dcm", enforce_file_format=True)
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"last\.dcm is truncated"):
+        load_lesion(tmp_path, placed(MASK), margin=0)
+    assert capfd.readouterr().err == ""
+
+
+def test_no_identifying_field_reaches_a_message_or_a_file(tmp_path, command, caplog):
+    caplog.set_level(logging.INFO)
+    series = saved_series(slices(IMAGE, SeriesInstanceUID="1.2.3.45678901"), tmp_path / "series")
+    for file in series.iterdir():  # pydicom quotes an invalid UID in a warning and in its log
+        file.write_bytes(file.read_bytes().replace(b"1.2.3.45678901", b"1.2.3.Zebulon1"))
+    structures = saved_structures({"GTV": BLOCK}, series / "RS")
+    done = command("maps", series, series, "-o", tmp_path / "out", "--features", "Mean")
+    assert done.returncode == 0
+    assert SECRETS[0].encode() in structures.read_bytes()
+    said = done.stdout + done.stderr + caplog.text + (tmp_path / "out" / "run.json").read_text()
+    assert not any(secret in said for secret in SECRETS)
+
+
+@pytest.mark.parametrize("preamble", [True, False])
+def test_rings_and_islands_follow_the_even_odd_rule(tmp_path, preamble):
+    ring = [
+        rectangle(2, 1, 10, 1, 10),
+        rectangle(2, 3, 8, 3, 8),
+        rectangle(2, 5, 6, 5, 6),
+        rectangle(3, 11, 13, 12, 15),
+    ]
+    path = saved_structures({"GTV": ring}, tmp_path / "rs", preamble)
+    expected = np.zeros(SHAPE)
+    expected[2, 1:10, 1:10], expected[2, 3:8, 3:8], expected[2, 5, 5], expected[3, 11:, 12:] = 1, 0, 1, 1
+    for orientation in ORIENTATIONS[::5]:
+        lesion = canonical(load_lesion(reoriented(placed(IMAGE), *orientation), path, margin=100))
+        assert np.array_equal(lesion.mask, expected)
+        assert lesion.notes == ()
+
+
+@given(st.integers(0, 10_000))
+def test_any_polygon_is_filled_as_matplotlib_fills_it(tmp_path_factory, seed):
+    corners = np.random.default_rng(seed).uniform(0, (12, 14), (9, 2))
+    path = saved_structures({"a": [outline(2, *corners.T)]}, tmp_path_factory.getbasetemp() / "polygon.dcm")
+    centres = np.argwhere(np.ones(SHAPE[1:]))
+    inside, nudged = (Polygon(corners).contains_points(centres + shift).reshape(SHAPE[1:]) for shift in (0, 2e-4))
+    assert np.array_equal(whole(load_lesion(placed(IMAGE), path))[2][inside == nudged], inside[inside == nudged])
+
+
+def test_structures_are_chosen_by_name_or_number(tmp_path):
+    marker = dataset(ContourGeometricType="POINT", ContourData=list(ORIGIN))
+    path = saved_structures({"Body": [rectangle(0, 0, 9, 0, 9)], "GTV": BLOCK, "Iso": [marker]}, tmp_path / "rs.dcm")
+    with pytest.raises(InputError, match=r"5 \('Body'\) and 6 \('GTV'\)\."):
+        load_lesion(placed(IMAGE), path)
+    assert [load_lesion(placed(IMAGE), path, label=label).mask.sum() for label in ("gtv", 6, "5")] == [72, 72, 81]
+
+
+def test_contours_from_other_slices_are_resampled_and_recorded(tmp_path):
+    path = saved_structures({"a": [rectangle(z, 3, 9, 4, 8) for z in (1.4, 3.4)]}, tmp_path / "rs.dcm")
+    lesion = load_lesion(placed(IMAGE), path)
+    assert whole(lesion).sum(axis=(1, 2)).tolist() == [0, 24, 24, 24, 24, 0, 0]
+    assert "nearest neighbour" in lesion.notes[0]
+
+
+def test_skipped_slices_and_another_frame_of_reference_are_recorded(tmp_path):
+    path = saved_structures({"a": BLOCK[::2]}, tmp_path / "rs.dcm", FrameOfReferenceUID="1.5")
+    frame, skipped = load_lesion(saved_series(slices(IMAGE), tmp_path / "series"), path).notes
+    assert "another frame of reference" in frame
+    assert "left empty" in skipped
+
+
+@pytest.mark.parametrize(
+    ("contours", "cause"),
+    [
+        ([], "empty"),
+        ([outline([1, 1, 4, 4], [2, 2, 8, 8], [2, 9, 9, 2])], "oblique"),
+        ([rectangle(z, 3, 9, 4, 8) for z in (0.5, 1.5, 3.0)], "unevenly spaced"),
+        ([rectangle(2, -40_000, 40_000, -40_000, 40_000)], "too large"),
+        ([rectangle(40, 3, 9, 4, 8)], "outside"),
+    ],
+)
+def test_unusable_contours_are_refused(tmp_path, contours, cause):
+    with pytest.raises(InputError, match=cause):
+        load_lesion(placed(IMAGE), saved_structures({"a": contours}, tmp_path / "rs.dcm"))
+
+
+def test_misplaced_structure_sets_are_refused(tmp_path):
+    path = saved_structures({"a": BLOCK}, tmp_path / "rs.dcm")
+    with pytest.raises(InputError, match="not a mask"):
+        load_lesion(path, placed(IMAGE))
+    with pytest.raises(InputError, match="which an array lacks"):
+        load_lesion(IMAGE, path)
+    other = saved_structures({"b": BLOCK}, tmp_path / "other.dcm")
+    with pytest.raises(InputError, match="several segmentations"):
+        load_lesion(placed(IMAGE), tmp_path)
+    other.write_bytes(other.read_bytes()[:-50])
+    with pytest.raises(InputError, match="truncated"):
+        load_lesion(placed(IMAGE), other)
+
+
+@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
+def test_dicom_seg(tmp_path, kind):
+    islands = np.zeros(SHAPE, np.uint8)
+    islands[[0, 3, 6], 11, 2:5] = 1  # empty frames are left out of the file
+    layers = {"Tumour": MASK, "Nodes": islands}
+    stored = {name: layer * 0.6 + 0.2 for name, layer in layers.items()} if kind == "FRACTIONAL" else layers
+    path = saved_segments(stored, slices(IMAGE), tmp_path / "seg.dcm", kind)
+    with pytest.raises(InputError, match=r"labels: 1 \('Tumour'\) and 2 \('Nodes'\)\."):
+        load_lesion(placed(IMAGE), path)
+    for label, expected in {**layers, 2: islands}.items():
+        lesion = load_lesion(placed(IMAGE), path, label=label)
+        assert np.array_equal(whole(lesion), expected)
+        assert len(lesion.notes) == (kind == "FRACTIONAL")
+
+
+@pytest.mark.parametrize(("modality", "count"), [("CT", 8862), ("MR_T1", 8862), ("PET", 388)])
+def test_real_series_equal_their_published_conversions(shared, modality, count):
+    folder = shared / "dicom" / modality
+    lesion = canonical(load_lesion(folder / "image", folder / "mask" / "RS.dcm", margin=1000))
+    image, mask = (sitk.DICOMOrient(sitk.ReadImage(folder / f"expected_{name}.nii.gz")) for name in ("image", "mask"))
+    np.testing.assert_allclose(
+        lesion.image.array, sitk.GetArrayFromImage(image), atol=1e-6 * (modality == "PET"), rtol=0
+    )
+    np.testing.assert_allclose(lesion.image.grid.affine, Grid.from_sitk(image).affine, atol=1e-4)
+    assert np.array_equal(lesion.mask, sitk.GetArrayFromImage(mask))
+    assert lesion.mask.sum() == count
