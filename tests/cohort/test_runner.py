@@ -1,6 +1,7 @@
 import errno
 import logging
 import shutil
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,11 +9,24 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from lesion_jobs import logged, troubled
 
+from habitome import InputError
 from habitome.cohort import Failure, Preparation, Runner, Task, failure_table, read_manifest, runner
 from habitome.cohort.kept import Kept, key_of
 from habitome.synthetic import write_cohort
+
+
+def logged(task, jobs):
+    """The size of the image's file. `settings` is a folder that gets a file for each call, and a factor."""
+    log, factor = task.settings
+    (Path(log) / f"{task.rows[0].subject}-{time.monotonic_ns()}").touch()
+    return {"size": np.array(task.rows[0].image.stat().st_size * factor)}
+
+
+def troubled(task, jobs):
+    if task.rows[0].subject == "P001":
+        raise InputError("It is\ntoo small.")
+    return {"value": np.array(1 / (task.rows[0].subject != "P002"))}
 
 
 @pytest.fixture(scope="module")
