@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from habitome.cohort import Failure, Manifest, Row, Runner, Summary, Task, require_some
 from habitome.errors import InputError
@@ -66,13 +65,12 @@ def cluster_each(
         Task(channel_rows(rows, recipes[0]), Own(finishes[_key(rows[0])], tuple(recipes), habitats))
         for rows in manifest.lesions()
     ]
-    with threadpool_limits(1):  # sums in threads depend on their number
-        for task, outcome in runner.map(label_alone, tasks, "Clustering lesions"):
-            if not isinstance(outcome, Failure):
-                row = dict(zip(outcome["names"].tolist(), outcome["row"].tolist(), strict=True))
-                findings.describe(_key(task.rows[0]), row, outcome["notes"].tolist())
-                findings.curves.append(outcome["bic"])
-            findings.finish(task.rows, task.settings.finish, outcome)
+    for task, outcome in runner.map(label_alone, tasks, "Clustering lesions"):
+        if not isinstance(outcome, Failure):
+            row = dict(zip(outcome["names"].tolist(), outcome["row"].tolist(), strict=True))
+            findings.describe(_key(task.rows[0]), row, outcome["notes"].tolist())
+            findings.curves.append(outcome["bic"])
+        findings.finish(task.rows, task.settings.finish, outcome)
     return findings.result(None, seed)
 
 
@@ -149,6 +147,8 @@ class _Findings:
         features = _table(self._features, "volume_ml").astype({"habitats": int, "pieces": int})
         cautions = pd.DataFrame(self._cautions, columns=["subject", "lesion", "caution"])
         run = Run("habitats", {"seed": seed, "recipe": self._recipe.as_json()}, self._inputs)
+        for key in self._stems.keys() - self._features.keys():
+            self._maps.add(f"maps/{file_name(self._free_name(self._stems[key]))}.nii.gz", b"")
         curves = np.array([curve for curve in self.curves if len(curve)])
         tables = features, _table(self._stability, "dice"), cautions
         return Habitats(run, self._recipe, model, *tables, tuple(self.failures), self._views, self._maps, curves)

@@ -3,7 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import compress
 
 import numpy as np
@@ -72,17 +74,14 @@ def fit_model(
     check_choices(habitats, method)
     pool = _pooled(samples)
     intensities = [pool[column_name(channel.modality, INTENSITY)] for channel in recipe.channels]
-    with threadpool_limits(1):
-        used = recipe.only(column for channel in recipe.channels for column in _distinct_features(pool, channel))
-        trios = np.stack([pool[column] for column in used.columns], axis=-1)
-        medians, scales = _robust_scale(trios[0])
-        trios = scaled(trios, medians, scales)
-        edges = np.cumsum([len(channel.features) for channel in used.channels])[:-1]
-        projection = block_diag(*map(_regional_axes, np.split(trios, edges, axis=-1), used.channels))
-        gaussians, curve = _choose_clusters(
-            trios @ projection, habitats, method, seed, any(map(_is_patchy, intensities))
-        )
-        labels = likeliest(trios[0] @ projection, *gaussians)
+    used = recipe.only(column for channel in recipe.channels for column in _distinct_features(pool, channel))
+    trios = np.stack([pool[column] for column in used.columns], axis=-1)
+    medians, scales = _robust_scale(trios[0])
+    trios = scaled(trios, medians, scales)
+    edges = np.cumsum([len(channel.features) for channel in used.channels])[:-1]
+    projection = block_diag(*map(_regional_axes, np.split(trios, edges, axis=-1), used.channels))
+    gaussians, curve = _choose_clusters(trios @ projection, habitats, method, seed, any(map(_is_patchy, intensities)))
+    labels = likeliest(trios[0] @ projection, *gaussians)
     members = [labels == number for number in range(len(gaussians[0]))]
     order = np.argsort(
         [intensities[0][0, member].mean() if member.any() else np.inf for member in members], kind="stable"
@@ -175,7 +174,8 @@ def _choose_clusters(
     if habitats and habitats > distinct:
         raise InputError(f"These lesions hold only {distinct} different supervoxels, too few for {habitats} habitats.")
     counts = [habitats] if habitats else [1, *(count for count in COUNTS if count <= distinct)]
-    fits = {count: _cluster(trios[0], count, method, seed) for count in counts}
+    with one_thread():
+        fits = {count: _cluster(trios[0], count, method, seed) for count in counts}
     curve = [_criterion(trios, fit) for count, fit in fits.items() if count > 1]
     if not habitats and curve and (patchy or any(point["coherence"] >= LEAST_COHERENCE for point in curve)):
         scores = np.array([point["score"] for point in curve])
@@ -189,21 +189,28 @@ def _is_patchy(intensity: Array) -> bool:
     return bool(np.mean((own - near) ** 2) < (1 - LEAST_CORRELATION) * np.mean((own - far) ** 2))
 
 
+def one_thread() -> AbstractContextManager[object]:
+    """Hold scikit-learn to one thread, since its sums depend on their number."""
+    import_module("sklearn.cluster")  # a library must be loaded to be limited
+    return threadpool_limits(1, user_api="openmp")  # type: ignore[no-any-return]
+
+
 def _cluster(points: Array, count: int, method: str, seed: int) -> Gaussians:
     from sklearn.cluster import KMeans
-
-    centres = KMeans(count, n_init=4, random_state=seed).fit(points).cluster_centers_
-    if method == "kmeans":
-        return centres, np.tile(np.eye(points.shape[1]), (count, 1, 1)), np.full(count, 1 / count)
     from sklearn.mixture import GaussianMixture
 
+    centres = KMeans(count, n_init=4, random_state=seed % 2**32).fit(points).cluster_centers_
+    if method == "kmeans":
+        return centres, np.tile(np.eye(points.shape[1]), (count, 1, 1)), np.full(count, 1 / count)
     floor = 0.01 * points.var(axis=0).mean() + 1e-9  # or a component collapses onto repeated draws
-    mixture = GaussianMixture(count, means_init=centres, reg_covar=floor, max_iter=1000, random_state=seed).fit(points)
+    mixture = GaussianMixture(count, means_init=centres, reg_covar=floor, max_iter=1000, random_state=seed % 2**32).fit(
+        points
+    )
     return mixture.means_, mixture.covariances_, mixture.weights_
 
 
 def _criterion(trios: Array, gaussians: Gaussians) -> dict[str, float]:
-    """A habitat's coherence is how much less often a neighbour lies outside it than any supervoxel of the lesion does."""
+    """A habitat's coherence is how much less often a neighbour lies outside it than any other supervoxel does."""
     count = len(gaussians[0])
     own, near, far = (likeliest(points, *gaussians) for points in trios)
     apart, astray = (np.bincount(own, own != other, count) for other in (near, far))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from habitome.habitats.fitting import without_redundant
+from habitome.habitats.fitting import one_thread, without_redundant
 from habitome.habitats.recipe import Recipe
 from habitome.habitats.scans import Scans, feature_slabs
 from habitome.habitats.supervoxels import Array
@@ -31,10 +31,11 @@ def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, s
     if distinct == 1:
         return scans.mask.astype(np.uint8), np.zeros(0)
     mixtures = {
-        number: GaussianMixture(min(number, distinct), random_state=seed)
+        number: GaussianMixture(min(number, distinct), max_iter=1000, random_state=seed % 2**32)
         for number in [count] * bool(count) or range(1, 6)
     }
-    bic = np.array([mixture.fit(drawn).bic(drawn) for mixture in mixtures.values()])
+    with one_thread():
+        bic = np.array([mixture.fit(drawn).bic(drawn) for mixture in mixtures.values()])
     mixture = mixtures[count or bend(bic)]
     parts = np.array_split(values, len(values) // _VOXELS_AT_ONCE + 1)
     found = np.unique(np.concatenate([mixture.predict(part) for part in parts]), return_inverse=True)[1]

@@ -66,6 +66,10 @@ class Habitats(Result):
         if str((folder.root / "model.json").resolve()) != self.run.settings.get("model"):
             folder.write_json("model.json", self.model.to_json() if self.model else alone)
         for name, content in self.maps.items():
-            folder.write_bytes(name, content)
+            if content:
+                folder.write_bytes(name, content)
+            else:  # the lesion failed, and an earlier run's map of it is not this run's
+                folder.protect_inputs([name])
+                (folder.root / name).unlink(missing_ok=True)
         if self.screen:
             self.screen.save(folder.root / "screen")

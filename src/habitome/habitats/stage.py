@@ -94,7 +94,7 @@ def fit_habitats(
         runner = Runner(jobs, scheduler, kept)
         if model:
             _require_modalities(cohort, model.recipe)
-        found = survey(cohort.primary(), runner, preparation)
+        found = survey(cohort, runner, preparation)
         if model:
             result = apply_model(cohort, model, runner, stability=stability, seed=seed)
         else:
