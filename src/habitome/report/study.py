@@ -97,9 +97,10 @@ def _characteristics(result: Study) -> pd.DataFrame:
     predictions = result.predictions.set_index("subject")
     patients, event = result.fits[0].predictors.loc[predictions.index], result.outcome == 1
     groups = {"All": event | ~event, "No event": ~event, "Event": event}
+    variables = [("Tumour volume (ml)", np.exp(patients["log_volume"]))]
     if result.run.settings["split"]:
+        variables.append(("Event", event))
         groups = {name: predictions["split"] == name for name in predictions["split"].unique()[:_MOST_SETS]}
-    variables = [("Event", event), ("Tumour volume (ml)", np.exp(patients["log_volume"]))]
     for name in patients.columns.intersection(result.run.settings["clinical"]):
         values = patients[name]
         if values.dtype.kind == "f":

@@ -59,7 +59,12 @@ def read_study_model(path: str | Path) -> StudyModel:
             raise ValueError(f"its format is {stored['format_version']}, and this version of Habitome reads {FORMAT}")
         names = [name for name in MODELS if name in stored["risks"] or name == "habitat"]
         risks = {name: RiskModel.from_json(stored["risks"][name]) for name in names}
-        return StudyModel(str(stored["outcome"]), HabitatModel.from_json(stored["habitats"]), risks)
+        habitats = HabitatModel.from_json(stored["habitats"])
+        for term in risks["habitat"].terms:
+            numbers = map(int, re.findall(r"\d+", term.column))
+            if not PREDICTOR.fullmatch(term.column) or max(numbers, default=0) > habitats.count:
+                raise ValueError(f"its habitats have no {term.column}")
+        return StudyModel(str(stored["outcome"]), habitats, risks)
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
         raise InputError(f"{path} is not a study's model: {cause}. Give the folder of a `habitome study`.") from None

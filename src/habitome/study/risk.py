@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
+from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 Floats = NDArray[np.float64]
 
-PENALTIES = tuple(4.0**power for power in range(5, -3, -1))  # 1,024 down to 1/16; scikit-learn's C is the inverse
-_UNTUNED_PENALTY = 4.0
+# Times the number of terms; scikit-learn's C is the inverse. The strongest is a prior SD of 0.5 for the log odds.
+# Beyond it a fold's risks would all but coincide, and pooled with the other folds' would rank its patients wrongly.
+PENALTIES = tuple(4.0**power for power in range(1, -5, -1))
 _INNER_FOLDS = 5
 _NUMBERS = ("fill", "centre", "scale", "coefficient")
 
@@ -103,25 +105,24 @@ def _terms(column: pd.Series) -> Iterator[Term]:
 
 
 def _ridge(penalty: float) -> Any:
-    from sklearn.linear_model import LogisticRegression
-
     return LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-7, warm_start=True)
 
 
 def _tuned_penalty(design: Floats, outcome: Floats, seed: int) -> float:
     """The penalty with the least cross-validated deviance."""
     count = min(_INNER_FOLDS, int(outcome.sum()), int((1 - outcome).sum()))
+    penalties = [each * design.shape[1] for each in PENALTIES]
     if count < 2:
-        return _UNTUNED_PENALTY
+        return penalties[0]
     folds, deviance = stratified_folds(outcome, count, seed), np.zeros(len(PENALTIES))
     for fold in range(count):
-        held, model = folds == fold, _ridge(PENALTIES[0])
-        for place, penalty in enumerate(PENALTIES):
+        held, model = folds == fold, _ridge(penalties[0])
+        for place, penalty in enumerate(penalties):
             model.C = 1 / penalty
             model.fit(design[~held], outcome[~held])
             log_odds = design[held] @ model.coef_[0] + model.intercept_
             deviance[place] += np.logaddexp(0, np.where(outcome[held] == 1, -log_odds, log_odds)).sum()
-    return PENALTIES[deviance.argmin()]
+    return penalties[deviance.argmin()]
 
 
 def stratified_folds(outcome: Floats, count: int, seed: int) -> NDArray[np.intp]:

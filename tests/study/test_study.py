@@ -1,0 +1,230 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+from habitome import InputError, predict, run_study, stats
+from habitome.cohort import runner
+from habitome.study.model import fit_risks
+from habitome.study.risk import stratified_folds
+from habitome.synthetic import write_cohort
+
+FEATURES = "Mean,glcm_Id"
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    return write_cohort(tmp_path_factory.mktemp("cohort"), 24, diameter=24).parent
+
+
+@pytest.fixture
+def manifest(cohort):
+    table = pd.read_csv(cohort / "manifest.csv")
+    return table.assign(image=f"{cohort}/" + table["image"], mask=f"{cohort}/" + table["mask"])
+
+
+@pytest.fixture
+def outcomes(cohort):
+    return pd.read_csv(cohort / "outcomes.csv")
+
+
+@pytest.fixture
+def run(cohort):
+    def run(manifest, outcomes, **options):
+        options = {"features": FEATURES, "habitats": 3, "keep": cohort / "kept"} | options
+        return run_study(manifest, outcomes, "recurrence", **options)
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def study(cohort):
+    files = cohort / "manifest.csv", cohort / "outcomes.csv"
+    return run_study(*files, "recurrence", clinical="AGE,site", features=FEATURES, keep=cohort / "kept")
+
+
+@pytest.fixture(scope="module")
+def saved(study, tmp_path_factory):
+    return study.save(tmp_path_factory.mktemp("study")).parent
+
+
+def fitted(fit):
+    return fit.precise.as_json(), fit.model.to_json()
+
+
+def altered(path, target, scale, offset=0):
+    sitk.WriteImage(sitk.Cast(sitk.ReadImage(path), sitk.sitkFloat32) * scale + offset, target)
+    return str(target)
+
+
+def test_the_planted_effect_is_found_and_volume_does_not_explain_it(study):
+    auc = study.evaluation.metrics.query("metric == 'auc'").set_index("model")
+    assert auc.loc["habitat", "lower"] > 0.5 > auc.loc["volume", "lower"]
+    assert auc.loc["habitat", "value"] > 0.75
+
+
+def test_each_patient_is_predicted_once_by_a_fit_that_did_not_see_them(study):
+    assert study.predictions["subject"].is_unique
+    assert len(study.predictions) == 24
+    for fit in study.fits[1:]:
+        own = study.predictions.query("fold == @fit.fold.number").set_index("subject")
+        assert set(own.index) == set(study.outcome.index) - set(fit.fold.train)
+        assert fit.model.habitats.fitting["patients"] == len(fit.fold.train)
+        np.testing.assert_array_equal(own["combined"], fit.model.risks["combined"].risks(fit.predictors.loc[own.index]))
+
+
+def test_nothing_of_a_test_patient_reaches_the_fit(run, manifest, outcomes, tmp_path):
+    manifest, outcomes = manifest[:12].drop(columns="modality"), outcomes[:12].assign(set=["a"] * 4 + ["b"] * 8)
+    outcomes.loc[0, "age"] = np.nan
+    options = {"split": "set", "train": "a", "clinical": ["age", "site"], "habitats": None}
+    before = run(manifest, outcomes, **options)
+    for row in range(4, 11):  # most of the cohort, so that a bin width derived from everyone would move
+        manifest.loc[row, "image"] = altered(manifest["image"][row], tmp_path / f"{row}.nrrd", 0.3, 40)
+    manifest.loc[11, "image"] = "absent.nii"
+    outcomes.loc[4:, ["recurrence", "age", "site"]] = [[1 - value, 500, "new"] for value in outcomes["recurrence"][4:]]
+    after = run(manifest, outcomes, **options)
+    assert fitted(after.fits[0]) == fitted(before.fits[0])
+    pd.testing.assert_frame_equal(after.screen.table, before.screen.table)
+    assert not np.allclose(after.predictions["habitat"][4:11], before.predictions["habitat"][4:11])
+    assert after.excluded.to_numpy().tolist() == [["P012", "no usable lesion"]]
+    assert "test set &#39;b&#39;" in after.save(tmp_path / "out").read_text("utf-8")
+
+
+def test_a_changed_scan_moves_every_fold_but_its_own(run, manifest, outcomes, tmp_path):
+    options = {"folds": 3, "clinical": "age"}
+    before = run(manifest[:9], outcomes, **options)
+    manifest.loc[0, "image"] = altered(manifest["image"][0], tmp_path / "other.nrrd", 1.5)
+    outcomes.loc[0, "age"] = 5
+    after = run(manifest[:9], outcomes, **options)
+    same = [fitted(one) == fitted(other) for one, other in zip(before.fits, after.fits, strict=True)]
+    assert same == ["P001" in fit.fold.test for fit in before.fits]
+
+
+def test_shuffled_outcomes_give_chance(study):
+    """The habitats are fitted without outcomes, so only the folds and the regressions need repeating."""
+    predictors, random, aucs = study.fits[0].predictors.drop(columns=["age", "site"]), np.random.default_rng(0), []
+    for seed in range(24):
+        outcome = pd.Series(random.permutation(study.outcome).astype(float), index=predictors.index)
+        folds, risks = stratified_folds(outcome.to_numpy(), 3, seed), np.empty(len(outcome))
+        for fold in range(3):
+            model = fit_risks(predictors[folds != fold], outcome, seed, 0.5)["habitat"]
+            risks[folds == fold] = model.risks(predictors[folds == fold])
+        aucs.append(stats.auc(outcome, risks).value)
+    assert np.mean(aucs) == pytest.approx(0.5, abs=0.09)  # three standard errors
+
+
+def test_without_a_kept_folder_no_lesion_is_computed_twice(run, manifest, outcomes, monkeypatch):
+    calls, attempt = [], runner._attempt
+    monkeypatch.setattr(runner, "_attempt", lambda *work: calls.append((work[0], work[1].rows)) or attempt(*work))
+    first = run(manifest[:6], outcomes, keep=None, jobs=1)
+    assert len(calls) == len(set(calls)) == 6 * len({function for function, _ in calls})
+    again = run(manifest[:6][::-1], outcomes[::-1], jobs=2)
+    pd.testing.assert_frame_equal(first.predictions, again.predictions, check_exact=True)
+
+
+def test_the_flow_of_patients(run, manifest, outcomes):
+    manifest = manifest[:12].assign(lesion="1")
+    manifest.loc[11, ["subject", "lesion"]] = "P001", "2"
+    manifest.loc[9, "image"] = manifest["image"][1]
+    manifest.loc[9, "mask"] = manifest["mask"][1]
+    outcomes = outcomes[:12].drop(index=10)
+    outcomes.loc[8, "recurrence"] = np.nan
+    study = run(manifest, outcomes)
+    reasons = {"P012": "no scan in the manifest", "P011": "no row in the outcome table", "P009": "outcome missing"}
+    assert dict(study.excluded.to_numpy()) == reasons
+    folds = study.predictions.set_index("subject")["fold"]
+    assert (len(folds), folds.max(), folds["P002"]) == (9, 4, folds["P010"])
+    volumes = study.habitats.features.query("subject == 'P001'")["volume_ml"]
+    assert (len(volumes), np.exp(study.fits[0].predictors["log_volume"]["P001"])) == (2, pytest.approx(volumes.sum()))
+
+
+def test_a_test_set_with_one_outcome_is_predicted_but_not_judged(run, manifest, outcomes):
+    study = run(manifest[:9], outcomes[:9].assign(set=[*"aAaabbbb", "c"]), split="set", train="A")
+    assert study.evaluation.splits["split"].tolist() == ["A", "b"]
+    assert "'c' has only one outcome" in study.summary()
+    assert len(study.predictions) == 9
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({}, {"split": "site"}, "both, or neither"),
+        ({}, {"split": "site", "train": "C"}, "'A' and 'B'"),
+        ({"set": ["a"] * 23 + ["b"]}, {"split": "set", "train": "a"}, "No test set has both"),
+        ({"set": ["a"] * 21 + ["b"] * 3}, {"split": "set", "train": "b"}, "training set has 1 event"),
+        ({}, {"folds": 1}, "2 to 100 folds"),
+        ({}, {"threshold": 20}, "give 0.2"),
+        ({}, {"habitats": 0}, "number of habitats"),
+        ({}, {"clinical": "Recurrence"}, "cannot be given to --clinical"),
+        ({}, {"clinical": "weight"}, "no column 'weight'"),
+        ({"shannon": 1}, {"clinical": "shannon"}, "habitat predictor"),
+        ({"grade": np.nan}, {"clinical": "grade"}, "is empty"),
+        ({"subject": "P001"}, {}, "several rows for P001"),
+        ({"subject": range(24)}, {}, "share no subject"),
+        ({"recurrence": [1, 1] + [0] * 22}, {}, "2 events in 24"),
+        ({"recurrence": [1, 2] * 12}, {}, "--positive"),
+    ],
+)
+def test_refusals_come_before_any_work(run, manifest, outcomes, tmp_path, columns, options, message):
+    with pytest.raises(InputError, match=message):
+        run(manifest, outcomes.assign(**columns), keep=tmp_path / "kept", **options)
+    assert not (tmp_path / "kept").exists()
+
+
+def test_one_scan_cannot_be_in_both_training_and_test(run, manifest, outcomes):
+    manifest.loc[4, "image"] = manifest["image"][0]
+    with pytest.raises(InputError, match="P001 and P005 have the very same image"):
+        run(manifest, outcomes, split="site", train="A")
+
+
+def test_the_saved_study_has_each_stage_and_a_page_that_tells_the_result(study, saved):
+    for name in ("screen/precise.json", "habitats/maps/P001.nii.gz", "evaluation/metrics.csv", "coefficients.csv"):
+        assert (saved / name).is_file()
+    page = (saved / "report.html").read_text("utf-8")
+    auc = study.evaluation.assessments[0].metrics["auc"].value
+    for text in (f"recurrence with an AUC of {auc:.2f}", "discriminated better than chance", "TRIPOD+AI", "site: b"):
+        assert text in page
+    assert "P001" not in (saved / "model.json").read_text()
+
+
+def test_the_saved_model_gives_the_final_fit_s_risks_whoever_else_is_there(command, study, saved, cohort, tmp_path):
+    (cohort / "few.csv").write_text("".join((cohort / "manifest.csv").read_text().splitlines(True)[:4]))
+    done = command(
+        "predict", cohort / "few.csv", "--model", saved, "--clinical", cohort / "outcomes.csv", "-o", tmp_path
+    )
+    assert (done.returncode, "For 3 patients" in done.stdout) == (0, True)
+    risks = pd.read_csv(tmp_path / "predictions.csv", index_col="subject")
+    pd.testing.assert_frame_equal(risks, study.model.predict(study.fits[0].predictors)[:3], rtol=1e-9)
+    assert "is an input" in command("predict", cohort / "few.csv", "--model", saved, "-o", saved).stderr
+
+
+def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path):
+    manifest.loc[3, "image"] = altered(manifest["image"][3], tmp_path / "other.nrrd", 100)
+    clinical = pd.DataFrame({"subject": ["P001", "P002"], "age": [np.nan, 900], "site": ["Z", "a"]})
+    result = predict(manifest[:4], saved, clinical=clinical)
+    assert result.predictions["combined"].isna().tolist() == [False, False, True]
+    for text in ("lacks P003", "'age' is missing for P001", "'site' holds z", "'age' is over 5 SDs"):
+        assert text in result.summary()
+    assert result.tables()["failures.csv"]["subject"].tolist() == ["P004"]
+    alone = predict(manifest[:1], saved)
+    assert (list(alone.predictions), "--clinical" in alone.summary()) == (["subject", "habitat", "volume"], True)
+
+
+def test_what_is_not_a_study_s_model_is_refused(saved, manifest, tmp_path):
+    stored = json.loads((saved / "model.json").read_text())
+    (tmp_path / "newer.json").write_text(json.dumps(stored | {"format_version": 2}))
+    (tmp_path / "cut.json").write_text(json.dumps(stored)[:99])
+    stored["risks"]["habitat"]["terms"][0]["column"] = "habitat_9_fraction"
+    (tmp_path / "edited.json").write_text(json.dumps(stored))
+    for path in (tmp_path, *tmp_path.glob("*.json"), saved / "habitats"):
+        with pytest.raises(InputError, match="is not a study's model"):
+            predict(manifest[:1], path)
+
+
+def test_the_demo_runs_a_study_and_spares_a_cohort_that_is_not_its_own(command, tmp_path):
+    done = command("demo", "-o", tmp_path, "--patients", 6)
+    assert (done.returncode, "combined: AUC" in done.stdout) == (0, True)
+    (tmp_path / "cohort/SYNTHETIC.txt").unlink()
+    assert "did not write" in command("demo", "-o", tmp_path).stderr
