@@ -44,7 +44,8 @@ def synthetic_lesion(
 
     def field(grain: float) -> Field:
         values: Field = gaussian_filter(random.standard_normal(shape), grain / steps, mode="wrap")
-        return (values - values.mean()) / values.std()
+        values -= values.mean()
+        return values / float(values.std())
 
     position = (np.moveaxis(np.indices(tuple(shape)), 0, -1) - (shape - 1) / 2) * steps / (diameter / 2)
     axes = np.linalg.qr(random.standard_normal((3, 3)))[0]

@@ -126,7 +126,7 @@ def _best_first(trios: Array, channel: Channel) -> list[int]:
     regional, total = _covariances(trios)
     rank = [BRIGHTNESS.index(name) if name in BRIGHTNESS else len(BRIGHTNESS) for name in channel.features]
     lead = np.equal(rank, min(rank))
-    return np.lexsort((-regional.diagonal() / total.diagonal(), ~lead)).tolist()
+    return list(map(int, np.lexsort((-regional.diagonal() / total.diagonal(), ~lead))))
 
 
 def without_redundant(values: Array, order: Sequence[int], bound: float) -> list[int]:

@@ -19,7 +19,8 @@ from habitome.texture import FEATURE_NAMES
 FORMAT = 1
 MOST_HABITATS = 20
 CLIP = 2.0
-_SPREAD_RATIO = 8.0
+_FITTING = ("method", "patients", "lesions", "candidates", "chosen", "curve")
+_UNUSUAL, _FAR = 4.0, 8.0  # times the training lesions' widest range of intensities, or part of their narrowest
 _ALIKE, _NEIGHBOURS = 1.0, 3.0  # the distance within which points are alike, and the neighbours' joint weight
 
 
@@ -62,9 +63,9 @@ class HabitatModel:
                 f"model was fitted on ({lowest:g} to {highest:g})."
             )
             beyond = max(lowest - median, median - highest)
-            if beyond > highest - lowest or not narrowest / _SPREAD_RATIO <= high - low <= widest * _SPREAD_RATIO:
+            if beyond > highest - lowest or high - low > widest * _FAR or max(-low, high) < narrowest / _FAR:
                 raise InputError(f"{remark} Check its modality and units, or fit a new model.")
-            remarks += [remark] * bool(beyond > 0)
+            remarks += [remark] * bool(beyond > 0 or not narrowest / _UNUSUAL <= high - low <= widest * _UNUSUAL)
         return " ".join(remarks)
 
     def to_json(self) -> dict[str, Any]:
@@ -79,7 +80,8 @@ class HabitatModel:
         if content.get("per_lesion"):
             raise ValueError("it comes from --per-lesion, which shares no model between lesions")
         arrays = {name: np.array(content[name], float) for name in _ARRAYS}
-        model = cls(Recipe.from_json(content["recipe"]), fitting=dict(content["fitting"]), **arrays)
+        fitting = {name: content["fitting"][name] for name in _FITTING}
+        model = cls(Recipe.from_json(content["recipe"]), fitting=fitting, **arrays)
         model._check()
         return model
 
@@ -113,7 +115,8 @@ def read_model(path: str | Path) -> HabitatModel:
 
 def scaled(values: Array, medians: Array, scales: Array) -> Array:
     """Clipped, so that a speck of gas or calcium cannot claim a habitat. An undefined value counts as typical."""
-    return np.clip(np.nan_to_num((values - medians) / scales), -CLIP, CLIP)
+    clipped: Array = np.clip(np.nan_to_num((values - medians) / scales), -CLIP, CLIP)
+    return clipped
 
 
 def _evened(points: Array, faces: Array) -> Array:

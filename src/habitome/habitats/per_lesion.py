@@ -32,7 +32,7 @@ def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, s
         return scans.mask.astype(np.uint8), np.zeros(0)
     mixtures = {
         number: GaussianMixture(min(number, distinct), max_iter=1000, random_state=seed % 2**32)
-        for number in [count] * bool(count) or range(1, 6)
+        for number in ([count] if count else range(1, 6))
     }
     with one_thread():
         bic = np.array([mixture.fit(drawn).bic(drawn) for mixture in mixtures.values()])

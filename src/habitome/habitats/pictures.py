@@ -51,7 +51,8 @@ def slices(scans: Scans, labels: Array) -> Summary:
         low, high = np.percentile(image[scans.mask], (1, 99))
         width = 1.5 * (high - low) or 1.0
         shown = sample(lesion.image, grid, interpolator="linear").array
-        greys.append(np.clip(255 * (0.5 + (shown - (low + high) / 2) / width), 0, 255).astype(np.uint8))
+        scanned = sample(Volume(np.ones_like(lesion.mask), lesion.image.grid), grid, interpolator="nearest").array
+        greys.append(np.clip(255 * (0.5 + (shown - (low + high) / 2) / width), 0, 255).astype(np.uint8) * scanned)
     overlay = sample(Volume(labels, scans.grid), grid, interpolator="nearest").array
     return {"grey_slices": np.array(greys), "label_slices": overlay}
 

@@ -72,9 +72,9 @@ def fit_habitats(
     >>> result.model.count
     3
     """
-    options = {"precise": precise, "features": features, "intensity": intensity, "model": model, "habitats": habitats}
+    options: dict[str, object] = {"precise": precise, "features": features, "intensity": intensity, "model": model}
     options |= {"method": method, "per_lesion": per_lesion, "compare_all": compare_all, "no_stability": not stability}
-    options |= {"radius": radius, "bin_width": bin_width}
+    options |= {"habitats": habitats, "radius": radius, "bin_width": bin_width}
     _refuse_conflicts([name for name, value in options.items() if value is not None and value is not False])
     check_choices(habitats, method or "kmeans")
     screening = ScreenOptions.checked(seed=seed)

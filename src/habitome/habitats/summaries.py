@@ -86,7 +86,7 @@ def summarise(scans: Scans, regions: Array, recipe: Recipe, jobs: int) -> Summar
     channels = [replace(c, features=tuple(dict.fromkeys((INTENSITY, *c.features)))) for c in recipe.channels]
     values = []
     for channel, image, interior in zip(channels, scans.images, _interiors(scans), strict=True):
-        values += _filled_means(*_feature_sums(image, interior, scans.grid, channel, regions, jobs), places)
+        values += _filled_means(_feature_sums(image, interior, scans.grid, channel, regions, jobs), places)
     return {
         "sizes": sizes.astype(np.int32),
         "faces": shared_faces(regions),
@@ -129,11 +129,11 @@ def _feature_sums(image: Array, interior: Array, grid: Grid, channel: Channel, r
     return totals
 
 
-def _filled_means(sums: Array, counts: Array, places: Array) -> list[Array]:
+def _filled_means(totals: Array, places: Array) -> list[Array]:
     """A supervoxel without a value takes that of the nearest one that has."""
     nearest: dict[bytes, Array] = {}
     means = []
-    for total, count in zip(sums, counts, strict=True):
+    for total, count in zip(*totals, strict=True):
         known = np.flatnonzero(count)
         if known.size and known.tobytes() not in nearest:
             nearest[known.tobytes()] = known[KDTree(places[known]).query(places)[1]]

@@ -126,12 +126,12 @@ def _signed_rank_p(stability: pd.DataFrame) -> float | None:
 def _view(name: str, view: Summary) -> dict[str, object]:
     """Each stack of slices as one tall picture."""
     labels = view["label_slices"]
-    scans = [_picture(np.dstack([np.vstack(grey)] * 3), "jpeg", quality=80) for grey in view["grey_slices"]]
+    scans = [_picture(np.dstack([np.concatenate(grey)] * 3), "jpeg", quality=80) for grey in view["grey_slices"]]
     return {
         "name": name,
         "slices": len(labels),
         "scans": scans,
-        "labels": _picture(draw.coloured(np.vstack(labels)), "png"),
+        "labels": _picture(draw.coloured(np.concatenate(labels)), "png"),
     }
 
 
