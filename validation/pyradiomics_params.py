@@ -6,6 +6,7 @@ tests/maps/test_parameters.py rebuilds each case from the stored arrays and comp
 
 import json
 import logging
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +37,7 @@ CASES = {
     "on voxel centres": case(PAPER, spacing=(1, 1, 3)),
     "between voxels": case({"resampledPixelSpacing": [2, 2, 2], "interpolator": "sitkLinear"}, spacing=(1, 1, 2)),
     "oblique": case(PAPER, turn=0.3),
+    "oblique on voxel centres": case(PAPER, spacing=(1, 1, 3), turn=0.2),
     "cropped mask": case(PAPER, mask_from=3),
     "normalised": case(
         {**PAPER, "normalize": True, "normalizeScale": 100, "removeOutliers": 1.5, "voxelArrayShift": 300}
@@ -57,15 +59,18 @@ def lesion():
     return image.astype(np.int16), mask.astype(np.uint8)
 
 
-def placed(image, mask, case):
-    """The two arrays as SimpleITK images with the case's geometry."""
+def write_files(image, mask, case, folder):
+    """The two arrays as NIfTI files with the case's geometry."""
     pair = [sitk.GetImageFromArray(array) for array in (image, mask)]
     for volume in pair:
         volume.SetSpacing(case["spacing"])
         volume.SetOrigin((-31.7, 12.25, 103.1))
         volume.SetDirection(sitk.VersorTransform((1, 2, 2), case["turn"]).GetMatrix())
     first = case["mask_from"]
-    return pair[0], pair[1][first:, first:, first:]
+    paths = [str(Path(folder, name)) for name in ("image.nii", "mask.nii")]
+    sitk.WriteImage(pair[0], paths[0])
+    sitk.WriteImage(pair[1][first:, first:, first:], paths[1])
+    return paths
 
 
 def main():
@@ -77,7 +82,8 @@ def main():
     for name, one in CASES.items():
         extractor = featureextractor.RadiomicsFeatureExtractor(one["params"])
         extractor.settings["initValue"] = -1e30
-        maps = extractor.execute(*placed(image, mask, one), voxelBased=True)
+        with tempfile.TemporaryDirectory() as folder:
+            maps = extractor.execute(*write_files(image, mask, one, folder), voxelBased=True)
         maps = {feature: volume for feature, volume in maps.items() if feature.startswith("original_")}
         mean = maps["original_firstorder_Mean"]
         voxels = np.argwhere(sitk.GetArrayViewFromImage(mean) != -1e30)

@@ -59,6 +59,13 @@ def test_a_mask_outside_the_image_is_refused_with_both_extents():
         load_lesion(placed(IMAGE)[:, :, :3], placed(MASK))
 
 
+def test_a_mask_that_lost_its_geometry_is_refused_though_it_overlaps_the_image():
+    with pytest.raises(InputError, match="no place in the patient"):
+        load_lesion(placed(IMAGE, spacing=(2, 2, 2), origin=(-3, -3, -3)), sitk.GetImageFromArray(MASK))
+    flipped = sitk.Flip(sitk.GetImageFromArray(IMAGE), (True, False, False))
+    assert load_lesion(flipped, sitk.GetImageFromArray(MASK)).mask.sum() == MASK.sum()
+
+
 def test_a_slight_overhang_is_left_out_and_recorded():
     lesion = load_lesion(placed(IMAGE)[:11], placed(MASK))
     assert lesion.mask.sum() == MASK.sum() - 4

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK as sitk
 from scan_files import (
@@ -17,7 +18,7 @@ from scan_files import (
     voxels,
 )
 
-from habitome import InputError, feature_maps
+from habitome import InputError, feature_maps, screen
 from habitome.imaging import Volume
 
 IMAGE, MASK = voxels()
@@ -89,6 +90,22 @@ def test_all_48_orientations_give_the_same_values_at_the_same_points(tmp_path, s
             saved(reoriented(mask, *of_mask), tmp_path / "b.nii"),
         )
         assert_same(feature_maps(*pair, spacing=spacing, radius=2), expected)
+
+
+def test_storage_order_does_not_change_a_screen(tmp_path):
+    def screened(orientation):
+        rows = []
+        for shift in range(3):
+            files = [
+                str(saved(reoriented(placed(array), *orientation), tmp_path / f"{name}{shift}.nii"))
+                for name, array in {"image": np.roll(IMAGE, shift, axis=2), "mask": 1 - MASK}.items()
+            ]
+            rows.append({"subject": f"p{shift}", "image": files[0], "mask": files[1], "modality": "CT"})
+        return screen(pd.DataFrame(rows), features="Mean, Entropy, glcm_Contrast").tables()["screen.csv"]
+
+    expected = screened(ORIENTATIONS[0])
+    for orientation in ORIENTATIONS[7::10]:  # all 48 give one canonical lesion: see test_resampling.py
+        pd.testing.assert_frame_equal(screened(orientation), expected, rtol=1e-9)
 
 
 def test_plane_and_spacing_follow_the_axes_of_the_stored_array():

@@ -28,9 +28,9 @@ def params(tmp_path):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_maps_are_those_of_pyradiomics(params, name):
+def test_maps_are_those_of_pyradiomics(params, tmp_path, name):
     case = CASES[name]
-    pair = runpy.run_path(str(RECIPE))["placed"](EXPECTED["image"], EXPECTED["mask"], case)
+    pair = runpy.run_path(str(RECIPE))["write_files"](EXPECTED["image"], EXPECTED["mask"], case, tmp_path)
     maps = feature_maps(*pair, params=params(yaml.dump(case["params"])))
     assert sorted(maps.names) == sorted(case["features"])
     assert len(maps.indices) == case["voxels"]

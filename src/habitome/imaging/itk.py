@@ -1,6 +1,7 @@
 """NRRD, MetaImage and images in memory, through SimpleITK."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +12,7 @@ import SimpleITK as sitk
 from isal import isal_zlib
 
 from habitome.errors import InputError
-from habitome.imaging.geometry import Array, affine_of
+from habitome.imaging.geometry import Array, Grid, affine_of
 from habitome.imaging.masks import patches_of, region_of
 from habitome.imaging.stored import Region, Segment, Stored, damaged, lost_voxels, volume_shape
 
@@ -21,6 +22,20 @@ MAX_FILE_BYTES = 1_250_000_000
 
 def open_image(name: str, image: sitk.Image) -> Stored:
     return _stored(name, image, lambda: image)
+
+
+def grid_of(source: object) -> Grid | None:
+    """The grid of a 3-D image, or of a NIfTI, NRRD or MetaImage file, exactly as ITK holds it."""
+    if isinstance(source, str | os.PathLike):
+        kind = sitk.ImageFileReader.GetImageIOFromFileName(os.fspath(source))
+        if kind not in ("NiftiImageIO", "NrrdImageIO", "MetaImageIO"):
+            return None
+        try:
+            source = _reader(Path(source), kind)
+        except InputError:
+            return None
+    usable = isinstance(source, sitk.Image | sitk.ImageFileReader) and source.GetDimension() == 3
+    return Grid.from_sitk(source) if usable else None
 
 
 def open_nrrd(path: Path) -> Stored:
@@ -34,7 +49,7 @@ def open_nrrd(path: Path) -> Stored:
 def open_metaimage(path: Path) -> Stored:
     """ITK's reader prints its complaints, and returns noise for damaged data, so the file is checked before it."""
     header = _header(path, rb"(?s).*?ElementDataFile *= *[^\r\n]+\r?\n")
-    fields = dict(re.findall(r"(\w+) *= *([^\r\n]*)", header[0].decode(errors="replace"))) if header else {}
+    fields = dict(re.findall(r"(?m)^ *(\w+) *= *([^\r\n]*)", header[0].decode(errors="replace"))) if header else {}
     if not header or not {"NDims", "DimSize", "ElementType"} <= fields.keys():
         raise damaged(path)
     if not re.fullmatch(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?\s*", fields["ElementType"]):
@@ -47,7 +62,10 @@ def open_metaimage(path: Path) -> Stored:
     packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
 
     def is_whole() -> bool:
-        return (_unpacked_length(voxels, start) if packed else voxels.stat().st_size - start) >= _byte_count(reader)
+        length = voxels.stat().st_size - start
+        if packed and fields.get("CompressedDataSize", "" if start else str(length)).strip() != str(length):
+            return False
+        return (_unpacked_length(voxels, start) if packed else length) >= _byte_count(reader)
 
     return _stored_file(path, reader, is_whole)
 

@@ -42,7 +42,7 @@ def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preproce
     scan, marks = open_pair(image, mask)
     region = read_region(marks, label, scan)
     box, voxels, _ = align(region, marks)
-    mask_grid, scan_grid = Grid.from_affine(marks.shape, marks.affine), Grid.from_affine(scan.shape, scan.affine)
+    mask_grid, scan_grid = _grid_by_itk(mask, marks), _grid_by_itk(image, scan)
     spacing = _new_spacing(steps, voxels.shape, mask_grid)
     if spacing is None or np.allclose(scan_grid.spacing, spacing):
         cropped = steps.crop or spacing is not None
@@ -53,8 +53,23 @@ def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preproce
         # The mask keeps its origin, since that decides which way a centre between two voxels is rounded.
         from_origin = np.pad(voxels, [(side.start, 0) for side in box])
         marked = Volume(from_origin, replace(mask_grid, shape=from_origin.shape))
-        lesion = _resampled(_cut(scan, region, _margin(scan_grid, grid, steps), steps), marked, grid, steps)
+        lesion = _cut(scan, region, _margin(scan_grid, grid, steps), steps)
+        around = Volume(lesion.image.array, scan_grid.cut(scan_grid.box_of(lesion.image.grid)))
+        lesion = _resampled(replace(lesion, image=around), marked, grid, steps)
     return _checked(_resegmented(lesion, steps), steps)
+
+
+def _grid_by_itk(source: Source, stored: Stored) -> Grid:
+    """The grid with ITK's own rounding, which for an oblique scan differs from ours in the last bits."""
+    grid = Grid.from_affine(stored.shape, stored.affine)
+    if np.count_nonzero(grid.direction) == 3 or stored.notes:
+        return grid
+    from habitome.imaging import itk
+
+    theirs = itk.grid_of(source)
+    return (
+        theirs if theirs and theirs.shape == grid.shape and np.allclose(theirs.affine, grid.affine, atol=1e-4) else grid
+    )
 
 
 def _new_spacing(steps: Preprocessing, extent: tuple[int, ...], mask: Grid) -> Array | None:

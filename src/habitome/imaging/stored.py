@@ -22,7 +22,7 @@ class Segment:
     name: str = ""
 
     def __str__(self) -> str:
-        return f"{self.number:g} ({self.name!r})" if self.name else f"{self.number:g}"
+        return f"{self.number:.8g}" + (f" ({self.name!r})" if self.name else "")
 
 
 @dataclass(frozen=True, eq=False)
