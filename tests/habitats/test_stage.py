@@ -8,8 +8,9 @@ from habitat_cases import label_arrays, label_maps, wedges, write_case, write_ca
 
 from habitome import InputError, fit_habitats
 from habitome.cohort import Runner, read_manifest
-from habitome.habitats import describe, describe_map, read_model, summarise_lesions
+from habitome.habitats import describe, describe_map, mean_dice, read_model, summarise_lesions
 from habitome.imaging import Grid, Volume, sample
+from habitome.screening.retest import simulate_retest
 
 TISSUES = [(20, 6, 0), (90, 6, 0)]
 QUICK = {"features": "Mean,glcm_Id,RunPercentage", "habitats": 2}
@@ -194,3 +195,11 @@ def test_a_damaged_model_is_refused(fitted, tmp_path, change, message):
     (tmp_path / "model.json").write_text(json.dumps(fitted.model.to_json() | change))
     with pytest.raises(InputError, match=message):
         read_model(tmp_path)
+
+
+def test_stability_is_the_dice_of_labelling_the_retest_as_a_new_patient(fitted, manifest, tmp_path):
+    retest = simulate_retest(read_manifest(manifest).rows[0], fitted.recipe.preparation, 0)
+    scans = write_cases(tmp_path, [(retest.image.array, retest.mask)])
+    (again,) = label_arrays(fit_habitats(scans, model=fitted.model, stability=False), tmp_path)
+    assert fitted.stability.dice[0] == pytest.approx(mean_dice(label_arrays(fitted, tmp_path)[0], again))
+    assert fitted.stability.dice[0] < 1

@@ -1,7 +1,7 @@
 """A cohort's lesions labelled one by one, and their findings gathered."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from typing import Any
 
@@ -10,7 +10,16 @@ import pandas as pd
 
 from habitome.cohort import Failure, Manifest, Row, Runner, Summary, Task, require_some
 from habitome.errors import InputError
-from habitome.habitats.labelling import Finish, Own, Shared, label_alone, label_with_model
+from habitome.habitats.labelling import (
+    UNNUMBERED,
+    Alone,
+    Painting,
+    Retest,
+    label_alone,
+    paint,
+    retest_dice,
+    summarise_retest,
+)
 from habitome.habitats.model import HabitatModel, describe
 from habitome.habitats.pictures import Spool
 from habitome.habitats.recipe import Recipe
@@ -36,41 +45,61 @@ def apply_model(
 ) -> Habitats:
     """Label every lesion. The summaries of `recipe` are kept already; `rival` is the model without the screen."""
     recipe, models = recipe or model.recipe, (model, rival) if rival else (model,)
-    finishes, findings, tasks = _finishes(manifest, recipe, stability, seed), _Findings(manifest, recipe), []
+    findings, labelled = _Findings(manifest, recipe), {}
     for task, summary in summarise_lesions(manifest, recipe, runner):
         key = _key(task.rows[0])
         if isinstance(summary, Failure):
-            findings.failures.append(summary)
-            continue
-        try:
-            unlike = model.unlike(summary)
-        except InputError as error:
-            findings.failures.append(Failure(*key, str(error)))
-            continue
-        if unlike:
-            runner.say_once(str(Failure(*key, unlike)))
-        findings.describe(key, describe(summary, model), [unlike, *summary["notes"].tolist()])
-        tasks.append(Task(task.rows, Shared(finishes[key], models, tuple(each.label(summary) for each in models))))
-    for last, outcome in runner.map(label_with_model, tasks, "Mapping habitats"):
-        findings.finish(last.rows, last.settings.finish, outcome)
+            findings.fail(summary)
+        elif isinstance(unlike := _unlike(model, summary, key, runner), Failure):
+            findings.fail(unlike)
+        else:
+            findings.describe(key, describe(summary, model), [unlike, *summary["notes"].tolist()])
+            labelled[task.rows] = [each.label(summary) for each in models]
+    shown = _shown(recipe)
+    paintings = [Task(rows, Painting(recipe.preparation, labels[0], next(shown))) for rows, labels in labelled.items()]
+    for painted, outcome in runner.map(paint, paintings, "Mapping habitats"):
+        findings.add_pictures(painted.rows, outcome)
+    retests = _retests(manifest, recipe, seed)
+    tasks = [Task(rows, retests[_key(rows[0])]) for rows in labelled if stability]
+    for retested, outcome in runner.map(summarise_retest, tasks, "Retesting lesions"):
+        if isinstance(outcome, Failure):
+            findings.lack_dice(_key(retested.rows[0]), outcome.cause)
+        else:
+            dice = [retest_dice(own, outcome, each) for own, each in zip(labelled[retested.rows], models, strict=True)]
+            findings.add_dice(_key(retested.rows[0]), retested.settings, dice)
     return findings.result(model, seed)
+
+
+def _unlike(model: HabitatModel, summary: Summary, key: Key, runner: Runner) -> str | Failure:
+    try:
+        if remark := model.unlike(summary):
+            runner.say_once(str(Failure(*key, remark)))
+    except InputError as error:
+        return Failure(*key, str(error))
+    return remark
 
 
 def cluster_each(
     manifest: Manifest, recipes: Sequence[Recipe], runner: Runner, *, habitats: int | None, stability: bool, seed: int
 ) -> Habitats:
     """Cluster every lesion alone, on the first recipe. A second is compared with it."""
-    finishes, findings = _finishes(manifest, recipes[0], stability, seed), _Findings(manifest, recipes[0])
+    recipe, findings, shown = recipes[0], _Findings(manifest, recipes[0]), _shown(recipes[0])
+    retests = _retests(manifest, recipe, seed) if stability else {}
     tasks = [
-        Task(channel_rows(rows, recipes[0]), Own(finishes[_key(rows[0])], tuple(recipes), habitats))
+        Task(channel_rows(rows, recipe), Alone(tuple(recipes), habitats, retests.get(_key(rows[0])), next(shown), seed))
         for rows in manifest.lesions()
     ]
     for task, outcome in runner.map(label_alone, tasks, "Clustering lesions"):
-        if not isinstance(outcome, Failure):
-            row = dict(zip(outcome["names"].tolist(), outcome["row"].tolist(), strict=True))
-            findings.describe(_key(task.rows[0]), row, outcome["notes"].tolist())
-            findings.curves.append(outcome["bic"])
-        findings.finish(task.rows, task.settings.finish, outcome)
+        findings.add_pictures(task.rows, outcome)
+        if isinstance(outcome, Failure):
+            continue
+        key = _key(task.rows[0])
+        findings.describe(key, dict(zip(UNNUMBERED, outcome["row"].tolist(), strict=True)), outcome["notes"].tolist())
+        findings.curves += [outcome["bic"]] * bool(outcome["bic"].size)
+        if "dice" in outcome:
+            findings.add_dice(key, retests[key], outcome["dice"].tolist())
+        elif stability:
+            findings.lack_dice(key, str(outcome["retest_problem"]))
     return findings.result(None, seed)
 
 
@@ -78,16 +107,20 @@ def _key(row: Row) -> Key:
     return row.subject, row.lesion
 
 
-def _finishes(manifest: Manifest, recipe: Recipe, stability: bool, seed: int) -> dict[Key, Finish]:
-    finishes = {}
-    for number, rows in enumerate(manifest.lesions()):
+def _shown(recipe: Recipe) -> Iterator[bool]:
+    """For one lesion after another, whether the viewer has room for it."""
+    return (number < _MOST_SHOWN / len(recipe.channels) for number in count())
+
+
+def _retests(manifest: Manifest, recipe: Recipe, seed: int) -> dict[Key, Retest]:
+    retests = {}
+    for rows in manifest.lesions():
         repeats = tuple(
             next((row for row in rows if row.modality == first.modality and row.scan != first.scan), None)
             for first in channel_rows(rows, recipe)
         )
-        shown = number < _MOST_SHOWN / len(recipe.channels)
-        finishes[_key(rows[0])] = Finish(recipe, repeats, stability, shown, seed)
-    return finishes
+        retests[_key(rows[0])] = Retest(recipe, repeats, seed)
+    return retests
 
 
 def _stems(keys: Iterable[Key]) -> dict[Key, str]:
@@ -101,7 +134,7 @@ class _Findings:
     """The rows of the tables as they arrive. Label maps go straight to disk."""
 
     def __init__(self, manifest: Manifest, recipe: Recipe) -> None:
-        self.failures: list[Failure] = []
+        self._failures: list[Failure] = []
         self.curves: list[Any] = []
         self._inputs, self._recipe = manifest.inputs, recipe
         self._stems = _stems(_key(rows[0]) for rows in manifest.lesions())
@@ -117,22 +150,27 @@ class _Findings:
         if caution := " ".join(filter(None, remarks)):
             self._cautions.append((*key, caution))
 
-    def finish(self, rows: Sequence[Row], finish: Finish, outcome: Summary | Failure) -> None:
-        key = _key(rows[0])
+    def fail(self, failure: Failure) -> None:
+        self._failures.append(failure)
+        self._features.pop((failure.subject, failure.lesion), None)
+
+    def add_pictures(self, rows: Sequence[Row], outcome: Summary | Failure) -> None:
         if isinstance(outcome, Failure):
-            self.failures.append(outcome)
-            self._features.pop(key, None)
+            self.fail(outcome)
             return
-        names = [self._free_name(self._stems[key] + f"_{row.modality}" * (row is not rows[0])) for row in rows]
+        stem = self._stems[_key(rows[0])]
+        names = [self._free_name(stem + f"_{row.modality}" * (row is not rows[0])) for row in rows]
         for number, name in enumerate(names):
             self._maps.add(f"maps/{file_name(name)}.nii.gz", outcome[f"map_{number}"].tobytes())
-        if finish.shown:
+        if "grey_slices" in outcome:
             self._views[names[0]] = {part: outcome[part] for part in ("grey_slices", "label_slices")}
-        if "retest_problem" in outcome:
-            self.failures.append(Failure(*key, f"Its stability is unknown. {outcome['retest_problem']}"))
-        if "dice" in outcome:
-            dice = dict(zip(("dice", "dice_all"), outcome["dice"].tolist(), strict=False))
-            self._stability[key] = dice | {"retest": "real" if any(finish.repeats) else "simulated"}
+
+    def add_dice(self, key: Key, retest: Retest, dice: Sequence[float]) -> None:
+        kind = "real" if any(retest.repeats) else "simulated"
+        self._stability[key] = {**dict(zip(("dice", "dice_all"), dice, strict=False)), "retest": kind}
+
+    def lack_dice(self, key: Key, cause: str) -> None:
+        self._failures.append(Failure(*key, f"Its stability is unknown. {cause}"))
 
     def _free_name(self, stem: str) -> str:
         """Subject A's lesion 1 and subject A_1 must not share a file."""
@@ -143,15 +181,16 @@ class _Findings:
         return name
 
     def result(self, model: HabitatModel | None, seed: int) -> Habitats:
-        require_some(len(self._features), self.failures)
+        require_some(len(self._features), self._failures)
         features = _table(self._features, "volume_ml").astype({"habitats": int, "pieces": int})
         cautions = pd.DataFrame(self._cautions, columns=["subject", "lesion", "caution"])
         run = Run("habitats", {"seed": seed, "recipe": self._recipe.as_json()}, self._inputs)
         for key in self._stems.keys() - self._features.keys():
             self._maps.add(f"maps/{file_name(self._free_name(self._stems[key]))}.nii.gz", b"")
-        curves = np.array([curve for curve in self.curves if len(curve)])
         tables = features, _table(self._stability, "dice"), cautions
-        return Habitats(run, self._recipe, model, *tables, tuple(self.failures), self._views, self._maps, curves)
+        return Habitats(
+            run, self._recipe, model, *tables, tuple(self._failures), self._views, self._maps, np.array(self.curves)
+        )
 
 
 def _table(rows: Mapping[Key, Mapping[str, object]], first: str) -> pd.DataFrame:
