@@ -129,11 +129,16 @@ def _rows(table: Table, label: str | None) -> list[Row]:
 
 
 def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
-    image, mask = ((folder / Path(cell[name].replace("\\", "/")).expanduser()).absolute() for name in ("image", "mask"))
+    image, mask = (_path(cell[name], folder) for name in ("image", "mask"))
     lesion, modality, rater, scan, own_label = (cell.get(column, "") for column in _OPTIONAL)
     problem = "".join(f"The {name} is not given. " for name in ("image", "mask") if not cell[name]).strip()
     name = modality_name(modality)
     return Row(cell["subject"], lesion, name, rater, scan, image, mask, own_label or label, problem=problem)
+
+
+def _path(text: str, folder: Path) -> Path:
+    text = text.strip('"').replace("\\", "/")  # Windows' "Copy as path" adds the quotes
+    return (Path(text).expanduser() if text.startswith("~/") else folder / text).absolute()
 
 
 def _with_lesion_names(rows: list[Row]) -> list[Row]:

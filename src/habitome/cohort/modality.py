@@ -1,6 +1,7 @@
 """The ways in which people spell a modality."""
 
 import re
+import unicodedata
 
 _SYNONYMS = {"PT": "PET", "MRI": "MR"}
 _FAMILIES = {
@@ -13,10 +14,11 @@ _FAMILIES = {
 def modality_name(text: str) -> str:
     """One spelling for each modality. Sequences and phases stay apart.
 
-    >>> [modality_name(text) for text in ("ct", "PT", "mri t1", "MR-T2")]
+    >>> [modality_name(text) for text in ("ct.", "PT", "mri t1", "MR-T2")]
     ['CT', 'PET', 'MR_T1', 'MR_T2']
     """
-    return "_".join(_SYNONYMS.get(word, word) for word in re.split(r"[\s_-]+", text.upper()) if word)
+    words = re.findall(r"[^\s_-]+", unicodedata.normalize("NFKC", text).upper().rstrip("."))
+    return "_".join(_SYNONYMS.get(word, word) for word in words)
 
 
 def modality_family(name: str) -> str:

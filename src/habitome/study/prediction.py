@@ -13,6 +13,7 @@ from habitome.output import OutputFolder, digest
 from habitome.results import Result, Run
 from habitome.study.model import StudyModel, patient_predictors, read_study_model
 from habitome.study.patients import read_clinical
+from habitome.study.result import Study
 from habitome.tables import read_table
 
 _FAR_SDS = 5
@@ -49,7 +50,7 @@ class Prediction(Result):
 
 def predict(
     manifest: ManifestSource,
-    model: str | Path | StudyModel,
+    model: str | Path | Study | StudyModel,
     *,
     clinical: str | Path | pd.DataFrame | None = None,
     label: str | int | None = None,
@@ -60,7 +61,7 @@ def predict(
 ) -> Prediction:
     """Risks for new patients. Nothing is fitted, so no patient's risk depends on another's scan.
 
-    `model` is a study's folder, its model.json or a `Study.model`. `clinical` is a table with `subject` and the study's
+    `model` is a study's folder, its model.json or the `Study`. `clinical` is a table with `subject` and the study's
     clinical columns; without it, only the imaging models are applied. Returns a `Prediction`, with `.predictions`.
 
     >>> from tempfile import TemporaryDirectory
@@ -69,11 +70,13 @@ def predict(
     >>> with TemporaryDirectory() as folder:
     ...     manifest = write_cohort(folder, 6, diameter=12)
     ...     study = run_study(manifest, f"{folder}/outcomes.csv", "recurrence", features="Mean")
-    ...     predict(write_cohort(folder, 1, seed=1, diameter=12), study.model).predictions.columns.tolist()
+    ...     predict(write_cohort(folder, 1, seed=1, diameter=12), study).predictions.columns.tolist()
     ['subject', 'habitat', 'volume']
     """
     inputs = {}
-    if not isinstance(model, StudyModel):
+    if isinstance(model, Study):
+        model = model.model
+    elif not isinstance(model, StudyModel):
         path = Path(model) / "model.json" if Path(model).is_dir() else Path(model)
         model, inputs = read_study_model(path), {str(path): digest(path)}
     variables = pd.DataFrame()

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
 Floats = NDArray[np.float64]
@@ -105,6 +104,8 @@ def _terms(column: pd.Series) -> Iterator[Term]:
 
 
 def _ridge(penalty: float) -> Any:
+    from sklearn.linear_model import LogisticRegression
+
     return LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-7, warm_start=True)
 
 

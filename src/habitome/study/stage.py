@@ -8,7 +8,17 @@ from tempfile import TemporaryDirectory
 
 import pandas as pd
 
-from habitome.cohort import Manifest, ManifestSource, Preparation, Runner, Survey, failure_table, read_manifest, survey
+from habitome.cohort import (
+    Failure,
+    Manifest,
+    ManifestSource,
+    Preparation,
+    Runner,
+    Survey,
+    failure_table,
+    read_manifest,
+    survey,
+)
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import Evaluation, evaluate
 from habitome.habitats import apply_model
@@ -90,13 +100,13 @@ def run_study(
         rows = cohort.only(usable.index)
         return [hold_out(usable, as_text(train), rows)] if split else cross_validation(usable, folds, seed, rows)
 
-    divide(patients)  # refuses before any scan is loaded
-    with TemporaryDirectory() if keep is None else nullcontext(keep) as kept:
+    modalities = cohort.only(divide(patients)[0].train).modalities  # this refuses before any scan is loaded
+    with TemporaryDirectory(ignore_cleanup_errors=True) if keep is None else nullcontext(keep) as kept:
         runner = Runner(jobs, scheduler, kept)
         if excluded:
             runner.say_once(f"Left out for want of a scan, an outcome or a split: {listed(excluded)}.")
         found = survey(cohort, runner, preparation)
-        division = divide(patients[patients.index.isin(_loadable(cohort, found))])
+        division = divide(patients[patients.index.isin(_usable(cohort, modalities, found, runner))])
         screen, fitted = fit_folds(cohort, division, runner, found, options, habitats)
         final = apply_model(cohort, fitted[0].model, runner, recipe=fitted[0].candidates, seed=seed)
     # A lesion that the final model would refuse as a new patient's, for its intensities say, is not judged either.
@@ -110,18 +120,13 @@ def run_study(
     excluded |= dict.fromkeys(patients.index.difference(predictions["subject"]), _UNUSABLE)
     settings = {"outcome": outcome, "clinical": list(variables), "split": split, "train": train, "folds": len(fits) - 1}
     settings |= {"positive": positive, "threshold": threshold, "habitats": habitats, "label": label}
-    run = Run(
-        "study",
-        settings | asdict(preparation) | {"seed": seed, "screen": asdict(options)},
-        {**whole.inputs, **table.inputs},
-    )
+    settings |= asdict(preparation) | {"seed": seed, "screen": asdict(options)}
+    run = Run("study", settings, {**whole.inputs, **table.inputs})
     return Study(
         run=run,
         screen=replace(screen, run=replace(screen.run, inputs=run.inputs)),
         habitats=replace(final, run=Run("habitats", {**final.run.settings, "source": "precise"}, run.inputs)),
-        evaluation=_evaluate(
-            predictions, outcome_name, run, None if train is None else as_text(train), threshold, seed
-        ),
+        evaluation=_evaluate(predictions, outcome_name, run, train, threshold, seed),
         fits=tuple(fits),
         predictions=predictions,
         excluded=pd.DataFrame(excluded.items(), columns=["subject", "reason"]),
@@ -138,9 +143,17 @@ def _check(split: str | None, train: object, folds: int, threshold: float | None
         raise InputError(f"The threshold is a risk between 0 and 1, not {threshold:g}. For 20%, give 0.2.")
 
 
-def _loadable(cohort: Manifest, found: Survey) -> set[str]:
-    """The patients with a lesion whose every modality loads."""
-    return {rows[0].subject for rows in cohort.primary().lesions() if all(row in found.profiles for row in rows)}
+def _usable(cohort: Manifest, modalities: Sequence[str], found: Survey, runner: Runner) -> set[str]:
+    """The patients with a lesion that loads in every modality."""
+    usable = set()
+    for rows in cohort.primary().lesions():
+        own = {row.modality: row for row in rows}
+        if missing := [modality for modality in modalities if modality not in own]:
+            failure = Failure(rows[0].subject, rows[0].lesion, f"It has no {listed(missing)} scan.")
+            runner.say_once(f"Left out: {failure}")
+        elif all(own[modality] in found.profiles for modality in modalities):
+            usable.add(rows[0].subject)
+    return usable
 
 
 def _fit(fold: Fold, fitted: FoldHabitats, outcome: pd.Series, clinical: pd.DataFrame, name: str, seed: int) -> Fit:
@@ -170,7 +183,7 @@ def _predictions(patients: pd.DataFrame, fits: Sequence[Fit], outcome: str) -> p
 
 
 def _evaluate(
-    predictions: pd.DataFrame, outcome: str, run: Run, train: str | None, threshold: float | None, seed: int
+    predictions: pd.DataFrame, outcome: str, run: Run, train: object, threshold: float | None, seed: int
 ) -> Evaluation:
     mixed = predictions.groupby("split")[outcome].transform("nunique") > 1
     models = [name for name in MODELS if name in predictions]
