@@ -1,12 +1,13 @@
 """One habitat model from a sample of each lesion's supervoxels."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from importlib import import_module
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 import pandas as pd
@@ -25,10 +26,12 @@ REDUNDANT = 0.99
 # A lesion of uniform texture stays under both: overlapping kernels and the grain of noise reach only so far.
 LEAST_COHERENCE, LEAST_CORRELATION = 0.65, 0.4
 RISE = 1.1  # what a further habitat must multiply the score by
+LEAST_EXPLAINED = 1 / 3  # or a pocket of fat, being sharply bounded, would end the search
 ONE_BORDER = 0.6  # two habitats have a single border, which makes them coherent cheaply
 BRIGHTNESS = (INTENSITY, MEAN, "original_firstorder_Median")
-_POOL, _PER_LESION = 8000, (8, 2000)
+_POOL, _THINNED, _PER_LESION = 20_000, 6000, (8, 2000)
 _MOST_FEATURES, _MIXTURES = 12, 2
+_GOLDEN = (math.sqrt(5) - 1) / 2
 _RIDGE = 0.003
 _NOISE_SHARE = 0.55  # an axis with this part of the best one's regional share gets no weight
 
@@ -51,11 +54,10 @@ def draw_sample(summary: Summary, subject: str, lesions: int) -> Sample:
     alone = np.setdiff1d(np.arange(len(sizes)), np.r_[low, high])
     own, other, faces = np.r_[low, high, alone], np.r_[high, low, alone], np.r_[faces, faces, np.ones(len(alone))]
     reach = np.cumsum(sizes[own] * faces / np.bincount(own, faces)[own])
-    # Steps of the golden ratio spread evenly, however few of the first are used.
-    steps = (0.5 + np.arange(np.clip(_POOL // lesions, *_PER_LESION)) * (math.sqrt(5) - 1) / 2) % 1
-    drawn, elsewhere = np.searchsorted(
-        reach, np.array([steps, np.random.default_rng(0).random(len(steps))]) * reach[-1]
-    )
+    draws = np.clip(_POOL // lesions, *_PER_LESION)
+    random = np.random.default_rng(zlib.crc32(sizes.tobytes()))  # the lesion's own, whatever its name or place
+    steps = (random.random() + np.arange(draws) * _GOLDEN) % 1  # these spread evenly, however few of the first are used
+    drawn, elsewhere = np.searchsorted(reach, np.array([steps, random.random(draws)]) * reach[-1])
     trios = summary["values"].T[[own[drawn], other[drawn], own[elsewhere]]]
     return Sample(subject, summary["columns"].tolist(), trios, summary["percentiles"])
 
@@ -106,6 +108,11 @@ def _pooled(samples: Sequence[Sample]) -> dict[str, Array]:
     return dict(zip(samples[0].columns, np.concatenate(parts, axis=1, dtype=float).transpose(2, 0, 1), strict=True))
 
 
+def _thinned(values: Array) -> Array:
+    """Enough rows for ranks and centres. The coherence of a small habitat needs them all."""
+    return values[:: math.ceil(len(values) / _THINNED)]
+
+
 def _robust_scale(values: Array) -> tuple[Array, Array]:
     """The median, and the spread of the middle 80% as a normal standard deviation. Quartiles miss small habitats."""
     low, medians, high = np.nan_to_num(pd.DataFrame(values).quantile([0.1, 0.5, 0.9]).to_numpy())
@@ -117,7 +124,7 @@ def _distinct_features(pool: dict[str, Array], channel: Channel) -> list[str]:
     """The best features that repeat no better one."""
     trios = np.stack([pool[column] for column in channel.columns], axis=-1)
     trios = scaled(trios, *_robust_scale(trios[0]))
-    kept = without_redundant(trios[0], _best_first(trios, channel), REDUNDANT)
+    kept = without_redundant(_thinned(trios[0]), _best_first(trios, channel), REDUNDANT)
     return [channel.columns[index] for index in kept[:_MOST_FEATURES]]
 
 
@@ -169,18 +176,25 @@ def _regional_axes(trios: Array, channel: Channel) -> Array:
 def _choose_clusters(
     trios: Array, habitats: int | None, method: str, seed: int, patchy: bool
 ) -> tuple[Gaussians, list[dict[str, float]]]:
-    """The clusters, and the criterion's curve. Habitats are added while its score rises."""
-    distinct = len(np.unique(trios[0].round(9), axis=0))
+    """The clusters, and the criterion's curve."""
+    points = _thinned(trios[0])
+    distinct = len(np.unique(points.round(9), axis=0))
     if habitats and habitats > distinct:
         raise InputError(f"These lesions hold only {distinct} different supervoxels, too few for {habitats} habitats.")
     counts = [habitats] if habitats else [1, *(count for count in COUNTS if count <= distinct)]
     with one_thread():
-        fits = {count: _cluster(trios[0], count, method, seed) for count in counts}
+        fits = {count: _cluster(points, count, method, seed) for count in counts}
     curve = [_criterion(trios, fit) for count, fit in fits.items() if count > 1]
     if not habitats and curve and (patchy or any(point["coherence"] >= LEAST_COHERENCE for point in curve)):
-        scores = np.array([point["score"] for point in curve])
-        habitats = COUNTS[np.argmax(np.r_[scores[1:], 0] <= RISE * scores)]
+        habitats = _where_score_levels(curve)
     return fits[habitats or 1], curve
+
+
+def _where_score_levels(curve: Sequence[dict[str, float]]) -> int:
+    for point, following in pairwise(curve):
+        if point["explained"] >= LEAST_EXPLAINED and following["score"] <= RISE * point["score"]:
+            return int(point["habitats"])
+    return int(curve[-1]["habitats"])
 
 
 def _is_patchy(intensity: Array) -> bool:

@@ -72,7 +72,7 @@ def gallery(views: Mapping[str, Summary], count: int) -> Figure:
 
 
 def profiles(standard: pd.DataFrame) -> Figure:
-    """Each habitat's mean of each feature, as dots on a common scale."""
+    """Each habitat's typical value of each feature, as dots on a common scale."""
     figure, axes = _axes(0.2 * standard.shape[1] + 1.0, left=3.1)
     rows = np.arange(standard.shape[1])
     axes.hlines(rows, standard.min(), standard.max(), color="#d5dade", zorder=0)
@@ -106,14 +106,13 @@ def criterion(curve: pd.DataFrame, count: int) -> Figure:
     figure, axes = _axes(2.4)
     axes.plot(curve.habitats, curve.explained, "s--", color=GREY, label="Variance explained", markersize=4)
     axes.plot(curve.habitats, curve.coherence, "^:", color=GREY, label="Coherence of the weakest habitat")
-    axes.plot(curve.habitats, curve.score, "o-", color=COLOURS[0], label="Score")
+    score = curve.score / (curve.score.max() or 1)
+    axes.plot(curve.habitats, score, "o-", color=COLOURS[0], label="Score, relative to the best")
     if count > 1:
-        axes.plot(
-            count, curve.score[curve.habitats == count].max(), "o", markersize=13, fillstyle="none", color=COLOURS[5]
-        )
+        axes.plot(count, score[curve.habitats == count].max(), "o", markersize=13, fillstyle="none", color=COLOURS[5])
     else:
         axes.axhline(LEAST_COHERENCE, color=COLOURS[5], linewidth=0.8)
-    axes.set(xticks=curve.habitats, ylim=(min(0, curve.coherence.min()), 1.03), xlabel="Number of habitats")
+    axes.set(xticks=curve.habitats, ylim=(min(0, curve.coherence.min()), 1.1), xlabel="Number of habitats")
     figure.legend(loc="upper center", ncols=3, borderaxespad=0)
     return figure
 

@@ -42,9 +42,9 @@ def build(result: Habitats) -> Report:
         "constants": {"side": SUPERVOXEL_MM, "fitting": fitting, "per_lesion": per_lesion},
     }
     if model:
-        means = _habitat_means(result.features, model)
-        standard = (means[list(model.recipe.columns)] - model.medians) / model.scales
-        values |= {"habitats": _habitat_table(result.features, means, standard)}
+        typical = _typical_values(result.features, model)
+        standard = (typical[list(model.recipe.columns)] - model.medians) / model.scales
+        values |= {"habitats": _habitat_table(result.features, typical, standard)}
         values |= {"used": [column_label(column) for column in model.recipe.columns]}
         figures["habitat_profiles"] = draw.profiles(standard.rename(columns=column_label))
         figures["habitat_composition"] = draw.composition(_fractions(result.features, count), _names(result.features))
@@ -69,27 +69,31 @@ def _fractions(features: pd.DataFrame, count: int) -> Array:
     return fractions
 
 
-def _habitat_means(features: pd.DataFrame, model: HabitatModel) -> pd.DataFrame:
-    """Habitats by measures. A lesion weighs as much as the habitat's share of it."""
-    fractions = _fractions(features, model.count)
-    weights = fractions / np.where(fractions.any(axis=0), fractions.sum(axis=0), np.nan)
+def _typical_values(features: pd.DataFrame, model: HabitatModel) -> pd.DataFrame:
+    """Habitats by measures: the median of the lesions' means, each lesion weighing as the habitat's share of it."""
     names = [column_name(channel.modality, INTENSITY) for channel in model.recipe.channels] + [*model.recipe.columns]
-    habitats = range(1, model.count + 1)
-    values = {name: features[[f"habitat_{habitat}_{name}" for habitat in habitats]].fillna(0) for name in names}
-    return pd.DataFrame({name: (value.to_numpy() * weights).sum(axis=0) for name, value in values.items()}, habitats)
+    typical = pd.DataFrame(np.nan, range(1, model.count + 1), list(dict.fromkeys(names)))
+    for habitat, shares in enumerate(_fractions(features, model.count).T, 1):
+        if shares.any():
+            means = features.loc[shares > 0, [f"habitat_{habitat}_{name}" for name in typical.columns]]
+            typical.loc[habitat] = [
+                np.quantile(column, 0.5, weights=shares[shares > 0], method="inverted_cdf")
+                for column in means.to_numpy().T
+            ]
+    return typical
 
 
-def _habitat_table(features: pd.DataFrame, means: pd.DataFrame, standard: pd.DataFrame) -> pd.DataFrame:
-    fractions = _fractions(features, len(means))
+def _habitat_table(features: pd.DataFrame, typical: pd.DataFrame, standard: pd.DataFrame) -> pd.DataFrame:
+    fractions = _fractions(features, len(typical))
     table = {
-        "Habitat": means.index,
+        "Habitat": typical.index,
         "Mean share": [f"{share:.0%}" for share in fractions.mean(axis=0)],
         f"Lesions with {_PRESENT:.0%} or more": [
             f"{found:,} of {len(features):,}" for found in (fractions >= _PRESENT).sum(axis=0)
         ],
     }
-    for name in means.columns[means.columns.str.endswith(INTENSITY)]:
-        table[f"Mean {column_label(name)}"] = [_intensity(value) for value in means[name]]
+    for name in typical.columns[typical.columns.str.endswith(INTENSITY)]:
+        table[f"Typical {column_label(name)}"] = [_intensity(value) for value in typical[name]]
     return pd.DataFrame(table | {"Stands out by": [_traits(row) for _, row in standard.iterrows()]})
 
 
