@@ -19,7 +19,6 @@ _SIDES = (2, 8)  # least and most voxels along a supervoxel
 _STEP_IN_NOISE = 4.0  # an intensity step of this many times the noise counts as much as a supervoxel's side
 _BLENDED_LAYERS = (1.4, 1.0, 0.5)  # in stored voxels; a thin lesion gives up a thinner layer
 _LEAST_INTERIOR = 0.25
-_WHOLE_KERNEL = 0.95
 
 
 def summarise_lesions(
@@ -110,8 +109,9 @@ def values_of(summary: Summary, columns: tuple[str, ...]) -> Array:
 def _feature_sums(image: Array, interior: Array, grid: Grid, channel: Channel, regions: Array, jobs: int) -> Array:
     """Each feature's sum and count in each supervoxel, over the kernels that can be trusted for it."""
     centres, region = np.argwhere(interior), regions[interior] - 1
-    kernel = uniform_filter(interior.astype(np.float32), 2 * channel.texture.radius + 1, mode="constant")[interior]
-    whole = kernel >= _WHOLE_KERNEL * kernel.max()
+    side = 2 * channel.texture.radius + 1
+    kernel = np.rint(uniform_filter(interior.astype(np.float32), side, mode="constant")[interior] * side**3)
+    whole = kernel == kernel.max()  # even a few voxels short, a feature that counts them would show the depth
     # A supervoxel is itself a window for the mean. A kernel around each of its voxels would only blur its borders.
     names = tuple(INTENSITY if name == MEAN else name for name in channel.features)
 
