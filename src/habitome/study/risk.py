@@ -112,7 +112,7 @@ def _ridge(penalty: float) -> Any:
 def _tuned_penalty(design: Floats, outcome: Floats, seed: int) -> float:
     """The penalty with the least cross-validated deviance."""
     count = min(_INNER_FOLDS, int(outcome.sum()), int((1 - outcome).sum()))
-    penalties = [each * design.shape[1] for each in PENALTIES]
+    penalties: list[float] = [each * design.shape[1] for each in PENALTIES]
     if count < 2:
         return penalties[0]
     folds, deviance = stratified_folds(outcome, count, seed), np.zeros(len(PENALTIES))
