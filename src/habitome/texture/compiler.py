@@ -11,9 +11,14 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core import event
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Numba tests every signed index for being negative, so the hot loops index with unsigned integers. It turns a mixture
+# of signed and unsigned 64-bit integers into a float, so those that take part in arithmetic are signed or narrower.
+signed, unsigned, index32, index16 = cast("list[Callable[[Any], int]]", [np.int64, np.uint64, np.uint32, np.uint16])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _PACKAGE = Path(__file__).parent

@@ -6,7 +6,7 @@ integers, so their sum can follow a sliding window without drift, and a histogra
 
 import numpy as np
 
-from habitome.texture.compiler import step
+from habitome.texture.compiler import index16, step
 from habitome.texture.lanes import Array, Lanes
 from habitome.texture.settings import MAX_RADIUS
 
@@ -31,6 +31,6 @@ def count_up(counts: Array, place: int) -> int:
 
 @step
 def count_down(counts: Array, place: int) -> int:
-    after: int = np.uint16(counts[place] - 1)  # type: ignore[assignment]
+    after: int = index16(counts[place] - 1)
     counts[place] = after
     return after

@@ -84,7 +84,7 @@ class Extractor:
         for step, reach in zip(self._steps, self._reach, strict=True):
             length = len(sizes) - 2 * reach * step
             sizes = np.sum([sizes[shift * step :][:length] for shift in range(2 * reach + 1)], axis=0, dtype=np.int16)
-        return sizes[flat - flat.min()].astype(np.intp)
+        return np.asarray(sizes[flat - flat.min()], np.intp)
 
     def _padded(self, usable: NDArray[np.bool_], values: Any, outside: np.generic) -> NDArray[Any]:
         padded = np.full(self._shape, outside)
@@ -94,7 +94,7 @@ class Extractor:
 
     def _flat(self, centres: NDArray[np.intp]) -> NDArray[np.int64]:
         places = [centres[:, axis] - corner for axis, corner in zip(self._axes, self._corner, strict=True)]
-        flat = np.ravel_multi_index(places, self._shape, mode="clip").astype(np.int64, copy=False)
+        flat = np.asarray(np.ravel_multi_index(places, self._shape, mode="clip"), np.int64)
         if not self._levels[flat].all():
             raise InputError("Features exist only for voxels within the mask.")
         return flat
@@ -144,7 +144,7 @@ def _rows_of(module: str, names: Sequence[str]) -> tuple[list[int], list[int]]:
 
 
 def _box(mask: NDArray[np.bool_], margin: int) -> tuple[slice, ...]:
-    rows = mask.any(axis=2)
+    rows = np.asarray(mask.any(axis=2))
     spans = [np.flatnonzero(occupied) for occupied in (rows.any(axis=1), rows.any(axis=0), mask.any(axis=(0, 1)))]
     if not len(spans[0]):
         raise InputError("The mask is empty.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.texture import glcm_formulas as formulas
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.entropy import GAIN, count_down, count_up
 from habitome.texture.glcm_formulas import CENTRES, TERMS, glcm_features, pair_terms
 from habitome.texture.glcm_marginals import Marginals, find_marginals, new_marginals
@@ -49,7 +49,7 @@ class _Totals(NamedTuple):
 
 def reader(tape: Tape) -> Reader:
     cells, columns, shift = len(tape.levels), len(tape.cell_starts), (2 * tape.top_level).bit_length()
-    pairs = _Pairs(shift, *np.empty((2, cells), np.uint32), np.zeros(columns, np.uint32))
+    pairs = _Pairs(shift, np.empty(cells, np.uint32), np.empty(cells, np.uint32), np.zeros(columns, np.uint32))
     counts = _Counts(*(np.zeros(size, np.uint16) for size in (tape.top_level << shift, 1 << shift, tape.top_level)))
     totals = _Totals(*pair_terms(tape.top_level), aligned_zeros((2 * columns, TERMS), np.int64))
     marginal_work, marginals = new_marginals(tape)
@@ -99,11 +99,11 @@ def _list_pairs(tape: Tape, offset: int, pairs: _Pairs) -> None:
         low, high = np.minimum(own, other), np.maximum(own, other)
         code = (high - low) * spread(np.int32(1 << pairs.shift), STRETCH) + (high + low)
         store(pairs.by_cell, cell, np.where(low > 0, code, 0))
-    count = np.uint64(0)
+    count = unsigned(0)
     for column in entering_columns(tape):
         for entry in between(tape.cell_starts, column, column + 1):
             code = pairs.listed[count] = pairs.by_cell[tape.cells[entry]]
-            count += np.uint64(code != 0)
+            count += unsigned(code != 0)
         pairs.starts[column + 1] = count
 
 
@@ -112,7 +112,7 @@ def _slide(
     tape: Tape, direction: int, pairs: _Pairs, counts: _Counts, totals: _Totals, marginals: Marginals, sums: Array
 ) -> None:
     span = tape.width - DIRECTIONS[direction, 0]
-    joint = of_sums = of_differences = clashes = peak_bound = np.int64(0)
+    joint = of_sums = of_differences = clashes = peak_bound = signed(0)
     for column in entering_columns(tape):
         first = column - span + 1
         lost = _remove_column(first - 1, pairs, counts)
@@ -124,7 +124,7 @@ def _slide(
         if centre < 0:
             continue
         # Only a count that has just risen is known to be current; the window is searched if another may exceed it.
-        peak = max(gained[4], 2 * np.int64(marginals.diagonal_peak[centre, direction]))
+        peak = max(gained[4], 2 * signed(marginals.diagonal_peak[centre, direction]))
         if peak < peak_bound:
             peak_bound = _largest_count(first, column + 1, pairs, counts)
             peak = max(peak, peak_bound)
@@ -140,19 +140,19 @@ def _slide(
 
 @step
 def _decode(code: int, shift: int) -> tuple[int, int]:
-    return np.uint64(code & ((1 << shift) - 1)), np.uint64(code >> shift)  # type: ignore[return-value]
+    return unsigned(code & ((1 << shift) - 1)), unsigned(code >> shift)
 
 
 @step
 def _add_column(column: int, pairs: _Pairs, counts: _Counts, totals: _Totals) -> tuple[int, ...]:
     """Count a column's pairs. Gives the gains of the three sums of c log c and of the pairs of pairs, and the peak."""
-    joint = of_sums = of_differences = clashes = peak = np.int64(0)
+    joint = of_sums = of_differences = clashes = peak = signed(0)
     difference_terms, sum_terms = load(totals.running, 2 * column, TERMS), load(totals.running, 2 * column + 1, TERMS)
     for entry in between(pairs.starts, column, column + 1):
         code = pairs.listed[entry]
         s, d = _decode(code, pairs.shift)
         before = count_up(counts.by_code, code)
-        joint, clashes, peak = joint + GAIN[before], clashes + before, max(peak, np.int64(before) + 1)
+        joint, clashes, peak = joint + GAIN[before], clashes + before, max(peak, signed(before) + 1)
         of_sums += GAIN[count_up(counts.by_sum, s)]
         of_differences += GAIN[count_up(counts.by_difference, d)]
         difference_terms += load(totals.terms_by_difference, d, TERMS)
@@ -164,7 +164,7 @@ def _add_column(column: int, pairs: _Pairs, counts: _Counts, totals: _Totals) ->
 
 @step
 def _remove_column(column: int, pairs: _Pairs, counts: _Counts) -> tuple[int, ...]:
-    joint = of_sums = of_differences = clashes = np.int64(0)
+    joint = of_sums = of_differences = clashes = signed(0)
     for entry in between(pairs.starts, column, column + 1):
         code = pairs.listed[entry]
         s, d = _decode(code, pairs.shift)
@@ -177,17 +177,17 @@ def _remove_column(column: int, pairs: _Pairs, counts: _Counts) -> tuple[int, ..
 
 @step
 def _largest_count(first_column: int, stop_column: int, pairs: _Pairs, counts: _Counts) -> int:
-    largest = np.int64(0)
+    largest = signed(0)
     for entry in between(pairs.starts, first_column, stop_column):
-        largest = max(largest, np.int64(counts.by_code[pairs.listed[entry]]))
-    return int(largest)
+        largest = max(largest, signed(counts.by_code[pairs.listed[entry]]))
+    return largest
 
 
 @step
 def _copy_totals(running: Array, first_column: int, stop_column: int, sums: Array, centre: int) -> None:
     for row in range(formulas.S_FOURTH + 1):
         half, term = row // TERMS, row % TERMS
-        stop, first = np.uint64(2 * stop_column + half), np.uint64(2 * first_column + half)
+        stop, first = unsigned(2 * stop_column + half), unsigned(2 * first_column + half)
         sums[row, centre] = running[stop, term] - running[first, term]
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import kernel, signed, step
 from habitome.texture.emphasis import ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, GAIN, count_down, count_up, entropy
 from habitome.texture.lanes import Array, Lanes, load, spread, store
@@ -103,7 +103,7 @@ def _sums(tape: Tape, centre: int, counts: Array, sum_c_log_c: int) -> ItemSums:
     levels = level_clashes = 0.0
     for entry in between(tape.window_starts, centre, centre + 1):
         level, voxels = tape.window_levels[entry], float(tape.window_counts[entry])
-        by_size = plus(by_size, at_level(load(counts, np.int64(level) * _SIZES, _SIZES) * 1.0, level), 1.0)
+        by_size = plus(by_size, at_level(load(counts, signed(level) * _SIZES, _SIZES) * 1.0, level), 1.0)
         levels += voxels * level
         level_clashes += voxels * voxels
     size = load(_DEPENDENCE, 0, _SIZES)

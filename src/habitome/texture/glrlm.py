@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, entropy
 from habitome.texture.lanes import Array, Lanes, from_bits, load, look_up, spread, store, truncate
@@ -43,7 +43,8 @@ class _Work(NamedTuple):
 def reader(tape: Tape) -> Reader:
     lines = _lines(tape.width, tape.section, tape.stride)
     work = _Work(
-        *np.empty((2, tape.width - 1, len(tape.levels)), np.int16),
+        ending=np.empty((tape.width - 1, len(tape.levels)), np.int16),
+        beginning=np.empty((tape.width - 1, len(tape.levels)), np.int16),
         segments=aligned_zeros(((tape.top_level + 1) * (tape.width + 1), PER_DIRECTION), np.int16),
         runs_by_length=aligned_zeros((tape.width + 1, PER_DIRECTION), np.int16),
         lines=lines,
@@ -95,7 +96,7 @@ def _mark_segments(tape: Tape, sign: int, marks: Array) -> None:
 def _count_segments(tape: Tape, column: int, marks: Array, segments: Array, sign: int) -> None:
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
-        first_row = np.int64(level_at(tape, cell)) * (tape.width + 1)
+        first_row = signed(level_at(tape, cell)) * (tape.width + 1)
         for extra in range(tape.width - 1):
             found = from_bits(marks[extra, cell], PER_DIRECTION)
             store(segments, first_row + extra, load(segments, first_row + extra, PER_DIRECTION) + sign * found)
@@ -112,7 +113,7 @@ def _directions_that_count(tape: Tape, column: int, work: _Work) -> int:
         work.last_seen[-1] += 1
         visit = work.last_seen[-1]
         for entry in between(tape.cell_starts, first_column, column + 1):
-            line = work.lines[direction, np.uint64(tape.cells[entry] - first_column * tape.section)]
+            line = work.lines[direction, unsigned(tape.cells[entry] - first_column * tape.section)]
             if work.last_seen[line] == visit:
                 bits |= 1 << direction
                 break
@@ -127,7 +128,7 @@ def _sums(tape: Tape, centre: int, work: _Work) -> ItemSums:
     levels, level_clashes, sum_c_log_c, voxels = zeros, zeros, spread(0, PER_DIRECTION), 0.0
     for entry in between(tape.window_starts, centre, centre + 1):
         level, count = tape.window_levels[entry], tape.window_counts[entry]
-        runs, short_runs, long_runs, c_log_c = _runs_of_level(work, np.int64(level) * (tape.width + 1), count)
+        runs, short_runs, long_runs, c_log_c = _runs_of_level(work, signed(level) * (tape.width + 1), count)
         items = plus(items, at_level(runs, level), 1.0)
         small = plus(small, at_level(short_runs, level), 1.0)
         large = plus(large, at_level(long_runs, level), 1.0)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import index32, kernel, signed, step, unsigned
 from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, GAIN, count_up, entropy
 from habitome.texture.lanes import Array, lowest_bit
@@ -31,13 +31,15 @@ _WITHIN_COLUMN = (1 << WITHIN_COLUMN_COUNT) - 1
 
 
 class _Patches(NamedTuple):
+    cell_parent: Array  # a cell's earlier neighbour in its patch, or itself
     of_cell: Array
     level: Array
     size: Array
     first_link: Array  # a patch that it touches in the column before, or itself
-    further_links: Array  # pairs of patches
     starts: Array  # by column
     link_starts: Array
+    link_from: Array  # the further links, from one patch to another
+    link_to: Array
 
 
 class _Zones(NamedTuple):
@@ -58,9 +60,9 @@ class _Touching(NamedTuple):
 def reader(tape: Tape) -> Reader:
     cells, levels, sizes = len(tape.levels), tape.top_level + 1, tape.volume + 1
     patches = _Patches(
-        *np.empty((4, cells), np.uint32),
-        np.empty((4 * cells, 2), np.uint32),
+        *np.empty((5, cells), np.uint32),
         *np.zeros((2, len(tape.cell_starts)), np.uint32),
+        *np.empty((2, 4 * cells), np.uint32),
     )
     counts = (np.zeros(size, np.uint16) for size in (levels, sizes, levels * sizes))
     touching = _Touching(np.empty(cells, np.uint16), _needed_links(), np.append(tape.offsets, 0))
@@ -82,8 +84,8 @@ def _needed_links() -> Array:
 def _glszm(tape: Tape, touching: _Touching, patches: _Patches, zones: _Zones, out: Array) -> None:
     mark_equal_neighbours(tape, tape.levels, -1, touching.equal)
     for column in entering_columns(tape):
-        _join_cells(tape, column, touching, zones.listed)
-        _number_patches(tape, column, zones.listed, patches)
+        _join_cells(tape, column, touching, patches.cell_parent)
+        _number_patches(tape, column, patches)
         _link_patches(tape, column, touching, patches)
         centre = tape.centre_at[column]
         if centre >= 0:
@@ -102,14 +104,14 @@ def _root(parent: Array, item: int) -> int:
 @step
 def _neighbour(touching: _Touching, cell: int, bits: int) -> int:
     """The earlier neighbour that the lowest bit stands for, or the cell itself if no bit is set."""
-    return np.uint32(cell - touching.offsets[lowest_bit(bits | 1 << DIRECTION_COUNT)])  # type: ignore[return-value]
+    return index32(cell - touching.offsets[lowest_bit(bits | 1 << DIRECTION_COUNT)])
 
 
 @step
 def _join_cells(tape: Tape, column: int, touching: _Touching, parent: Array) -> None:
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
-        bits = np.int64(touching.needed[touching.equal[cell]]) & _WITHIN_COLUMN
+        bits = signed(touching.needed[touching.equal[cell]]) & _WITHIN_COLUMN
         parent[cell] = _neighbour(touching, cell, bits)
         while bits & (bits - 1):
             bits &= bits - 1
@@ -118,16 +120,16 @@ def _join_cells(tape: Tape, column: int, touching: _Touching, parent: Array) -> 
 
 
 @step
-def _number_patches(tape: Tape, column: int, parent: Array, patches: _Patches) -> None:
+def _number_patches(tape: Tape, column: int, patches: _Patches) -> None:
     fresh = patches.starts[column]
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
         # Every cell prepares a fresh patch, which only a cell with no parent keeps: there is no branch to mispredict.
         patches.of_cell[cell], patches.first_link[fresh] = fresh, fresh
         patches.size[fresh], patches.level[fresh] = 0, level_at(tape, cell)
-        patch = patches.of_cell[cell] = patches.of_cell[parent[cell]]
+        patch = patches.of_cell[cell] = patches.of_cell[patches.cell_parent[cell]]
         patches.size[patch] += 1
-        fresh = np.uint32(fresh + (patch == fresh))
+        fresh = index32(fresh + (patch == fresh))
     patches.starts[column + 1] = fresh
 
 
@@ -136,13 +138,13 @@ def _link_patches(tape: Tape, column: int, touching: _Touching, patches: _Patche
     links = patches.link_starts[column]
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
-        patch, bits = patches.of_cell[cell], np.int64(touching.needed[touching.equal[cell]]) & ~_WITHIN_COLUMN
+        patch, bits = patches.of_cell[cell], signed(touching.needed[touching.equal[cell]]) & ~_WITHIN_COLUMN
         while True:
             touched, first = patches.of_cell[_neighbour(touching, cell, bits)], patches.first_link[patch]
             patches.first_link[patch] = min(first, touched)
             later = max(first, touched)
-            patches.further_links[links, 0], patches.further_links[links, 1] = patch, later
-            links = np.uint32(links + ((later != patch) & (first != touched)))
+            patches.link_from[links], patches.link_to[links] = patch, later
+            links = index32(links + ((later != patch) & (first != touched)))
             bits &= bits - 1
             if not bits:
                 break
@@ -152,30 +154,30 @@ def _link_patches(tape: Tape, column: int, touching: _Touching, patches: _Patche
 @step
 def _find_zones(patches: _Patches, first_column: int, stop_column: int, zones: _Zones) -> int:
     """List the zones of a window, and return how many. Those that were merged into another are listed with size 0."""
-    count = np.uint32(0)
+    count = index32(0)
     for patch in between(patches.starts, first_column, first_column + 1):
         zones.parent[patch], zones.size[patch], zones.listed[count] = patch, patches.size[patch], patch
-        count = np.uint32(count + 1)
+        count = index32(count + 1)
     for patch in between(patches.starts, first_column + 1, stop_column):
         zones.parent[patch], zones.size[patch], zones.listed[count] = patch, 0, patch
         zone = zones.parent[patch] = zones.parent[patches.first_link[patch]]
         zones.size[zone] += patches.size[patch]
-        count = np.uint32(count + (zone == patch))
+        count = index32(count + (zone == patch))
     for link in between(patches.link_starts, first_column + 1, stop_column):
-        one = _root(zones.parent, zones.parent[patches.further_links[link, 0]])
-        other = _root(zones.parent, zones.parent[patches.further_links[link, 1]])
+        one = _root(zones.parent, zones.parent[patches.link_from[link]])
+        other = _root(zones.parent, zones.parent[patches.link_to[link]])
         kept, merged = min(one, other), max(one, other)
         moved = zones.size[merged]
         zones.parent[merged], zones.size[merged] = kept, 0
         zones.size[kept] += moved
-    return int(count)
+    return signed(count)
 
 
 @step
 def _sums(patches: _Patches, zones: _Zones, listed: int) -> ItemSums:
     count = _drop_merged(zones, listed)
     items = small = large = Weighted(0.0, 0.0, 0.0)
-    levels = voxels = level_pairs = size_pairs = sum_c_log_c = np.int64(0)
+    levels = voxels = level_pairs = size_pairs = sum_c_log_c = signed(0)
     for index in range(count):
         level, size = patches.level[zones.listed[index]], zones.size[zones.listed[index]]
         zone = at_level(1.0, level)
@@ -198,11 +200,11 @@ def _sums(patches: _Patches, zones: _Zones, listed: int) -> ItemSums:
 def _drop_merged(zones: _Zones, listed: int) -> int:
     count = 0
     for index in range(listed):
-        zone = zones.listed[np.uint64(count)] = zones.listed[index]
+        zone = zones.listed[unsigned(count)] = zones.listed[index]
         count += zones.size[zone] > 0
     return count
 
 
 @step
 def _place(zones: _Zones, level: int, size: int) -> int:
-    return np.uint32(size * len(zones.by_level) + level)  # type: ignore[return-value]
+    return index32(size * len(zones.by_level) + level)

@@ -2,9 +2,7 @@
 
 from functools import partial
 
-import numpy as np
-
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.entropy import C_LOG_C, entropy
 from habitome.texture.lanes import Array, lowest_bit
 from habitome.texture.tape import Reader, Tape, between, entering_columns, level_at
@@ -21,7 +19,7 @@ def list_window_levels(tape: Tape, counts: Array, present: Array) -> None:
         for entry in between(tape.cell_starts, column - tape.width, column - tape.width + 1):
             counts[level_at(tape, tape.cells[entry])] -= 1
         for entry in between(tape.cell_starts, column, column + 1):
-            level = np.int64(level_at(tape, tape.cells[entry]))
+            level = signed(level_at(tape, tape.cells[entry]))
             counts[level] += 1
             present[level >> 5] |= 1 << (level & 31)
         if tape.centre_at[column] >= 0:
@@ -30,16 +28,16 @@ def list_window_levels(tape: Tape, counts: Array, present: Array) -> None:
 
 @step
 def _list_levels(tape: Tape, centre: int, counts: Array, present: Array) -> None:
-    entry = np.int64(tape.window_starts[centre])
+    entry = signed(tape.window_starts[centre])
     for word in range(len(present)):
         waiting = remaining = present[word]
         while waiting:
             bit = lowest_bit(waiting)
             waiting &= waiting - 1
-            count = counts[np.uint64(32 * word + bit)]
-            tape.window_levels[np.uint64(entry)], tape.window_counts[np.uint64(entry)] = 32 * word + bit, count
+            count = counts[unsigned(32 * word + bit)]
+            tape.window_levels[unsigned(entry)], tape.window_counts[unsigned(entry)] = 32 * word + bit, count
             entry += count > 0
-            remaining ^= np.int64(count == 0) << bit
+            remaining ^= signed(count == 0) << bit
         present[word] = remaining
     tape.window_starts[centre + 1] = entry
 
@@ -47,9 +45,9 @@ def _list_levels(tape: Tape, centre: int, counts: Array, present: Array) -> None
 @kernel
 def _histogram_features(tape: Tape, out: Array) -> None:
     for centre in range(tape.size[1]):
-        voxels = squares = sum_c_log_c = np.int64(0)
+        voxels = squares = sum_c_log_c = signed(0)
         for entry in between(tape.window_starts, centre, centre + 1):
-            count = np.int64(tape.window_counts[entry])
+            count = signed(tape.window_counts[entry])
             voxels += count
             squares += count * count
             sum_c_log_c += C_LOG_C[count]

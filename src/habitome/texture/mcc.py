@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.errors import InputError
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.lanes import Array, Lanes, load, spread, store
 from habitome.texture.tape import (
     DIRECTION_COUNT,
@@ -46,8 +46,8 @@ def reader(tape: Tape) -> Reader:
             "Use wider bins or a smaller radius."
         )
     matrix = aligned_zeros((most * (most + 1) // 2, PER_DIRECTION), np.float64)
-    vectors = aligned_zeros((3, most, PER_DIRECTION), np.float64)
-    return partial(_mcc, tape, _Work(matrix, *vectors, np.zeros(tape.top_level + 1, np.uint32)))
+    reflector, product, subdiagonal = aligned_zeros((3, most, PER_DIRECTION), np.float64)
+    return partial(_mcc, tape, _Work(matrix, reflector, product, subdiagonal, np.zeros(tape.top_level + 1, np.uint32)))
 
 
 @kernel
@@ -88,9 +88,9 @@ def _count_pairs(tape: Tape, column: int, centre: int, work: _Work) -> int:
         for entry in between(tape.cell_starts, column - tape.width + 1 + DIRECTIONS[direction, 0], column + 1):
             other = level_at(tape, tape.cells[entry] - tape.offsets[direction])
             if other:
-                i = np.int64(work.row_of_level[level_at(tape, tape.cells[entry])])
-                j = np.int64(work.row_of_level[other])
-                work.matrix[np.uint64(_at(max(i, j), min(i, j))), direction] += 1 + (i == j)
+                i = signed(work.row_of_level[level_at(tape, tape.cells[entry])])
+                j = signed(work.row_of_level[other])
+                work.matrix[unsigned(_at(max(i, j), min(i, j))), direction] += 1 + (i == j)
     return size
 
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.lanes import Array, Lanes, load, spread, store
 from habitome.texture.tape import STRETCH, Reader, Tape, between, entering_columns, level_at, stretches
 
@@ -73,10 +73,10 @@ def _sum_squares(tape: Tape, squares: Array) -> None:
 @step
 def _find_differences(tape: Tape, work: _Work) -> None:
     for entry in between(tape.cell_starts, 0, tape.size[0]):
-        cell = np.int64(tape.cells[entry])
-        level = np.int64(level_at(tape, cell))
+        cell = signed(tape.cells[entry])
+        level = signed(level_at(tape, cell))
         beside = work.squares[cell] - (level << _COUNT_BITS) - 1
-        behind, ahead = work.squares[np.uint64(cell - tape.section)], work.squares[np.uint64(cell + tape.section)]
+        behind, ahead = work.squares[unsigned(cell - tape.section)], work.squares[unsigned(cell + tape.section)]
         work.front[entry] = _difference(level, beside + behind)
         work.middle[entry] = _difference(level, beside + behind + ahead)
         work.back[entry] = _difference(level, beside + ahead)
@@ -94,7 +94,7 @@ def _features(tape: Tape, centre: int, work: _Work) -> tuple[float, ...]:
     voxels = level_sum = square_sum = difference_sum = weighted_differences = 0.0
     for index in range(distinct):
         level, count = work.levels[index], work.counts[index]
-        difference = work.by_level[np.uint64(level)] * (1.0 / _UNITS)
+        difference = work.by_level[unsigned(level)] * (1.0 / _UNITS)
         voxels += count
         level_sum += count * level
         square_sum += count * level * level
@@ -131,7 +131,7 @@ def _sum_over_level_pairs(work: _Work, distinct: int) -> tuple[Lanes, Lanes, Lan
         levels, counts = load(work.levels, first, _LEVELS), load(work.counts, first, _LEVELS)
         for index in range(distinct):
             level, count = work.levels[index], work.counts[index]
-            weighted_difference = count * work.by_level[np.uint64(level)] * (1.0 / _UNITS)
+            weighted_difference = count * work.by_level[unsigned(level)] * (1.0 / _UNITS)
             gap = np.where(counts > 0.0, np.fabs(levels - level), 0.0)
             imbalance += np.where(counts > 0.0, np.fabs(levels * counts - level * count), 0.0)
             complexity += gap * weighted_difference / (counts + count)

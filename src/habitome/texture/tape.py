@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.texture.compiler import kernel, step
+from habitome.texture.compiler import index16, kernel, signed, step, unsigned
 from habitome.texture.lanes import Array, Lanes, load, spread, store
 
 # Steps in (x, z, y). The first four stay within a column; the other nine cross to the next one.
@@ -54,7 +54,11 @@ def new_tape(shape: tuple[int, int, int], top_level: int, length: int) -> Tape:
     columns = length + 5 * width + STRETCH
     listed_levels = length * min(volume, top_level) + 1
     return Tape(
-        *(width, section, stride, volume, top_level),
+        width=width,
+        section=section,
+        stride=stride,
+        volume=volume,
+        top_level=top_level,
         offsets=DIRECTIONS @ (section, stride, 1),
         size=np.zeros(2, np.int64),
         levels=np.zeros(columns * section, np.int16),
@@ -76,8 +80,8 @@ def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
 
 @step
 def between(starts: Array, first: int, stop: int) -> range:
-    """The entries of groups `first` to `stop`. They are unsigned, which spares Numba's test for negative indices."""
-    return range(np.uint64(starts[np.uint64(first)]), np.uint64(starts[np.uint64(stop)]))
+    """The entries of groups `first` to `stop`."""
+    return range(unsigned(starts[unsigned(first)]), unsigned(starts[unsigned(stop)]))
 
 
 @step
@@ -88,7 +92,7 @@ def entering_columns(tape: Tape) -> range:
 
 @step
 def level_at(tape: Tape, cell: int) -> int:
-    return np.uint16(tape.levels[np.uint64(cell)])  # type: ignore[return-value]
+    return index16(tape.levels[unsigned(cell)])
 
 
 @step
@@ -134,12 +138,12 @@ def lay_tape(tape: Tape, levels: Array, centres: Array, cross_section: Array) ->
 
 @step
 def _copy_column(tape: Tape, column: int, levels: Array, source: int, cross_section: Array) -> None:
-    usable = np.int64(tape.cell_starts[column])
+    usable = signed(tape.cell_starts[column])
     for row in range(cross_section.shape[0]):
         for place in range(cross_section.shape[1]):
             cell = column * tape.section + row * tape.stride + place
-            level = levels[np.uint64(source + cross_section[row, place])]
-            tape.levels[np.uint64(cell)] = level
-            tape.cells[np.uint64(usable)] = cell
+            level = levels[unsigned(source + cross_section[row, place])]
+            tape.levels[unsigned(cell)] = level
+            tape.cells[unsigned(usable)] = cell
             usable += level > 0
     tape.cell_starts[column + 1] = usable

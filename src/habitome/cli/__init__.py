@@ -1,0 +1,50 @@
+"""The command line: options in, one library call, a short summary out.
+
+Commands import the library inside their bodies, so that `habitome --help` stays quick.
+"""
+
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from habitome import __version__
+from habitome.cli import check, demo, evaluate, habitats, icc, manifest, maps, predict, screen, study
+from habitome.errors import InputError
+
+REFUSED = 2
+INTERRUPTED = 130
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+for module in (demo, manifest, check, maps, screen, icc, habitats, evaluate, study, predict):
+    app.command(module.__name__.rpartition(".")[2], no_args_is_help=module is not demo)(module.command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"habitome {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _introduce(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """From scans and tumour masks to precise features, habitats and an evaluated model."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("habitome").setLevel(logging.INFO)
+    try:
+        app()
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(REFUSED)
+    except SystemExit as stop:
+        if stop.code == INTERRUPTED:
+            typer.echo("Stopped. Run the same command again to continue.", err=True)
+            os._exit(INTERRUPTED)  # every file is written whole, so running threads need not be awaited
+        raise
