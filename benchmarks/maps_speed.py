@@ -12,7 +12,7 @@ from measure import SHARED, Row, best_time, command_row, whole_process
 from scipy import ndimage
 
 import habitome
-from habitome.imaging import Volume, load_lesion, resample
+from habitome.imaging import Grid, Volume, load_lesion, resample, write_planes
 from habitome.parallel import in_threads
 from habitome.texture import select_features
 from habitome.texture.names import CLASSES
@@ -39,6 +39,7 @@ def run():
         yield beside_peer("1 ml of lung CT, with MCC", [as_images(lung, middle(lung.mask, 5))], 3, bin_width, "all")
     yield from scaling(lung)
     yield from whole_processes()
+    yield from large_inputs()
 
 
 def sarcoma(subject, modality, spacing=None):
@@ -66,14 +67,19 @@ def tiny_lesions(lesion, count=300):
     return [(sitk.GetImageFromArray(cut), sitk.GetImageFromArray(ball)) for cut in cuts]
 
 
+def map_values(image, mask, **settings):
+    """The values of a large lesion are computed only when they are read."""
+    return habitome.feature_maps(image, mask, **settings).values
+
+
 def beside_peer(name, lesions, radius, bin_width, features=None):
     import flash
 
     names = select_features(features)
-    ours = partial(habitome.feature_maps, radius=radius, bin_width=bin_width, features=names, jobs=1)
+    ours = partial(map_values, radius=radius, bin_width=bin_width, features=names, jobs=1)
     theirs = partial(flash.maps_on_one_core, names=names, radius=radius, bin_width=bin_width)
     voxels = sum(int(sitk.GetArrayViewFromImage(mask).sum()) for _, mask in lesions)
-    seconds, peer_seconds = (best_time(partial(each, maps, lesions), repeats=2) for maps in (ours, theirs))
+    seconds, peer_seconds = (best_time(partial(each, maps, lesions)) for maps in (ours, theirs))
     return Row(f"maps, one core: {name}, {voxels:,} voxels, R{radius}B{bin_width:.3g}", seconds, PEER, peer_seconds)
 
 
@@ -99,7 +105,7 @@ def unusual_inputs(ct, mr):
 
 
 def scaling(lung):
-    maps = partial(habitome.feature_maps, radius=3, bin_width=12)
+    maps = partial(map_values, radius=3, bin_width=12)
     one, two = (best_time(partial(maps, *as_images(lung), jobs=jobs)) for jobs in (1, 2))
     yield Row("maps, two threads: lung CT, R3B12", two, "one thread", one)
     small = [as_images(lung, middle(lung.mask, 10))] * 40
@@ -108,18 +114,41 @@ def scaling(lung):
     tenfold = [np.tile(array, (10, 1, 1)) for array in (lung.image.array, lung.mask)]
     once = best_time(partial(maps, lung.image.array, lung.mask, jobs=1))
     yield Row(
-        "maps, one core: lung CT, R3B12", once, "ten times the voxels", best_time(partial(maps, *tenfold, jobs=1), 2)
+        "maps, one core: lung CT, R3B12", once, "ten times the voxels", best_time(partial(maps, *tenfold, jobs=1))
     )
 
 
 def whole_processes():
     with tempfile.TemporaryDirectory() as scratch:
-        for name, files, radius in [("lung CT, R3B12", LUNG, 3), ("74 voxels, R1B12", PHANTOM, 1)]:
+        for name, files, radius, repeats in [("74 voxels, R1B12", PHANTOM, 1, 5), ("lung CT, R3B12", LUNG, 3, 1)]:
             ours = ["-m", "habitome", "maps", *files, "--radius", radius, "--bin-width", 12, "-o", scratch]
             theirs = [Path(__file__).with_name("flash.py"), *files, radius, 12, f"{scratch}/{radius}.h5"]
-            seconds, peak_mb = min(whole_process(*ours) for _ in range(2))
-            peer_seconds, _ = min(whole_process(*theirs, *select_features(None)) for _ in range(2))
+            seconds, peak_mb = min(whole_process(*ours) for _ in range(repeats))
+            peer_seconds, _ = min(whole_process(*theirs, *select_features(None)) for _ in range(repeats))
             yield Row(f"habitome maps: {name}", seconds, PEER, peer_seconds, peak_mb)
         with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{scratch}/compiled"):
             yield command_row("habitome maps: first compilation", "maps", *PHANTOM, "--features", "all", "-o", scratch)
     yield command_row("habitome --help", "--help")
+
+
+def large_inputs():
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ("--radius", 3, "--bin-width", 12, "-o", scratch)
+        files = write_ball(Path(scratch), (600, 512, 512), radius=10)
+        seconds, peak_mb = whole_process("-m", "habitome", "maps", *files, *options)
+        reading, _ = whole_process("-c", "import sys, SimpleITK; [*map(SimpleITK.ReadImage, sys.argv[1:])]", *files)
+        task = "habitome maps: 4 ml in a 512 x 512 x 600 scan"
+        yield Row(task, seconds, "SimpleITK, only reading the files", reading, peak_mb)
+        files = write_ball(Path(scratch), (170, 170, 170), radius=78.2)
+        yield command_row("habitome maps: 2 litres, R3B12", "maps", *files, *options)
+
+
+def write_ball(folder, shape, radius):
+    """A noisy scan with 1 mm voxels and a ball in its middle, written without being held."""
+    rng, grid = np.random.default_rng(0), Grid(shape)
+    y, x = np.ogrid[: shape[1], : shape[2]]
+    in_plane = (y - shape[1] / 2) ** 2 + (x - shape[2] / 2) ** 2
+    image, mask = folder / "image.nii.gz", folder / "mask.nii.gz"
+    write_planes((rng.normal(40, 25, shape[1:]) for _ in range(shape[0])), grid, np.dtype("i2"), image)
+    write_planes((in_plane + (z - shape[0] / 2) ** 2 < radius**2 for z in range(shape[0])), grid, np.dtype("u1"), mask)
+    return image, mask

@@ -20,9 +20,9 @@ class Row:
 
 
 def best_time(function, repeats=3):
-    """The shortest wall time of a call, in seconds."""
+    """The shortest wall time of a call, in seconds. Calls are not repeated once five seconds have been spent."""
     times = []
-    for _ in range(repeats):
+    while len(times) < repeats and sum(times) < 5:
         start = time.perf_counter()
         function()
         times.append(time.perf_counter() - start)
