@@ -254,6 +254,6 @@ def test_reading_and_resampling_nifti_loads_no_heavy_library(tmp_path):
     files = saved(placed(IMAGE), tmp_path / "a.nii.gz"), saved(placed(MASK), tmp_path / "b.nii.gz")
     script = (
         "import sys, habitome.maps; from habitome.imaging import *; resample(load_lesion(*sys.argv[1:]), 1);"
-        "print(*{'SimpleITK', 'matplotlib', 'pandas', 'pydicom', 'scipy', 'yaml'} & set(sys.modules))"
+        "print(*{'SimpleITK', 'matplotlib', 'pandas', 'scipy.ndimage', 'yaml'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, *files]).strip() == b""

@@ -18,7 +18,7 @@ from habitome.output import OutputFolder
 Summary: TypeAlias = dict[str, NDArray[Any]]
 
 _PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "pydicom")
+_LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "nibabel", "pydicom")
 _CHECKSUM_BYTES = 32
 
 
