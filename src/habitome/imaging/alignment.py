@@ -21,6 +21,7 @@ from habitome.imaging.stored import Region, Stored, require_small_box
 MOST_OUTSIDE = 0.1
 # In voxels: a centre on the face between two voxels always goes the same way, however positions were rounded.
 TIE = 1e-3
+_VOXELS_AT_ONCE = 200_000
 
 
 def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
@@ -52,14 +53,15 @@ def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
 
 def nearest(voxels: Array, to_voxels: Array, shape: tuple[int, ...]) -> Array:
     """An array of `shape` that takes each value from the nearest of `voxels`, and 0 beyond them."""
-    padded = np.pad(voxels, 1)
-    rows, columns = np.ogrid[: shape[1], : shape[2]]
-    # Terms that are zero are left out, so that aligned grids need only a row and a column of indices.
-    in_plane = [(y * rows if y else 0) + (x * columns if x else 0) + at + 1.5 + TIE for _, y, x, at in to_voxels[:3]]
-    result = np.empty(shape, voxels.dtype)
-    for z in range(shape[0]):
-        terms = zip(in_plane, to_voxels[:3, 0], padded.shape, strict=True)
-        result[z] = padded[tuple(np.clip(at + z * step, 0, size - 1).astype(int) for at, step, size in terms)]
+    padded, result = np.pad(voxels, 1), np.empty(shape, voxels.dtype)
+    for slices in np.array_split(np.arange(shape[0]), result.size // _VOXELS_AT_ONCE + 1):
+        places = np.ix_(slices, *map(np.arange, shape[1:]))
+        # Terms that are zero are left out, so that aligned grids need only a line of indices for each axis.
+        at = [
+            sum(step * axis for step, axis in zip(row, places, strict=False) if step) + row[3] for row in to_voxels[:3]
+        ]
+        ends = zip(at, padded.shape, strict=True)
+        result[slices] = padded[tuple(np.clip(index + 1.5 + TIE, 0, size - 1).astype(int) for index, size in ends)]
     return result
 
 

@@ -21,6 +21,7 @@ MOST_SKEW = 0.005
 SAME_PLACE = 0.05
 # Relative: spacings this close differ only by how they were rounded.
 SAME_SPACING = 1e-4
+_ORDERS = np.array(list(permutations(range(3))))
 _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 
 
@@ -150,15 +151,16 @@ def box_between(start: Iterable[int], stop: Iterable[int]) -> Box:
     return tuple(slice(int(low), int(high)) for low, high in zip(start, stop, strict=True))
 
 
-def bounding_box(mask: Array, margin: ArrayLike = 0) -> Box:
+def bounding_box(mask: Array, margin: ArrayLike | None = None) -> Box:
     """The box around a mask's voxels, wider by `margin` voxels where the array allows.
 
     >>> bounding_box(np.array([[0, 0, 0, 0], [0, 0, 0, 1]]), margin=1)
     (slice(0, 2, None), slice(2, 4, None))
     """
     axes = range(mask.ndim)
-    held = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
-    return widened(tuple(slice(along[0], along[-1] + 1) for along in held), margin, mask.shape)
+    held = [mask.any(axis=tuple(other for other in axes if other != axis)).nonzero()[0] for axis in axes]
+    tight = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in held)
+    return tight if margin is None else widened(tight, margin, mask.shape)
 
 
 def widened(box: Box, margin: ArrayLike, shape: tuple[int, ...]) -> Box:
@@ -175,12 +177,10 @@ def towards_lps(array: Array, affine: Array) -> tuple[Array, Array]:
     """A view of `array` whose axes run as nearly as can be to superior, posterior and left, with its affine."""
     axes = (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))[::-1]
 
-    def closeness(order: tuple[int, ...]) -> tuple[float, ...]:
-        # Axes at 45 degrees tie. Their directions then decide, since their stored order must not.
-        chosen = axes[:, order] * np.where(axes[range(3), order] < 0, -1, 1)
-        return tuple(np.round([np.trace(chosen), *chosen.ravel()], 4))
-
-    order = max(permutations(range(3)), key=closeness)
+    chosen = axes[:, _ORDERS].swapaxes(0, 1) * np.where(axes[range(3), _ORDERS] < 0, -1, 1)[:, None]
+    # Axes at 45 degrees tie. Their directions then decide, since their stored order must not.
+    closeness = np.column_stack([chosen.trace(axis1=1, axis2=2), chosen.reshape(6, 9)]).round(4).tolist()
+    order = _ORDERS[closeness.index(max(closeness))]
     array, affine = array.transpose(order), affine[:, [*order, 3]]
     for axis in np.flatnonzero(axes[range(3), order] < 0).tolist():
         array = np.flip(array, axis)

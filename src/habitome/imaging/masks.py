@@ -55,9 +55,10 @@ def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
 def patches_of(planes: Iterable[Array]) -> Iterator[Patch]:
     """Only what is marked is kept, so a small lesion in a huge mask takes little memory. NaN marks nothing."""
     for index, plane in enumerate(planes):
-        if (marked := np.abs(plane) > 0 if plane.dtype.kind == "f" else plane).any():
-            rows, columns = bounding_box(marked)
-            yield (index, rows.start, columns.start), np.nan_to_num(plane[rows, columns])
+        has_floats = plane.dtype.kind == "f"
+        if (marked := np.abs(plane) > 0 if has_floats else plane).any():
+            rows, columns = box = bounding_box(marked)
+            yield (index, rows.start, columns.start), np.nan_to_num(plane[box]) if has_floats else plane[box].copy()
 
 
 def _labelled_patches(mask: Stored) -> tuple[list[Patch], list[float]]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -49,9 +50,11 @@ class FeatureMaps:
     def indices(self) -> Array:
         return np.add(np.argwhere(self.lesion.mask), [side.start for side in self.grid.box_of(self.lesion.image.grid)])
 
-    @cached_property
+    @property
     def values(self) -> Array:
-        return self._computed(self.names).T
+        if "values" not in vars(self):  # cached_property would hold one lock for all lesions, before Python 3.12
+            vars(self)["values"] = self._computed(self.names).T
+        return cast("Array", vars(self)["values"])
 
     def _computed(self, names: Sequence[str]) -> Array:
         lesion, centres = self.lesion, np.argwhere(self.lesion.mask)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -123,7 +124,10 @@ class Extractor:
         depth, height, width = self._offsets.shape
         last_columns = np.minimum(np.diff(flat, prepend=flat[0]), width).cumsum()
         tape = new_tape((depth, height, width), self._top_level, min(int(last_columns[-1]), _TAPE_COLUMNS) + width)
-        readers = {module: import_module(f"habitome.texture.{module}").reader(tape) for module in modules}
+        readers = {
+            module: import_module(f"habitome.texture.{module}").reader(tape, self._rows[module][1])
+            for module in modules
+        }
         cross_section = np.ascontiguousarray(self._offsets[:, :, width // 2])
         counts, present = np.zeros(self._top_level + 1, np.int32), np.zeros(self._top_level // 32 + 1, np.int64)
         block = np.empty((max(map(len, FEATURES_BY_MODULE.values())), len(tape.window_starts) + _SPARE))
@@ -136,7 +140,8 @@ class Extractor:
                 yield module, piece, block
 
 
-def _rows_of(module: str, names: Sequence[str]) -> tuple[list[int], list[int]]:
+@lru_cache
+def _rows_of(module: str, names: tuple[str, ...]) -> tuple[list[int], list[int]]:
     """Where a module's features stand among `names`, and among its own results."""
     computed = FEATURES_BY_MODULE[module]
     rows = [row for row, name in enumerate(names) if name in computed]

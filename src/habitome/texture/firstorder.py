@@ -1,7 +1,7 @@
 """Statistics of the raw intensities, with one lane for each of eight centres.
 
 The kernels are sorted side by side by a sorting network, a fixed list of compare-and-swap steps with no branch.
-Unusable voxels hold infinity, so they sink to the end.
+Unusable voxels hold infinity, so they sink to the end. Sums then run in sorted order, whatever the axes' order.
 """
 
 from functools import lru_cache

@@ -4,6 +4,7 @@ A direction's pairs are listed in the order of the tape, so each window's pairs 
 pairs are differences of running totals. Entropies follow the counts of each pair, each sum and each difference.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from habitome.texture.entropy import GAIN, count_down, count_up
 from habitome.texture.glcm_formulas import CENTRES, TERMS, glcm_features, pair_terms
 from habitome.texture.glcm_marginals import Marginals, find_marginals, new_marginals
 from habitome.texture.lanes import Array, load, spread, store
+from habitome.texture.settings import MAX_LEVELS
 from habitome.texture.tape import (
     DIRECTIONS,
     STRETCH,
@@ -25,6 +27,9 @@ from habitome.texture.tape import (
     stretches,
 )
 
+# The three histograms share one array, which frees two registers in the hottest loops. Sums come first.
+_DIFFERENCES, _CODES = unsigned(2 * MAX_LEVELS + 300), unsigned(3 * MAX_LEVELS + 600)
+
 
 class _Pairs(NamedTuple):
     """A pair's code is its difference, shifted left by `shift`, plus its sum. Code 0 is no pair."""
@@ -35,10 +40,13 @@ class _Pairs(NamedTuple):
     starts: Array  # by the column of the pair's later voxel
 
 
-class _Counts(NamedTuple):
-    by_code: Array
-    by_sum: Array
-    by_difference: Array
+class _Tally(NamedTuple):
+    """A window's sums of c log c over the three histograms, and how many pairs of its pairs have the same code."""
+
+    joint: int
+    of_sums: int
+    of_differences: int
+    clashes: int
 
 
 class _Totals(NamedTuple):
@@ -47,46 +55,51 @@ class _Totals(NamedTuple):
     running: Array  # two rows for each column: the totals of both kinds of term over all earlier columns
 
 
-def reader(tape: Tape) -> Reader:
+class _Work(NamedTuple):
+    directions: Array
+    pairs: _Pairs
+    totals: _Totals
+    counts: Array  # of each sum, each difference and each code
+    sums: Array  # one direction's, by centre
+    directions_found: Array  # by centre
+
+
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     cells, columns, shift = len(tape.levels), len(tape.cell_starts), (2 * tape.top_level).bit_length()
-    pairs = _Pairs(shift, np.empty(cells, np.uint32), np.empty(cells, np.uint32), np.zeros(columns, np.uint32))
-    counts = _Counts(*(np.zeros(size, np.uint16) for size in (tape.top_level << shift, 1 << shift, tape.top_level)))
-    totals = _Totals(*pair_terms(tape.top_level), aligned_zeros((2 * columns, TERMS), np.int64))
-    marginal_work, marginals = new_marginals(tape)
-    sums = aligned_zeros((formulas.SUM_COUNT, CENTRES * (columns // CENTRES | 1)), np.int64)
-    directions_found = np.empty(columns)
     is_flat = tape.section == 2 * tape.stride
-    directions = np.flatnonzero((DIRECTIONS[:, 1] == 0) | (not is_flat))
+    work = _Work(
+        directions=np.flatnonzero((DIRECTIONS[:, 1] == 0) | (not is_flat)),
+        pairs=_Pairs(shift, np.empty(cells, np.uint32), np.empty(cells, np.uint32), np.zeros(columns, np.uint32)),
+        totals=_Totals(*pair_terms(tape.top_level), aligned_zeros((2 * columns, TERMS), np.int64)),
+        counts=np.zeros(int(_CODES) + (tape.top_level << shift), np.uint16),
+        sums=aligned_zeros((formulas.SUM_COUNT, CENTRES * (columns // CENTRES | 1)), np.int64),
+        directions_found=np.empty(columns),
+    )
+    marginal_work, marginals = new_marginals(tape)
+    needs_counts = max(wanted) >= formulas.FEATURES_OF_TERMS
 
     def read(out: Array) -> None:
-        find_marginals(tape, marginal_work, marginals)
-        _glcm(tape, directions, pairs, counts, totals, marginals, sums, directions_found, out)
+        if needs_counts:
+            find_marginals(tape, marginal_work, marginals)
+        _glcm(tape, work, needs_counts, marginals, out)
 
     return read
 
 
 @kernel
-def _glcm(
-    tape: Tape,
-    directions: Array,
-    pairs: _Pairs,
-    counts: _Counts,
-    totals: _Totals,
-    marginals: Marginals,
-    sums: Array,
-    directions_found: Array,
-    out: Array,
-) -> None:
+def _glcm(tape: Tape, work: _Work, needs_counts: bool, marginals: Marginals, out: Array) -> None:
     for centre in range(0, tape.size[1], CENTRES):
-        store(directions_found, centre, spread(0.0, CENTRES))
+        store(work.directions_found, centre, spread(0.0, CENTRES))
         for row in range(len(out)):
             store(out[row], centre, spread(0.0, CENTRES))
-    for direction in directions:
-        _list_pairs(tape, tape.offsets[direction], pairs)
-        _slide(tape, direction, pairs, counts, totals, marginals, sums)
-        _add_features(tape.size[1], sums, directions_found, out)
+    for direction in work.directions:
+        _list_pairs(tape, tape.offsets[direction], work.pairs)
+        _sum_terms(tape, direction, work.pairs, work.totals, work.sums)
+        if needs_counts:
+            _follow_counts(tape, direction, work.pairs, work.counts, marginals, work.sums)
+        _add_features(tape.size[1], work.sums, work.directions_found, out)
     for centre in range(0, tape.size[1], CENTRES):
-        found = load(directions_found, centre, CENTRES)
+        found = load(work.directions_found, centre, CENTRES)
         share = 1.0 / np.where(found > 0.0, found, np.nan)
         for row in range(len(out)):
             store(out[row], centre, load(out[row], centre, CENTRES) * share)
@@ -108,87 +121,91 @@ def _list_pairs(tape: Tape, offset: int, pairs: _Pairs) -> None:
 
 
 @step
-def _slide(
-    tape: Tape, direction: int, pairs: _Pairs, counts: _Counts, totals: _Totals, marginals: Marginals, sums: Array
-) -> None:
-    span = tape.width - DIRECTIONS[direction, 0]
-    joint = of_sums = of_differences = clashes = peak_bound = signed(0)
+def _decode(code: int, shift: int) -> tuple[int, int]:
+    return unsigned(code & ((1 << shift) - 1)), unsigned(code >> shift)
+
+
+@step
+def _first_column(tape: Tape, direction: int, column: int) -> int:
+    """Where the window's pairs begin. A pair that crosses columns is listed under the later one."""
+    return signed(column - tape.width + 1 + DIRECTIONS[direction, 0])
+
+
+@step
+def _sum_terms(tape: Tape, direction: int, pairs: _Pairs, totals: _Totals, sums: Array) -> None:
+    difference_terms, sum_terms = spread(0, TERMS), spread(0, TERMS)
     for column in entering_columns(tape):
-        first = column - span + 1
-        lost = _remove_column(first - 1, pairs, counts)
-        gained = _add_column(column, pairs, counts, totals)
-        joint, of_sums = joint + gained[0] - lost[0], of_sums + gained[1] - lost[1]
-        of_differences, clashes = of_differences + gained[2] - lost[2], clashes + gained[3] - lost[3]
-        peak_bound = max(peak_bound, gained[4])
-        centre = tape.centre_at[column]
-        if centre < 0:
+        for entry in between(pairs.starts, column, column + 1):
+            s, d = _decode(pairs.listed[entry], pairs.shift)
+            difference_terms += load(totals.terms_by_difference, d, TERMS)
+            sum_terms += load(totals.terms_by_sum, s, TERMS)
+        store(totals.running, 2 * column + 2, difference_terms)
+        store(totals.running, 2 * column + 3, sum_terms)
+        if tape.centre_at[column] >= 0:
+            first, centre = _first_column(tape, direction, column), unsigned(tape.centre_at[column])
+            for row in range(formulas.S_FOURTH + 1):
+                stop, start = unsigned(2 * column + 2 + row // TERMS), unsigned(2 * first + row // TERMS)
+                sums[row, centre] = totals.running[stop, row % TERMS] - totals.running[start, row % TERMS]
+
+
+@step
+def _follow_counts(tape: Tape, direction: int, pairs: _Pairs, counts: Array, marginals: Marginals, sums: Array) -> None:
+    tally, peak_bound = _Tally(signed(0), signed(0), signed(0), signed(0)), signed(0)
+    for column in entering_columns(tape):
+        first = _first_column(tape, direction, column)
+        tally, risen = _add_column(column, pairs, counts, _remove_column(first - 1, pairs, counts, tally))
+        peak_bound = max(peak_bound, risen)
+        if tape.centre_at[column] < 0:
             continue
+        centre = unsigned(tape.centre_at[column])
         # Only a count that has just risen is known to be current; the window is searched if another may exceed it.
-        peak = max(gained[4], 2 * signed(marginals.diagonal_peak[centre, direction]))
+        peak = max(risen, 2 * signed(marginals.diagonal_peak[centre, direction]))
         if peak < peak_bound:
             peak_bound = _largest_count(first, column + 1, pairs, counts)
             peak = max(peak, peak_bound)
-        _copy_totals(totals.running, first, column + 1, sums, centre)
-        squares = 2 * clashes + sums[formulas.PAIRS, centre] + marginals.diagonal_squares[centre, direction]
-        sums[formulas.JOINT_C_LOG_C, centre] = joint
-        sums[formulas.SUM_C_LOG_C, centre] = of_sums
-        sums[formulas.DIFFERENCE_C_LOG_C, centre] = of_differences
+        squares = 2 * tally.clashes + sums[formulas.PAIRS, centre] + marginals.diagonal_squares[centre, direction]
+        sums[formulas.JOINT_C_LOG_C, centre] = tally.joint
+        sums[formulas.SUM_C_LOG_C, centre] = tally.of_sums
+        sums[formulas.DIFFERENCE_C_LOG_C, centre] = tally.of_differences
         sums[formulas.MARGINAL_C_LOG_C, centre] = marginals.sum_c_log_c[centre, direction]
         sums[formulas.SQUARED_COUNTS, centre] = 2 * squares
         sums[formulas.PEAK_COUNT, centre] = peak
 
 
 @step
-def _decode(code: int, shift: int) -> tuple[int, int]:
-    return unsigned(code & ((1 << shift) - 1)), unsigned(code >> shift)
-
-
-@step
-def _add_column(column: int, pairs: _Pairs, counts: _Counts, totals: _Totals) -> tuple[int, ...]:
-    """Count a column's pairs. Gives the gains of the three sums of c log c and of the pairs of pairs, and the peak."""
-    joint = of_sums = of_differences = clashes = peak = signed(0)
-    difference_terms, sum_terms = load(totals.running, 2 * column, TERMS), load(totals.running, 2 * column + 1, TERMS)
+def _add_column(column: int, pairs: _Pairs, counts: Array, tally: _Tally) -> tuple[_Tally, int]:
+    """Count a column's pairs. Also gives the highest count that rose."""
+    joint, of_sums, of_differences, clashes = tally
+    peak = signed(0)
     for entry in between(pairs.starts, column, column + 1):
-        code = pairs.listed[entry]
-        s, d = _decode(code, pairs.shift)
-        before = count_up(counts.by_code, code)
-        joint, clashes, peak = joint + GAIN[before], clashes + before, max(peak, signed(before) + 1)
-        of_sums += GAIN[count_up(counts.by_sum, s)]
-        of_differences += GAIN[count_up(counts.by_difference, d)]
-        difference_terms += load(totals.terms_by_difference, d, TERMS)
-        sum_terms += load(totals.terms_by_sum, s, TERMS)
-    store(totals.running, 2 * column + 2, difference_terms)
-    store(totals.running, 2 * column + 3, sum_terms)
-    return joint, of_sums, of_differences, clashes, peak
+        code = unsigned(pairs.listed[entry])
+        s, d = _decode(pairs.listed[entry], pairs.shift)
+        before = count_up(counts, _CODES + code)
+        joint, clashes, peak = joint + GAIN[before], clashes + before, max(peak, signed(before))
+        of_sums += GAIN[count_up(counts, s)]
+        of_differences += GAIN[count_up(counts, _DIFFERENCES + d)]
+    return _Tally(joint, of_sums, of_differences, clashes), peak + 1
 
 
 @step
-def _remove_column(column: int, pairs: _Pairs, counts: _Counts) -> tuple[int, ...]:
-    joint = of_sums = of_differences = clashes = signed(0)
+def _remove_column(column: int, pairs: _Pairs, counts: Array, tally: _Tally) -> _Tally:
+    joint, of_sums, of_differences, clashes = tally
     for entry in between(pairs.starts, column, column + 1):
-        code = pairs.listed[entry]
-        s, d = _decode(code, pairs.shift)
-        after = count_down(counts.by_code, code)
-        joint, clashes = joint + GAIN[after], clashes + after
-        of_sums += GAIN[count_down(counts.by_sum, s)]
-        of_differences += GAIN[count_down(counts.by_difference, d)]
-    return joint, of_sums, of_differences, clashes
+        code = unsigned(pairs.listed[entry])
+        s, d = _decode(pairs.listed[entry], pairs.shift)
+        after = count_down(counts, _CODES + code)
+        joint, clashes = joint - GAIN[after], clashes - after
+        of_sums -= GAIN[count_down(counts, s)]
+        of_differences -= GAIN[count_down(counts, _DIFFERENCES + d)]
+    return _Tally(joint, of_sums, of_differences, clashes)
 
 
 @step
-def _largest_count(first_column: int, stop_column: int, pairs: _Pairs, counts: _Counts) -> int:
+def _largest_count(first_column: int, stop_column: int, pairs: _Pairs, counts: Array) -> int:
     largest = signed(0)
     for entry in between(pairs.starts, first_column, stop_column):
-        largest = max(largest, signed(counts.by_code[pairs.listed[entry]]))
+        largest = max(largest, signed(counts[_CODES + unsigned(pairs.listed[entry])]))
     return largest
-
-
-@step
-def _copy_totals(running: Array, first_column: int, stop_column: int, sums: Array, centre: int) -> None:
-    for row in range(formulas.S_FOURTH + 1):
-        half, term = row // TERMS, row % TERMS
-        stop, first = unsigned(2 * stop_column + half), unsigned(2 * first_column + half)
-        sums[row, centre] = running[stop, term] - running[first, term]
 
 
 @step

@@ -21,6 +21,7 @@ D, D_SQUARED, EQUAL, ID, IDN, IDM, IDMN, INVERSE_VARIANCE = range(8)
 PAIRS, S, S_SQUARED, S_CUBED, S_FOURTH = range(8, 13)
 JOINT_C_LOG_C, SUM_C_LOG_C, DIFFERENCE_C_LOG_C, MARGINAL_C_LOG_C, SQUARED_COUNTS, PEAK_COUNT = range(13, 19)
 SUM_COUNT = 19
+FEATURES_OF_TERMS = 16  # the first features, which need no sum past S_FOURTH
 
 _ONE = 2.0**48  # fractions are summed as whole multiples of its inverse
 

@@ -4,6 +4,7 @@ A voxel has three dependences in its life: at the window's front it lacks the ne
 has all, and at the back it lacks those behind. Each step moves three columns' voxels from one count to another.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -37,7 +38,7 @@ class _Bins(NamedTuple):
     back: Array
 
 
-def reader(tape: Tape) -> Reader:
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     bins = _Bins(*np.empty((3, len(tape.levels)), np.uint32))
     return partial(_gldm, tape, bins, aligned_zeros(((tape.top_level + 1) * _SIZES,), np.uint16))
 

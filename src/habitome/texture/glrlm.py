@@ -5,6 +5,7 @@ voxels in a row, and it is in the window exactly while its first and last voxels
 the number of runs of exactly that length is N(k) - 2 N(k + 1) + N(k + 2).
 """
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -40,7 +41,7 @@ class _Work(NamedTuple):
     last_seen: Array  # by line
 
 
-def reader(tape: Tape) -> Reader:
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     lines = _lines(tape.width, tape.section, tape.stride)
     work = _Work(
         ending=np.empty((tape.width - 1, len(tape.levels)), np.int16),

@@ -6,6 +6,7 @@ column before. A window's zones then follow from its patches: most simply join t
 few further links merge zones by union-find.
 """
 
+from collections.abc import Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -57,7 +58,7 @@ class _Touching(NamedTuple):
     offsets: Array  # by bit, with 0 for "no neighbour" after the last
 
 
-def reader(tape: Tape) -> Reader:
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     cells, levels, sizes = len(tape.levels), tape.top_level + 1, tape.volume + 1
     patches = _Patches(
         *np.empty((5, cells), np.uint32),

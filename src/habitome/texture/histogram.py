@@ -1,5 +1,6 @@
 """The grey levels in each window, which several classes read, and the two features of that histogram."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from habitome.texture.compiler import kernel, signed, step, unsigned
@@ -8,7 +9,7 @@ from habitome.texture.lanes import Array, lowest_bit
 from habitome.texture.tape import Reader, Tape, between, entering_columns, level_at
 
 
-def reader(tape: Tape) -> Reader:
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     return partial(_histogram_features, tape)
 
 

@@ -5,6 +5,7 @@ sqrt(p(i)), so that part is subtracted. What is left is made tridiagonal by Hous
 radius is found by bisection. Neither step branches on a value or has to converge, so lanes stay in step.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +16,6 @@ from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.lanes import Array, Lanes, load, spread, store
 from habitome.texture.tape import (
     DIRECTION_COUNT,
-    DIRECTIONS,
     PER_DIRECTION,
     Reader,
     Tape,
@@ -26,7 +26,7 @@ from habitome.texture.tape import (
 )
 
 MAX_KERNEL_LEVELS = 1024  # time grows with the cube of the levels in a kernel
-_HALVINGS = 36
+_HALVINGS = 30
 _TINY = 1e-150
 
 
@@ -35,10 +35,10 @@ class _Work(NamedTuple):
     reflector: Array
     product: Array
     squared_subdiagonal: Array
-    row_of_level: Array
+    pairs: Array  # the window's counts, by two levels and direction
 
 
-def reader(tape: Tape) -> Reader:
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     most = min(tape.volume, tape.top_level)
     if most > MAX_KERNEL_LEVELS:
         raise InputError(
@@ -47,16 +47,19 @@ def reader(tape: Tape) -> Reader:
         )
     matrix = aligned_zeros((most * (most + 1) // 2, PER_DIRECTION), np.float64)
     reflector, product, subdiagonal = aligned_zeros((3, most, PER_DIRECTION), np.float64)
-    return partial(_mcc, tape, _Work(matrix, reflector, product, subdiagonal, np.zeros(tape.top_level + 1, np.uint32)))
+    pairs = aligned_zeros(((tape.top_level + 1) ** 2, PER_DIRECTION), np.int16)
+    return partial(_mcc, tape, _Work(matrix, reflector, product, subdiagonal, pairs))
 
 
 @kernel
 def _mcc(tape: Tape, work: _Work, out: Array) -> None:
     for column in entering_columns(tape):
+        _count_pairs(tape, column - tape.width, work.pairs, -1)
+        _count_pairs(tape, column, work.pairs, 1)
         centre = tape.centre_at[column]
         if centre < 0:
             continue
-        size = _count_pairs(tape, column, centre, work)
+        size = _fill_matrix(tape, centre, work)
         has_pairs = _normalise(work, size)
         _tridiagonalise(work, size)
         # A lesion of one level is given 1 by convention; a flat kernel in any other gets the 0 that is computed.
@@ -76,22 +79,30 @@ def _entry(work: _Work, row: int, column: int) -> Lanes:
 
 
 @step
-def _count_pairs(tape: Tape, column: int, centre: int, work: _Work) -> int:
-    """Fill the symmetric matrices over the window's levels, and return their size."""
-    size = 0
-    for entry in between(tape.window_starts, centre, centre + 1):
-        work.row_of_level[tape.window_levels[entry]] = size
-        size += 1
-    for place in range(_at(size, 0)):
-        store(work.matrix, place, spread(0.0, PER_DIRECTION))
-    for direction in range(DIRECTION_COUNT):
-        for entry in between(tape.cell_starts, column - tape.width + 1 + DIRECTIONS[direction, 0], column + 1):
-            other = level_at(tape, tape.cells[entry] - tape.offsets[direction])
-            if other:
-                i = signed(work.row_of_level[level_at(tape, tape.cells[entry])])
-                j = signed(work.row_of_level[other])
-                work.matrix[unsigned(_at(max(i, j), min(i, j))), direction] += 1 + (i == j)
-    return size
+def _place(tape: Tape, i: int, j: int) -> int:
+    """Near levels come first, so the part of the table that is used is small. Level 0 gathers what is no pair."""
+    return unsigned(abs(signed(i) - signed(j)) * (tape.top_level + 1) + min(i, j))
+
+
+@step
+def _count_pairs(tape: Tape, column: int, pairs: Array, sign: int) -> None:
+    """Add the pairs that end in an entering column, or take away those that begin in a leaving one."""
+    for entry in between(tape.cell_starts, column, column + 1):
+        cell = signed(tape.cells[entry])
+        for direction in range(DIRECTION_COUNT):
+            other = level_at(tape, cell - sign * tape.offsets[direction])
+            pairs[_place(tape, level_at(tape, cell), other), direction] += sign
+
+
+@step
+def _fill_matrix(tape: Tape, centre: int, work: _Work) -> int:
+    """The symmetric matrices over the window's levels. Returns their size."""
+    levels = tape.window_levels[tape.window_starts[centre] : tape.window_starts[centre + 1]]
+    for i in range(len(levels)):
+        for j in range(i + 1):
+            pairs = load(work.pairs, _place(tape, levels[i], levels[j]), PER_DIRECTION)
+            store(work.matrix, _at(i, j), pairs * (2.0 if i == j else 1.0))
+    return len(levels)
 
 
 @step

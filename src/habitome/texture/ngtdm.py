@@ -5,6 +5,7 @@ level, as whole multiples of one small unit.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ class _Work(NamedTuple):
     counts: Array
 
 
-def reader(tape: Tape) -> Reader:
+def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     cells = len(tape.levels)
     differences = np.empty((3, cells), np.int64)
     window = np.zeros((2, tape.top_level + _LEVELS))

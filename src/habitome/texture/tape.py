@@ -10,6 +10,7 @@ offsets and no loop tests for an edge. Sliding counts are integers, so a value d
 """
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ class Tape(NamedTuple):
     window_starts: Array
 
 
-# Fills one row for each feature, and one column for each centre of the tape.
+# Fills one row for each feature, and one column for each centre of the tape. Only the rows `wanted` must be right.
 Reader = Callable[[Array], None]
 
 
@@ -73,7 +74,7 @@ def new_tape(shape: tuple[int, int, int], top_level: int, length: int) -> Tape:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
     """Zeros that begin on a cache line, so that a row of lanes never straddles two."""
-    size = np.dtype(dtype).itemsize * int(np.prod(shape))
+    size = np.dtype(dtype).itemsize * math.prod(shape)
     raw = np.zeros(size + 64, np.uint8)
     return raw[-raw.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
