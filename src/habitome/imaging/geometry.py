@@ -158,7 +158,7 @@ def bounding_box(mask: Array, margin: ArrayLike | None = None) -> Box:
     (slice(0, 2, None), slice(2, 4, None))
     """
     axes = range(mask.ndim)
-    held = [mask.any(axis=tuple(other for other in axes if other != axis)).nonzero()[0] for axis in axes]
+    held = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
     tight = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in held)
     return tight if margin is None else widened(tight, margin, mask.shape)
 

@@ -74,14 +74,12 @@ def _common(*operands: Any) -> _LanesType | None:
     return _LanesType(from_dtype(np.result_type(*dtypes, *floats)), lanes[0].width) if lanes else None
 
 
-@lower_cast(types.Number, _LanesType)
 def _broadcast(context: Any, builder: Any, source: Any, target: _LanesType, value: Any) -> Any:
     empty = context.get_value_type(target)(ir.Undefined)
     first = builder.insert_element(empty, context.cast(builder, value, source, target.dtype), cgutils.int32_t(0))
     return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, target.width)(None))
 
 
-@lower_cast(_LanesType, _LanesType)
 def _convert(context: Any, builder: Any, source: _LanesType, target: _LanesType, value: Any) -> Any:
     converted = context.get_value_type(target)
     if _is_float(source):
@@ -196,6 +194,8 @@ def _emit_look_up(context: Any, builder: Any, typed: Any, table: Any, indices: A
     return found
 
 
+lower_cast(types.Number, _LanesType)(_broadcast)
+lower_cast(_LanesType, _LanesType)(_convert)
 _define_arithmetic("add", "fadd", "add")
 _define_arithmetic("sub", "fsub", "sub")
 _define_arithmetic("mul", "fmul", "mul")

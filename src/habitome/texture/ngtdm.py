@@ -33,10 +33,9 @@ class _Work(NamedTuple):
 
 
 def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
-    cells = len(tape.levels)
-    differences = np.empty((3, cells), np.int64)
-    window = np.zeros((2, tape.top_level + _LEVELS))
-    work = _Work(np.zeros(cells, np.int32), *differences, np.zeros(tape.top_level + 1, np.int64), *window)
+    front, middle, back = np.empty((3, len(tape.levels)), np.int64)
+    squares, by_level = np.zeros(len(tape.levels), np.int32), np.zeros(tape.top_level + 1, np.int64)
+    work = _Work(squares, front, middle, back, by_level, *np.zeros((2, tape.top_level + _LEVELS)))
     return partial(_ngtdm, tape, work)
 
 

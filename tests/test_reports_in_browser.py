@@ -1,0 +1,79 @@
+"""Each report opens offline in Chromium without an error, fits a phone, prints, and its controls work."""
+
+import os
+import shutil
+
+import pandas as pd
+import pytest
+from demo_folder import demo_folder
+from playwright.sync_api import sync_playwright
+
+import habitome
+from habitome.cohort.checking import check_cohort
+
+pytestmark = pytest.mark.compiled
+MARKUP = "<img src=x onerror=console.error(1)>$x$"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+def report_of(kind, demo, folder):
+    if kind in ("study", "screen", "habitats", "evaluation"):
+        return demo / kind.removeprefix("study") / "report.html"
+    manifest = pd.read_csv(demo / "cohort/manifest.csv").head(3).assign(subject=[MARKUP, "</script>", "=A1"])
+    manifest[["image", "mask"]] = f"{demo}/cohort/" + manifest[["image", "mask"]]
+    if kind == "check":
+        return check_cohort(manifest).save(folder)
+    if kind == "prediction":
+        return habitome.predict(manifest, demo).save(folder)
+    if kind == "habitats of odd names":
+        return habitome.fit_habitats(manifest, intensity=True, stability=False).save(folder)
+    ratings = pd.DataFrame({"subject": list("AABBCCDD"), "visit": [1, 2] * 4, MARKUP: [9, 9.2, 6, 5.7, 8, 8.1, 3, 3.2]})
+    return habitome.feature_icc(ratings, rater="visit").save(folder)
+
+
+@pytest.mark.parametrize(
+    "kind", ["study", "screen", "habitats", "evaluation", "check", "prediction", "icc", "habitats of odd names"]
+)
+def test_report(browser, kind, tmp_path, tmp_path_factory):
+    address = report_of(kind, demo_folder(tmp_path_factory), tmp_path).as_uri()
+    page, faults = browser.new_page(offline=True), []
+    page.on("console", lambda message: faults.append(message.text))
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url == address or faults.append(request.url))
+    page.goto(address)
+
+    assert page.inner_text(".answer").strip()
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    for summary in page.locator("details:not([open]) > summary").element_handles():
+        summary.click()
+    assert page.locator("details:not([open])").count() == 0
+    if kind.startswith("habitats"):
+        work_the_viewer(page)
+    for width in (1280, 375):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.pdf().startswith(b"%PDF")
+    assert faults == []
+
+
+def work_the_viewer(page):
+    panes = page.locator("#viewer .panes")
+    pictures = [panes.screenshot()]
+    for act in (
+        lambda: page.select_option("#lesion", index=1),
+        lambda: page.fill("#slice", "1"),
+        lambda: page.fill("#opacity", "1"),
+    ):
+        act()
+        pictures.append(panes.screenshot())
+    assert len(set(pictures)) == 4
+    assert "slice 2 of" in page.inner_text("#shown")
