@@ -41,8 +41,8 @@ def after_the_maps(manifest, precise):
             describe(summary, model)
             label_files(scans, model.label(summary)[divide(scans) - 1] * scans.mask)
 
-    yield Row(f"Maps of the {len(features)} precise features, {manifest.name}, one core", best_time(maps, 2))
-    yield Row(f"Habitats from those maps, {manifest.name}, one core", best_time(the_rest, 2))
+    task, peer = f"Habitats after the maps, {manifest.name}, one core", f"its {len(features)} precise maps"
+    yield Row(task, best_time(the_rest, 2), peer, best_time(maps, 2))
 
 
 def run(manifest=SHARED / "sarcoma" / "ct-small.csv", cohorts=(20, 200)):

@@ -12,7 +12,7 @@ from measure import SHARED, Row, best_time, command_row, whole_process
 from scipy import ndimage
 
 import habitome
-from habitome.imaging import Grid, Volume, load_lesion, resample, write_planes
+from habitome.imaging import Grid, Volume, bounding_box, load_lesion, resample, write_planes
 from habitome.parallel import in_threads
 from habitome.texture import select_features
 from habitome.texture.names import CLASSES
@@ -26,7 +26,7 @@ PHANTOM = [SHARED / "voxel-maps/ibsi_digital_phantom" / name for name in ("image
 def run():
     sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(1)
     lung, mr = load_lesion(*LUNG, margin=5.0), sarcoma("STS_023", "MR_T1", spacing=1.0)
-    habitome.feature_maps(*PHANTOM, features="all")
+    habitome.feature_maps(*PHANTOM, bin_width=1, features="all")  # compiles
     for name, lesion in [("lung CT", lung), ("sarcoma MR", mr)]:
         for radius, bin_width in SETTINGS:
             yield beside_peer(name, [as_images(lesion)], radius, bin_width)
@@ -35,8 +35,11 @@ def run():
         for feature_class in CLASSES:
             yield beside_peer(f"sarcoma CT, {feature_class} alone", [as_images(ct)], radius, 12, feature_class)
     yield from unusual_inputs(ct, mr)
-    for bin_width in (12, 25):
-        yield beside_peer("1 ml of lung CT, with MCC", [as_images(lung, middle(lung.mask, 5))], 3, bin_width, "all")
+    rod = np.zeros_like(lung.mask)
+    rod[middle(lung.mask, 3).any(axis=2)] = True
+    for name, part in [("1 ml from its middle", middle(lung.mask, 5)), ("a rod through it", rod & lung.mask)]:
+        for bin_width in (12, 25):
+            yield beside_peer(f"lung CT with MCC, {name}", [as_images(lung, part)], 3, bin_width, "all")
     yield from scaling(lung)
     yield from whole_processes()
     yield from large_inputs()
@@ -111,23 +114,33 @@ def scaling(lung):
     small = [as_images(lung, middle(lung.mask, 10))] * 40
     one, two = (best_time(partial(each, partial(maps, jobs=1), small, jobs)) for jobs in (1, 2))
     yield Row("maps, two threads: 40 lesions of 8 ml, R3B12", two, "one thread", one)
-    tenfold = [np.tile(array, (10, 1, 1)) for array in (lung.image.array, lung.mask)]
-    once = best_time(partial(maps, lung.image.array, lung.mask, jobs=1))
-    yield Row(
-        "maps, one core: lung CT, R3B12", once, "ten times the voxels", best_time(partial(maps, *tenfold, jobs=1))
-    )
+    for name, mask in [("a tenth of the lung CT", middle(lung.mask, 17)), ("lung CT", lung.mask)]:
+        arrays = [array[bounding_box(mask)] for array in (lung.image.array, mask)]
+        tiled = [np.tile(array, (10, 1, 1)) for array in arrays]
+        once, tenfold = (best_time(partial(maps, *each, jobs=1)) for each in (arrays, tiled))
+        yield Row(f"maps, one core: {name}, {mask.sum():,} voxels, R3B12", once, "ten times the voxels", tenfold)
 
 
 def whole_processes():
     with tempfile.TemporaryDirectory() as scratch:
-        for name, files, radius, repeats in [("74 voxels, R1B12", PHANTOM, 1, 5), ("lung CT, R3B12", LUNG, 3, 1)]:
-            ours = ["-m", "habitome", "maps", *files, "--radius", radius, "--bin-width", 12, "-o", scratch]
-            theirs = [Path(__file__).with_name("flash.py"), *files, radius, 12, f"{scratch}/{radius}.h5"]
+        for name, files, radius, width, repeats in [("74 voxels", PHANTOM, 1, 1, 5), ("lung CT", LUNG, 3, 12, 1)]:
+            ours = ["-m", "habitome", "maps", *files, "--radius", radius, "--bin-width", width, "-o", scratch]
+            theirs = [Path(__file__).with_name("flash.py"), *files, radius, width, f"{scratch}/{radius}.h5"]
             seconds, peak_mb = min(whole_process(*ours) for _ in range(repeats))
             peer_seconds, _ = min(whole_process(*theirs, *select_features(None)) for _ in range(repeats))
-            yield Row(f"habitome maps: {name}", seconds, PEER, peer_seconds, peak_mb)
+            yield Row(f"habitome maps: {name}, R{radius}B{width}", seconds, PEER, peer_seconds, peak_mb)
         with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=f"{scratch}/compiled"):
-            yield command_row("habitome maps: first compilation", "maps", *PHANTOM, "--features", "all", "-o", scratch)
+            yield command_row(
+                "habitome maps: first compilation",
+                "maps",
+                *PHANTOM,
+                "--bin-width",
+                1,
+                "--features",
+                "all",
+                "-o",
+                scratch,
+            )
     yield command_row("habitome --help", "--help")
 
 

@@ -1,6 +1,5 @@
 """`habitome screen` as a whole process: on real CT, on a 2-litre lesion, and beside HABIT's screen."""
 
-import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -51,17 +50,11 @@ def run(long=False):
         best = min(rows, key=lambda row: row.seconds)
         yield replace(best, peer="HABIT", peer_seconds=habit_seconds(folder)) if long else best
         yield screen_row("Screen 8 tumours, 337 ml (ct-small.csv)", SARCOMA / "ct-small.csv")
-        yield screen_row("Screen 24 tumours, 3.3 litres (ct.csv)", SARCOMA / "ct.csv")
         yield screen_row("Screen one synthetic 2-litre lesion", two_litres(folder))
 
 
 def two_litres(folder):
-    """Made by another process, since a child's peak memory starts from its parent's."""
-    whole_process(__file__, folder)
-    return one_lesion(folder, folder / "image.nii", folder / "mask.nii")
-
-
-if __name__ == "__main__":
     image, mask, _ = synthetic_lesion(0, diameter=TWO_LITRES_MM)
-    write_volume(image, Path(sys.argv[1]) / "image.nii")
-    write_volume(Volume(mask.astype(np.uint8), image.grid), Path(sys.argv[1]) / "mask.nii")
+    write_volume(image, folder / "image.nii")
+    write_volume(Volume(mask.astype(np.uint8), image.grid), folder / "mask.nii")
+    return one_lesion(folder, folder / "image.nii", folder / "mask.nii")

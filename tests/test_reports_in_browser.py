@@ -11,7 +11,6 @@ from playwright.sync_api import sync_playwright
 import habitome
 from habitome.cohort.checking import check_cohort
 
-pytestmark = pytest.mark.compiled
 MARKUP = "<img src=x onerror=console.error(1)>$x$"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 

@@ -1,0 +1,38 @@
+"""Files that a release wrote must open whole in every later one. Each folder holds one format version: never edit it."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from habitome.habitats.model import read_model
+from habitome.screening import read_precise
+from habitome.study.model import read_study_model
+
+VERSIONS = [file.parent for file in Path(__file__).parent.glob("*/precise.json")]
+pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+
+
+def assert_nothing_is_lost(read, file):
+    stored, again = json.loads(file.read_bytes()), json.loads(json.dumps(read))
+    assert again == {key: stored[key] for key in again}
+
+
+def test_precise_features(folder):
+    precise = read_precise(folder / "precise.json")
+    assert len(precise.features) == 41
+    assert_nothing_is_lost(precise.as_json(), folder / "precise.json")
+
+
+def test_habitat_model(folder):
+    model = read_model(folder / "habitat-model.json")
+    assert model.count == 3
+    assert_nothing_is_lost(model.to_json(), folder / "habitat-model.json")
+
+
+def test_study_model_gives_the_same_risks(folder):
+    model = read_study_model(folder / "study-model.json")
+    predictors, risks = (pd.read_csv(folder / name, index_col="subject") for name in ("predictors.csv", "risks.csv"))
+    pd.testing.assert_frame_equal(model.predict(predictors), risks, rtol=1e-12)
+    assert_nothing_is_lost(model.to_json(), folder / "study-model.json")
