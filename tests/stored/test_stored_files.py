@@ -1,4 +1,4 @@
-"""Files that a release wrote must open whole in every later one. Each folder holds one format version: never edit it."""
+"""Files that a release wrote must open whole in every later one. A folder holds one format version: never edit it."""
 
 import json
 from pathlib import Path
