@@ -1,9 +1,11 @@
 import gzip
+import locale
 import struct
 import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import nibabel as nib
 import numpy as np
@@ -185,6 +187,46 @@ def test_detached_voxels_count_in_the_digest_and_are_missed(tmp_path, capfd, suf
     with pytest.raises(InputError, match=r"missing|lacks"):
         check_files(path, MASK)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("suffix", ["nhdr", "mhd"])
+def test_detached_voxels_count_whatever_the_files_are_called(tmp_path, suffix):
+    path = saved(placed(IMAGE), tmp_path / f"患者.{suffix}", False).rename(tmp_path / "scan.header")
+    before = scan_digest(path)
+    saved(placed(IMAGE + 1), tmp_path / f"患者.{suffix}", False)
+    assert np.array_equal(load_lesion(path, MASK, margin=100).image.array, IMAGE + 1)
+    assert scan_digest(path) != before
+
+
+@pytest.mark.parametrize(
+    ("line", "damaged"),
+    [
+        ("Offset = 0 0 0", "Offset = 0 0"),  # ITK alone would go on with 1 mm voxels
+        ("Spacing = 1 1 2", "Spacing = 1,5 1,5 2"),
+        ("NDims = 3", "NDims = x"),
+        ("NDims = 3", "NDims = 40"),
+        ("NDims = 3", "DimSize = 2 2 2\nNDims = 3"),
+        ("NDims = 3", "NDims = 3\nHeaderSize = 900"),
+        ("2 2 2", "2 2"),
+    ],
+)
+def test_a_damaged_metaimage_header_gets_one_line_and_no_noise(tmp_path, capfd, line, damaged):
+    header = "NDims = 3\nOffset = 0 0 0\nElementSpacing = 1 1 2\nDimSize = 2 2 2\nElementType = MET_SHORT\n"
+    content = f"{header}BinaryData = True\nElementDataFile = LOCAL\n".encode() + bytes(16)
+    (path := tmp_path / "a.mha").write_bytes(content)
+    assert load_lesion(path, np.ones((2, 2, 2))).image.grid.spacing == (2, 1, 1)
+    path.write_bytes(content.replace(line.encode(), damaged.encode()))
+    with pytest.raises(InputError, match="damaged"):
+        load_lesion(path, np.ones((2, 2, 2)))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_windows_is_told_that_names_are_utf8(tmp_path, monkeypatch):
+    path, told = saved(placed(IMAGE), tmp_path / "Müller.nrrd"), []
+    monkeypatch.setattr("habitome.imaging.stored.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(locale, "setlocale", lambda *arguments: told.append(arguments))
+    check_files(path, MASK)
+    assert told == [(locale.LC_CTYPE, ".UTF-8")]
 
 
 def patched_nifti(folder, offset, layout, *values):

@@ -23,7 +23,7 @@ from pydicom.pixels.utils import pixel_array
 
 from habitome.errors import InputError, counted, listed
 from habitome.imaging.geometry import Array, affine_of
-from habitome.imaging.stored import Stored, damaged, is_dicom, volume_shape
+from habitome.imaging.stored import Stored, damaged, is_dicom, itk_name, volume_shape
 
 MAX_FILES = 20_000
 # In slices. Positions rounded to 0.1 mm stray by up to 0.16 of a thin slice; a missing slice gives 0.33 or more.
@@ -280,4 +280,4 @@ def _decoded_by_itk(frame: Frame) -> Array:
     bare.file_meta.TransferSyntaxUID = header.file_meta.TransferSyntaxUID
     with tempfile.TemporaryDirectory() as folder:
         bare.save_as(path := Path(folder, "frame.dcm"), enforce_file_format=True)
-        return np.asarray(sitk.GetArrayFromImage(sitk.ReadImage(str(path), imageIO="GDCMImageIO"))[0])
+        return np.asarray(sitk.GetArrayFromImage(sitk.ReadImage(itk_name(path), imageIO="GDCMImageIO"))[0])

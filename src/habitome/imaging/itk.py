@@ -14,10 +14,13 @@ from isal import isal_zlib
 from habitome.errors import InputError
 from habitome.imaging.geometry import Array, Grid, affine_of
 from habitome.imaging.masks import patches_of, region_of
-from habitome.imaging.stored import Region, Segment, Stored, damaged, lost_voxels, volume_shape
+from habitome.imaging.stored import Region, Segment, Stored, damaged, itk_name, lost_voxels, volume_shape
 
 # These formats are read whole.
 MAX_FILE_BYTES = 1_250_000_000
+_VECTORS = ("DimSize", "ElementSpacing", "ElementSize", "Offset", "Position", "Origin", "CenterOfRotation")
+_MATRICES = ("TransformMatrix", "Rotation", "Orientation")
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def open_image(name: str, image: sitk.Image) -> Stored:
@@ -27,7 +30,7 @@ def open_image(name: str, image: sitk.Image) -> Stored:
 def grid_of(source: object) -> Grid | None:
     """The grid of a 3-D image, or of a NIfTI, NRRD or MetaImage file, exactly as ITK holds it."""
     if isinstance(source, str | os.PathLike):
-        kind = sitk.ImageFileReader.GetImageIOFromFileName(os.fspath(source))
+        kind = sitk.ImageFileReader.GetImageIOFromFileName(itk_name(source))
         if kind not in ("NiftiImageIO", "NrrdImageIO", "MetaImageIO"):
             return None
         try:
@@ -52,6 +55,7 @@ def open_metaimage(path: Path) -> Stored:
     fields = dict(re.findall(r"(?m)^ *(\w+) *= *([^\r\n]*)", header[0].decode(errors="replace"))) if header else {}
     if not header or not {"NDims", "DimSize", "ElementType"} <= fields.keys():
         raise damaged(path)
+    _check_numbers(path, fields)
     if not re.fullmatch(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?\s*", fields["ElementType"]):
         raise InputError(f"{path} has an unknown ElementType. Export it again.")
     reader = _reader(path, "MetaImageIO")
@@ -60,14 +64,33 @@ def open_metaimage(path: Path) -> Stored:
     if not voxels.is_file():
         raise lost_voxels(path, voxels)
     packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
+    skipped = fields.get("HeaderSize", "").strip()
 
     def is_whole() -> bool:
-        length = voxels.stat().st_size - start
+        length = voxels.stat().st_size - max(start, int(skipped) if skipped.isdecimal() else 0)
         if packed and fields.get("CompressedDataSize", "" if start else str(length)).strip() != str(length):
             return False
         return (_unpacked_length(voxels, start) if packed else length) >= _byte_count(reader)
 
     return _stored_file(path, reader, is_whole)
+
+
+def _check_numbers(path: Path, fields: dict[str, str]) -> None:
+    """Where a line is a number short, ITK reads on into the next one, and may lose the voxel size in silence."""
+    if not re.fullmatch(r"[1-9]\s*", fields["NDims"]):
+        raise InputError(f"{path} has a damaged header: NDims is not from 1 to 9. Export it again.")
+    rank, order = int(fields["NDims"]), list(fields)
+    for name, count in (dict.fromkeys(_VECTORS, rank) | dict.fromkeys(_MATRICES, rank**2)).items():
+        if name in fields:
+            numbers = fields[name].split()
+            if (
+                order.index(name) < order.index("NDims")
+                or len(numbers) < count
+                or not all(map(_NUMBER.fullmatch, numbers))
+            ):
+                raise InputError(
+                    f"{path} has a damaged header: {name} needs {count} numbers, after NDims. Export it again."
+                )
 
 
 def _header(path: Path, pattern: bytes) -> re.Match[bytes] | None:
@@ -91,7 +114,7 @@ def _unpacked_length(path: Path, start: int) -> int:
 def _reader(path: Path, kind: str) -> sitk.ImageFileReader:
     reader = sitk.ImageFileReader()
     reader.SetImageIO(kind)
-    reader.SetFileName(str(path))
+    reader.SetFileName(itk_name(path))
     try:
         reader.ReadImageInformation()
     except RuntimeError:

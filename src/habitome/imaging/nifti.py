@@ -18,7 +18,7 @@ from nibabel.spatialimages import HeaderDataError
 
 from habitome.errors import InputError
 from habitome.imaging.geometry import Array, Grid, Volume
-from habitome.imaging.stored import Stored, damaged, lost_voxels, volume_shape
+from habitome.imaging.stored import Stored, damaged, itk_name, lost_voxels, volume_shape
 
 _UNUSUAL_TYPES = (0, 1, 255, 1536, 2048)  # none, bits, and floats of 128 bits
 _CHANNELS = {32: 2, 128: 3, 1792: 2, 2304: 4}  # complex and colour
@@ -150,4 +150,4 @@ def write_volume(volume: Volume, path: str | Path) -> None:
     else:
         import SimpleITK as sitk
 
-        sitk.WriteImage(volume.to_sitk(), str(path), useCompression=True)
+        sitk.WriteImage(volume.to_sitk(), itk_name(path), useCompression=True)

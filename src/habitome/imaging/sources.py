@@ -68,13 +68,18 @@ def _open_file(path: Path, scan: Stored | None) -> Stored:
         return _open_dicom(path, scan)
     if (header := nifti.parse_header(start)) is not None:
         return nifti.open_nifti(path, header)
-    if start.startswith(b"NRRD") or re.search(rb"(?m)^(ObjectType|NDims) *=", start):
+    if _has_text_header(start):
         from habitome.imaging import itk
 
         return itk.open_nrrd(path) if start.startswith(b"NRRD") else itk.open_metaimage(path)
     raise InputError(
         f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file, whatever its name says. Export it in one of these."
     )
+
+
+def _has_text_header(start: bytes) -> bool:
+    """Whether a file that starts so is NRRD or MetaImage."""
+    return start.startswith(b"NRRD") or bool(re.search(rb"(?m)^(ObjectType|NDims) *=", start))
 
 
 def _open_dicom(path: Path, scan: Stored | None) -> Stored:
@@ -99,7 +104,10 @@ def scan_digest(path: str | Path) -> str:
     """The digest of an image or mask, with that of its other file where header and voxels are kept apart."""
     path = Path(path)
     others = [nifti.renamed(path, ".hdr", ".img"), nifti.renamed(path, ".img", ".hdr")]
-    if path.suffix.lower() in (".mhd", ".nhdr"):
-        named = re.findall(r"(?m)^(?:ElementDataFile *=|data ?file:) *(.+?)\s*$", path.read_text(errors="replace"))
-        others = [path.parent / name for name in named]
+    if path.is_file():
+        with path.open("rb") as file:
+            start = file.read(1 << 20)
+        if _has_text_header(start[:1024]):
+            named = re.search(rb"(?m)^ *(?:ElementDataFile *=|data ?file:) *([^\r\n\0]+)", start)
+            others = [path.parent / named[1].decode(errors="replace").strip()] if named else []
     return "+".join(digest(file) for file in [path, *(other for other in others if other != path and other.is_file())])

@@ -1,6 +1,9 @@
 """What every reader returns: a checked header, and a way to read the voxels later."""
 
+import locale
 import math
+import os
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -101,6 +104,14 @@ def damaged(name: object) -> InputError:
 
 def lost_voxels(header: object, voxels: object) -> InputError:
     return InputError(f"{header} keeps its voxels in {voxels}, which is missing. Copy the two files together.")
+
+
+def itk_name(path: str | os.PathLike[str]) -> str:
+    """ITK is given a name as UTF-8 bytes, which Windows misreads unless its C library is told so."""
+    name = os.fspath(path)
+    if not name.isascii() and sys.platform == "win32":
+        locale.setlocale(locale.LC_CTYPE, ".UTF-8")
+    return name
 
 
 def is_dicom(start: bytes) -> bool:
