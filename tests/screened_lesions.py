@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import SimpleITK as sitk
 
-from habitome.imaging import Volume, sample, write_volume
+from habitome.cohort.preparation import load
+from habitome.imaging import Volume, resample, sample, write_volume
+from habitome.screening.retest import retest_image
 from habitome.synthetic import synthetic_lesion
 
 MEAN, CONTRAST = "original_firstorder_Mean", "original_glcm_Contrast"
@@ -15,6 +17,13 @@ MEAN, CONTRAST = "original_firstorder_Mean", "original_glcm_Contrast"
 def lesion(seed=0, diameter=16, spacing=(1.0, 1.0, 1.0)):
     image, mask, _ = synthetic_lesion(seed, diameter=diameter, spacing=spacing)
     return image, Volume(mask.astype(np.uint8), image.grid)
+
+
+def simulate_retest(row, preparation, seed):
+    """A row's simulated retest over the whole prepared lesion."""
+    native = load(row, preparation)
+    prepared = resample(native, preparation.spacing)
+    return replace(prepared, image=retest_image(native, prepared.image.grid, seed))
 
 
 def stored(folder, name, image, mask, **columns):

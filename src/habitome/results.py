@@ -1,21 +1,26 @@
-"""What the result of every stage can do: save itself, and show itself in a notebook."""
+"""What the result of every stage can do: save itself, and show itself in a notebook. And reading it back."""
 
 import html
+import json
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from habitome import __version__
+from habitome.errors import InputError
 from habitome.output import OutputFolder
 
 if TYPE_CHECKING:
     import pandas as pd
 
+Content = TypeVar("Content")
+
 RUN_FORMAT = 1
+_PREPARATORY = ("manifest", "check")  # another stage may take over their folder
 _LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "pandas", "scikit-learn")
 
 
@@ -56,15 +61,16 @@ class Result(ABC):
         """Write the tables, figures, report and `run.json` into `directory`, and return the report's path."""
         from habitome.report import build_report
 
-        tables = self.tables()
+        require_own_folder(directory, self.run.stage)
         folder = OutputFolder(directory, self.run.inputs)
-        folder.protect_inputs([*tables, "failures.csv", "report.html", "run.json"])
-        with folder.lock():
-            self.write_other_files(folder)
-            (folder.root / "failures.csv").unlink(missing_ok=True)  # an earlier run's failures are not this run's
+        tables = self.tables()
+        folder.protect_inputs([*tables, "report.html", "run.json"])  # before any stage within this one is saved
+        with folder.together():
+            folder.remove("failures.csv")
             for name, table in tables.items():
                 folder.write_table(name, table)
             build_report(self).write(folder)
+            self.write_other_files(folder)
             self.run.write(folder)
         return folder.root / "report.html"
 
@@ -76,3 +82,34 @@ class Result(ABC):
 
         page = html.escape(build_report(self).html())
         return f'<iframe title="Habitome report" srcdoc="{page}" style="width:100%;height:48rem;border:0"></iframe>'
+
+
+def require_own_folder(directory: str | Path, stage: str) -> None:
+    """Refuse a folder that holds another stage's results, whose report, record and model would be replaced."""
+    try:
+        earlier = json.loads(Path(directory, "run.json").read_bytes())["stage"]
+    except (OSError, ValueError, KeyError, TypeError):
+        return
+    if earlier not in (stage, *_PREPARATORY):
+        raise InputError(f"{directory} holds the results of `habitome {earlier}`. Choose another output folder.")
+
+
+def stored_file(path: str | Path, name: str) -> Path:
+    """`path` itself or, if it is a folder, its file `name`."""
+    return Path(path, name) if Path(path).is_dir() else Path(path)
+
+
+def read_stored(path: Path, parse: Callable[[Any], Content], what: str, remedy: str) -> Content:
+    """`parse` applied to a JSON file that should be `what`. Whatever is wrong with it becomes a refusal."""
+    try:
+        return parse(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise InputError(f"{path} is not {what}: {cause}. {remedy}") from None
+
+
+def require_format(found: object, readable: int) -> None:
+    if found != readable:
+        raise ValueError(f"its format is {found}, and this version of Habitome reads {readable}")

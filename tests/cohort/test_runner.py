@@ -111,6 +111,16 @@ def test_a_failure_stops_no_other_lesion(cohort):
     assert failure_table(failures * 2)["subject"].tolist() == ["P001", "P002", "P003"]
 
 
+def greedy(task, jobs):
+    raise MemoryError
+
+
+def test_a_lesion_that_exhausts_memory_fails_with_a_remedy(cohort):
+    tasks = [Task((row,), None) for row in read_manifest(cohort / "manifest.csv").rows[:1]]
+    ((_, failure),) = Runner().map(greedy, tasks, "")
+    assert "fewer --jobs" in failure.cause
+
+
 def test_progress_is_shown_on_a_terminal_only(run, capsys, monkeypatch):
     run(keep=None)
     assert capsys.readouterr().err == ""

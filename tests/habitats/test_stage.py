@@ -1,16 +1,17 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
 from habitat_cases import label_arrays, label_maps, wedges, write_case, write_cases
+from screened_lesions import simulate_retest
 
-from habitome import InputError, fit_habitats
+from habitome import InputError, fit_habitats, screen
 from habitome.cohort import Runner, read_manifest
 from habitome.habitats import describe, describe_map, mean_dice, read_model, summarise_lesions
 from habitome.imaging import Grid, Volume, sample
-from habitome.screening.retest import simulate_retest
 
 TISSUES = [(20, 6, 0), (90, 6, 0)]
 QUICK = {"features": "Mean,glcm_Id,RunPercentage", "habitats": 2}
@@ -73,6 +74,22 @@ def test_a_saved_model_reproduces_its_labels_exactly(command, manifest, tmp_path
         file.unlink()
     assert command("habitats", tmp_path / "m.csv", "-o", out, "--model", out / "model.json").returncode == 0
     assert [file.read_bytes() for file in files] == before
+
+
+def test_results_serve_in_place_of_their_files(fitted, manifest):
+    again = fit_habitats(manifest, model=fitted, stability=False)
+    pd.testing.assert_frame_equal(again.features, fitted.features)
+    screened = screen(manifest[:1], features="Mean", include="Mean")
+    assert fit_habitats(manifest[:1], precise=screened, stability=False).recipe.columns[0].endswith("firstorder_Mean")
+    with pytest.raises(InputError, match="no model"):
+        fit_habitats(manifest, model=replace(fitted, model=None))
+
+
+def test_maps_of_patients_who_left_the_cohort_are_pointed_out(fitted, manifest, tmp_path, caplog):
+    fitted.save(tmp_path)
+    assert "earlier run" not in caplog.text
+    fit_habitats(manifest[1:], model=fitted.model, stability=False).save(tmp_path)
+    assert f"also holds {manifest.subject[0]}.nii.gz of an earlier run" in caplog.text
 
 
 def test_scans_unlike_the_training_scans_are_not_labelled_in_silence(fitted, cases, tmp_path):
@@ -164,7 +181,7 @@ def test_features_that_only_count_voxels_give_way_to_intensity(manifest, tmp_pat
         ({"method": "ward"}, "kmeans or gmm"),
         ({"features": "Meen"}, "Did you mean"),
         ({"features": "glcm_Id", "bin_width": 0.001}, "grey levels"),
-        ({"model": "absent.json"}, "absent.json cannot be used"),
+        ({"model": "absent.json"}, "absent.json cannot be read"),
     ],
 )
 def test_refusals(manifest, options, message):

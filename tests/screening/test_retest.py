@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from screened_lesions import changed, lesion, manifest, stored
+from screened_lesions import changed, lesion, manifest, simulate_retest, stored
 
 from habitome.cohort import Preparation, prepare, read_manifest
 from habitome.imaging import Grid, Volume, bounding_box, load_lesion
-from habitome.screening.retest import noise_level, retest_image, simulate_retest
+from habitome.screening.retest import noise_level, retest_image
 
 
 def noisy_ball(shape=(30, 50, 50), radius=14):

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
-from screened_lesions import CONTRAST, MEAN, changed, found, lesion, manifest, stored
+from screened_lesions import CONTRAST, MEAN, changed, found, lesion, manifest, simulate_retest, stored
 
 from habitome import InputError, feature_maps, screen
 from habitome.cohort import Preparation, read_manifest
 from habitome.imaging import Grid, Volume
 from habitome.screening import read_precise
-from habitome.screening.retest import simulate_retest
 from habitome.stats.agreement import icc2_1, icc3a_1, icc3c_1
 
 EDGE, KURTOSIS = "original_gldm_GrayLevelNonUniformity", "original_firstorder_Kurtosis"

@@ -212,7 +212,7 @@ def test_the_saved_model_gives_the_final_fit_s_risks_whoever_else_is_there(comma
     assert (done.returncode, "For 3 patients" in done.stdout) == (0, True)
     risks = pd.read_csv(tmp_path / "predictions.csv", index_col="subject")
     pd.testing.assert_frame_equal(risks, study.model.predict(study.fits[0].predictors)[:3], rtol=1e-9)
-    assert "is an input" in command("predict", cohort / "few.csv", "--model", saved, "-o", saved).stderr
+    assert "results of `habitome study`" in command("predict", cohort / "few.csv", "--model", saved, "-o", saved).stderr
 
 
 def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path):
@@ -234,7 +234,7 @@ def test_what_is_not_a_study_s_model_is_refused(saved, manifest, tmp_path):
     stored["risks"]["habitat"]["terms"][0]["column"] = "habitat_9_fraction"
     (tmp_path / "edited.json").write_text(json.dumps(stored))
     for path in (tmp_path, *tmp_path.glob("*.json"), saved / "habitats"):
-        with pytest.raises(InputError, match="is not a study's model"):
+        with pytest.raises(InputError, match=r"is not a study's model|cannot be read"):
             predict(manifest[:1], path)
 
 

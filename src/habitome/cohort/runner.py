@@ -6,10 +6,11 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import astuple, dataclass, replace
 from itertools import accumulate
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -42,7 +43,8 @@ class Failure:
     cause: str
 
     def __str__(self) -> str:
-        return f"{self.subject}{f', lesion {self.lesion}' * (self.lesion not in ('', '1'))}: {self.cause}"
+        name = self.subject if self.lesion in ("", "1") else f"{self.subject}, lesion {self.lesion}"
+        return f"{name}: {self.cause}"
 
 
 Function: TypeAlias = Callable[[Task[Any], int], Summary]
@@ -70,6 +72,13 @@ class Runner:
         self.millilitres: dict[str, float] = {}  # by row digest; a survey fills it in, and cores are shared out by it
         self._said: set[str] = set()
 
+    @classmethod
+    @contextmanager
+    def keeping(cls, jobs: int | None, scheduler: str | None, keep: str | Path | None) -> Iterator["Runner"]:
+        """A runner for a stage that asks for a lesion more than once. Without `keep`, a temporary folder serves."""
+        with TemporaryDirectory(ignore_cleanup_errors=True) if keep is None else nullcontext(keep) as kept:
+            yield cls(jobs, scheduler, kept)
+
     def say_once(self, message: str) -> None:
         """Log a message, unless an earlier stage or fold has."""
         if message not in self._said:
@@ -84,7 +93,9 @@ class Runner:
         stem = key_of([code_version(), function.__module__, function.__qualname__])
         keys = _keys(stem, tasks)
         fresh = [not (self.kept and self.kept.has(key)) for key in keys]
-        sizes = [self.millilitres.get(task.rows[0].digest, 1.0) * new for task, new in zip(tasks, fresh, strict=True)]
+        sizes = [
+            self.millilitres.get(task.rows[0].digest, 1.0) if new else 0 for task, new in zip(tasks, fresh, strict=True)
+        ]
         lanes, shares = share_cores(self.jobs, sizes)
         with ExitStack() as stack:
             attempt: Attempt = _attempt
@@ -137,6 +148,8 @@ def _attempt(function: Function, task: Task[Any], jobs: int) -> Summary | Failur
         summary = {name: np.asarray(value) for name, value in function(task, jobs).items()}
     except InputError as error:
         return _failure(task, str(error))
+    except MemoryError:
+        return _failure(task, "It does not fit in memory. Run again with fewer --jobs, or a larger --spacing.")
     except Exception as error:
         logging.getLogger(__name__).debug("%s failed", task.rows[0].name, exc_info=True)
         return _failure(task, f"{type(error).__name__}: {error}")
@@ -160,7 +173,7 @@ def _on_cluster(address: str) -> Iterator[Attempt]:
     try:
         from distributed import Client, KilledWorker
     except ImportError:
-        raise InputError("A scheduler needs Dask. Install it with: pip install 'habitome[dask]'") from None
+        raise InputError("A scheduler needs Dask. Install it with: pip install distributed") from None
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

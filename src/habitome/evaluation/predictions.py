@@ -50,7 +50,7 @@ def identifier_column(table: Table, taken: Iterable[str]) -> str | None:
 
 
 def named_models(table: Table, columns: Iterable[str], taken: Iterable[str]) -> dict[str, Floats]:
-    models = dict.fromkeys(map(table.heading, columns))
+    models = table.headings(columns)
     if twice := set(models).intersection(map(table.heading, taken)):
         raise InputError(f"{table.name}: '{min(twice)}' is the outcome, split or subject, so it cannot be a --score.")
     _require_few(len(models), MAX_MODELS, "models", table, "--score")
@@ -107,7 +107,9 @@ def read_splits(table: Table, split: str | None, train: object) -> tuple[Codes, 
     _require_few(len(names), MAX_SPLITS, f"values of '{split}'", table, "another --split")
     training = next((name for name in names if train is not None and name_key(name) == name_key(as_text(train))), None)
     if train is not None and training is None:
-        raise InputError(f"{table.name}: '{split}' holds {listed(names)}. Give one of these to --train, not {train!r}.")
+        raise InputError(
+            f"{table.name}: '{split}' holds {listed(names)}. Give one of these to --train, not {train!r}.{table.doubt}"
+        )
     return codes, names, training
 
 

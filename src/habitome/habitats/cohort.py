@@ -95,7 +95,8 @@ def cluster_each(
             continue
         key = _key(task.rows[0])
         findings.describe(key, dict(zip(UNNUMBERED, outcome["row"].tolist(), strict=True)), outcome["notes"].tolist())
-        findings.curves += [outcome["bic"]] * bool(outcome["bic"].size)
+        if outcome["bic"].size:
+            findings.curves.append(outcome["bic"])
         if "dice" in outcome:
             findings.add_dice(key, retests[key], outcome["dice"].tolist())
         elif stability:
@@ -159,7 +160,7 @@ class _Findings:
             self.fail(outcome)
             return
         stem = self._stems[_key(rows[0])]
-        names = [self._free_name(stem + f"_{row.modality}" * (row is not rows[0])) for row in rows]
+        names = [self._free_name(stem), *(self._free_name(f"{stem}_{row.modality}") for row in rows[1:])]
         for number, name in enumerate(names):
             self._maps.add(f"maps/{file_name(name)}.nii.gz", outcome[f"map_{number}"].tobytes())
         if "grey_slices" in outcome:
@@ -174,9 +175,10 @@ class _Findings:
 
     def _free_name(self, stem: str) -> str:
         """Subject A's lesion 1 and subject A_1 must not share a file."""
-        name = next(
-            name for number in count(1) if (name := stem + f"~{number}" * (number > 1)).casefold() not in self._taken
-        )
+        name, number = stem, 1
+        while name.casefold() in self._taken:
+            number += 1
+            name = f"{stem}~{number}"
         self._taken.add(name.casefold())
         return name
 

@@ -1,6 +1,5 @@
 """A cohort's habitat model: how it labels a lesion, and its file."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,6 +13,7 @@ from habitome.habitats.descriptors import describe_layout
 from habitome.habitats.recipe import INTENSITY, Recipe, column_name
 from habitome.habitats.summaries import values_of
 from habitome.habitats.supervoxels import Array
+from habitome.results import read_stored, require_format, stored_file
 from habitome.texture import FEATURE_NAMES
 
 FORMAT = 1
@@ -65,7 +65,8 @@ class HabitatModel:
             beyond = max(lowest - median, median - highest)
             if beyond > highest - lowest or high - low > widest * _FAR or max(-low, high) < narrowest / _FAR:
                 raise InputError(f"{remark} Check its modality and units, or fit a new model.")
-            remarks += [remark] * bool(beyond > 0 or not narrowest / _UNUSUAL <= high - low <= widest * _UNUSUAL)
+            if beyond > 0 or not narrowest / _UNUSUAL <= high - low <= widest * _UNUSUAL:
+                remarks.append(remark)
         return " ".join(remarks)
 
     def to_json(self) -> dict[str, Any]:
@@ -75,8 +76,7 @@ class HabitatModel:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "HabitatModel":
-        if content["format_version"] != FORMAT:
-            raise ValueError(f"its format is {content['format_version']}, and this version of Habitome reads {FORMAT}")
+        require_format(content["format_version"], FORMAT)
         if content.get("per_lesion"):
             raise ValueError("it comes from --per-lesion, which shares no model between lesions")
         arrays = {name: np.array(content[name], float) for name in _ARRAYS}
@@ -103,14 +103,8 @@ _ARRAYS = tuple(field.name for field in fields(HabitatModel) if field.name not i
 
 def read_model(path: str | Path) -> HabitatModel:
     """Read a model.json, or the one in a folder."""
-    path = Path(path, "model.json") if Path(path).is_dir() else Path(path)
-    try:
-        return HabitatModel.from_json(json.loads(path.read_bytes()))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(
-            f"{path} cannot be used as a habitat model: {cause}. `habitome habitats` writes one."
-        ) from None
+    remedy = "`habitome habitats` writes one, and a study has one in its folder habitats."
+    return read_stored(stored_file(path, "model.json"), HabitatModel.from_json, "a habitat model", remedy)
 
 
 def scaled(values: Array, medians: Array, scales: Array) -> Array:

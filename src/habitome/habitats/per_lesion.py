@@ -42,7 +42,7 @@ def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, s
     brightness = np.bincount(found, scans.images[0][scans.mask]) / np.bincount(found)
     labels = np.zeros(scans.mask.shape, np.uint8)
     labels[scans.mask] = np.argsort(np.argsort(brightness))[found] + 1
-    return labels, bic[: 0 if count else None]
+    return labels, np.zeros(0) if count else bic
 
 
 def bend(bic: Array) -> int:

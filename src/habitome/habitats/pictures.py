@@ -81,6 +81,9 @@ class Spool:
         self._places[name] = (self._file.seek(0, os.SEEK_END), len(content))
         self._file.write(content)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._places
+
     def items(self) -> Iterator[tuple[str, bytes]]:
         for name, (start, length) in self._places.items():
             self._file.seek(start)

@@ -1,5 +1,6 @@
 """What the habitat stage found."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -7,7 +8,7 @@ from typing import ClassVar
 import pandas as pd
 
 from habitome.cohort import Failure, Summary, failure_table
-from habitome.errors import counted
+from habitome.errors import counted, listed
 from habitome.habitats.model import FORMAT, HabitatModel
 from habitome.habitats.pictures import Spool
 from habitome.habitats.recipe import Recipe
@@ -68,8 +69,13 @@ class Habitats(Result):
         for name, content in self.maps.items():
             if content:
                 folder.write_bytes(name, content)
-            else:  # the lesion failed, and an earlier run's map of it is not this run's
-                folder.protect_inputs([name])
-                (folder.root / name).unlink(missing_ok=True)
+            else:  # the lesion failed
+                folder.remove(name)
+        if older := [
+            file.name for file in folder.root.glob("maps/[!.]*.nii.gz") if f"maps/{file.name}" not in self.maps
+        ]:
+            logging.getLogger(__name__).warning(
+                f"{folder.root / 'maps'} also holds {listed(sorted(older), 3)} of an earlier run, not in the tables."
+            )
         if self.screen:
             self.screen.save(folder.root / "screen")

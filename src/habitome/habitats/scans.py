@@ -51,7 +51,7 @@ def _check_overlap(mask: Array, grid: Grid, other: Lesion, subject: str) -> list
     dice = 2 * np.sum(seen > 1) / (seen.size + other.mask.sum() * other.image.grid.voxel_volume / grid.voxel_volume)
     if np.mean(seen > 0) < _LEAST_COVER or dice < _LEAST_DICE:
         raise InputError(f"{subject} lie in different places (Dice {dice:.2f}). Register the scans to each other.")
-    return [f"{subject} overlap with a Dice of only {dice:.2f}. Check the registration."] * bool(dice < _GOOD_DICE)
+    return [f"{subject} overlap with a Dice of only {dice:.2f}. Check the registration."] if dice < _GOOD_DICE else []
 
 
 def retest_scans(scans: Scans, repeats: Sequence[Row | None], preparation: Preparation, seed: int) -> Scans:

@@ -1,8 +1,6 @@
 """From a manifest and a choice of features to habitats."""
 
-import tempfile
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -28,18 +26,18 @@ from habitome.habitats.recipe import INTENSITY, RADIUS, Channel, Recipe, chosen_
 from habitome.habitats.result import Habitats
 from habitome.habitats.summaries import summarise_lesions
 from habitome.output import digest
-from habitome.results import Run
-from habitome.screening import PreciseFeatures, ScreenOptions, read_precise, screen_cohort
+from habitome.results import Run, stored_file
+from habitome.screening import PreciseFeatures, Screen, ScreenOptions, read_precise, screen_cohort
 from habitome.texture import TextureSettings, depends_on_bins
 
 
 def fit_habitats(
     manifest: ManifestSource,
     *,
-    precise: str | Path | PreciseFeatures | None = None,
+    precise: str | Path | Screen | PreciseFeatures | None = None,
     features: str | Iterable[str] | None = None,
     intensity: bool = False,
-    model: str | Path | HabitatModel | None = None,
+    model: str | Path | Habitats | HabitatModel | None = None,
     habitats: int | None = None,
     method: str | None = None,
     per_lesion: bool = False,
@@ -58,7 +56,7 @@ def fit_habitats(
 ) -> Habitats:
     """Divide a cohort's lesions into habitats, describe them, and measure how well they survive a retest.
 
-    They are made from the features of `precise` (a precise.json, or a screen's `.precise`), from `features` at `radius`
+    They are made from the features of `precise` (a precise.json, or a screen's result), from `features` at `radius`
     and `bin_width`, or from plain `intensity`; with none of these the screen is run first. A saved `model` labels new
     patients instead. One model serves the cohort, by the `method` "kmeans" (the default) or "gmm", unless `per_lesion`
     asks for the published method (Prior et al. 2024, doi:10.1148/ryai.230118). `habitats` fixes their number, and
@@ -66,6 +64,7 @@ def fit_habitats(
 
     Returns `Habitats`, with `.features`, `.stability`, `.model` and `.save(folder)`.
 
+    >>> import tempfile
     >>> from habitome.synthetic import write_cohort
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     result = fit_habitats(write_cohort(folder, 2), features="Mean,glcm_Id", stability=False)
@@ -85,13 +84,10 @@ def fit_habitats(
     files = {
         name: _file(name, value) for name in ("precise", "model") if isinstance(value := options[name], str | Path)
     }
-    precise = read_precise(precise) if isinstance(precise, str | Path) else precise
-    model = read_model(model) if isinstance(model, str | Path) else model
+    precise, model = _as_precise(precise), _as_model(model)
     preparation = _preparation(spacing, normalise, model.recipe.preparation if model else precise)
     cohort, screened = read_manifest(manifest, encoding=encoding, label=label), None
-    # Lesions are read twice, to fit and to label, so they are kept somewhere even if the caller keeps none.
-    with tempfile.TemporaryDirectory() if keep is None else nullcontext(keep) as kept:
-        runner = Runner(jobs, scheduler, kept)
+    with Runner.keeping(jobs, scheduler, keep) as runner:
         if model:
             _require_modalities(cohort, model.recipe)
         found = survey(cohort, runner, preparation)
@@ -103,9 +99,11 @@ def fit_habitats(
             if names:
                 recipe = _named_recipe(found, names, texture, bin_width, runner)
             else:
-                screened = None if precise else screen_cohort(cohort, runner, found, screening)
-                recipe = _precise_recipe(found, screened.precise if screened else precise, per_lesion, runner)  # type: ignore[arg-type]
-            recipes = [recipe, recipe.unscreened(as_published=per_lesion)][: 1 + compare_all]
+                if precise is None:
+                    screened = screen_cohort(cohort, runner, found, screening, label=label)
+                    precise = screened.precise
+                recipe = _precise_recipe(found, precise, per_lesion, runner)
+            recipes = [recipe, recipe.unscreened(as_published=per_lesion)] if compare_all else [recipe]
             if per_lesion:
                 result = cluster_each(cohort, recipes, runner, habitats=habitats, stability=stability, seed=seed)
             else:
@@ -136,13 +134,27 @@ def _refuse_conflicts(given: list[str]) -> None:
 
 
 def _file(name: str, path: str | Path) -> str:
-    return str((Path(path, f"{name}.json") if Path(path).is_dir() else Path(path)).resolve())
+    return str(stored_file(path, f"{name}.json").resolve())
+
+
+def _as_precise(source: str | Path | Screen | PreciseFeatures | None) -> PreciseFeatures | None:
+    if isinstance(source, Screen):
+        return source.precise
+    return read_precise(source) if isinstance(source, str | Path) else source
+
+
+def _as_model(source: str | Path | Habitats | HabitatModel | None) -> HabitatModel | None:
+    if not isinstance(source, Habitats):
+        return read_model(source) if isinstance(source, str | Path) else source
+    if source.model is None:
+        raise InputError("These habitats were clustered per lesion, so they have no model. Fit without per_lesion.")
+    return source.model
 
 
 def _preparation(spacing: float | None, normalise: bool, saved: Preparation | PreciseFeatures | None) -> Preparation:
     if saved is None:
         return Preparation(1.0 if spacing is None else spacing, normalise)
-    if spacing not in (None, saved.spacing) or normalise > saved.normalise:
+    if spacing not in (None, saved.spacing) or (normalise and not saved.normalise):
         raise InputError(
             f"The saved features are for {saved.spacing:g} mm, {'' if saved.normalise else 'not '}normalised. "
             "Leave out --spacing and --normalise, or screen and fit again with them."

@@ -16,7 +16,7 @@ from habitome.imaging.geometry import Array, Box
 from habitome.imaging.stored import volume_shape
 from habitome.output import OutputFolder
 from habitome.parallel import in_threads
-from habitome.results import Run
+from habitome.results import Run, require_own_folder
 from habitome.texture import FEATURE_NAMES, Extractor, TextureSettings, feature_class, slabs
 
 # Values past this size are not held unless they are asked for; `save` then computes a few features at a time.
@@ -82,9 +82,9 @@ class FeatureMaps:
         """
         if full_grid:
             volume_shape("The full grid", self.grid.shape[::-1])
+        require_own_folder(directory, self.run.stage)
         folder = OutputFolder(directory, self.run.inputs)
-        folder.protect_inputs([*(f"{name}.nii.gz" for name in self.names), MASK_FILE, "run.json"])
-        with folder.lock():
+        with folder.together():
             self._write_maps(folder, full_grid)
             settings = {**self.run.settings, "full_grid": full_grid, "notes": self.notes}
             Run(self.run.stage, settings, self.run.inputs).write(folder)

@@ -1,6 +1,5 @@
 """The screen's verdict as a file, precise.json, which the habitat stage reads."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from habitome.cohort import Preparation, modality_name
 from habitome.errors import InputError, listed
+from habitome.results import read_stored, require_format, stored_file
 from habitome.texture import TextureSettings, select_features
 
 FORMAT = 1
@@ -71,21 +71,14 @@ def read_precise(path: str | Path) -> PreciseFeatures:
 
     That list has the last word: a name taken out of it leaves every modality, and one added joins them all.
     """
-    path = Path(path) / "precise.json" if Path(path).is_dir() else Path(path)
-    try:
-        return _from_json(json.loads(path.read_bytes()))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(
-            f"{path} cannot be read as a list of precise features: {cause}. `habitome screen` writes one."
-        ) from None
+    file = stored_file(path, "precise.json")
+    return read_stored(file, _from_json, "a list of precise features", "`habitome screen` writes one.")
 
 
 def _from_json(content: Any) -> PreciseFeatures:
     if not isinstance(content, dict):
         raise ValueError('it must be a JSON object, such as {"features": ["original_firstorder_Mean"]}')
-    if content.get("format_version", FORMAT) != FORMAT:
-        raise ValueError(f"its format is {content['format_version']}, and this version of Habitome reads {FORMAT}")
+    require_format(content.get("format_version", FORMAT), FORMAT)
     names = _names(content["features"])
     entries = content.get("modalities") or {"": content}
     owned = {modality: _names(entry["features"]) for modality, entry in entries.items()}

@@ -64,9 +64,8 @@ class Screen(Result):
         return tables | {name: table for name, table in optional.items() if len(table)}
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        folder.protect_inputs(["precise.json", "raters.csv", "retests.csv"])
-        for name in ("raters.csv", "retests.csv"):  # an earlier run's would pass for this run's
-            (folder.root / name).unlink(missing_ok=True)
+        for name in {"raters.csv", "retests.csv"} - self.tables().keys():
+            folder.remove(name)
         options = self.options
         rule = {"protocol": options.protocol, "threshold": options.threshold}
         overruled = {"included": options.include, "excluded": options.exclude}
@@ -82,8 +81,10 @@ class Screen(Result):
             for verdict in self.verdicts
         ]
         for verb, names in (("Included", self.options.include), ("Excluded", self.options.exclude)):
-            lines += [f"{verb} on request: {listed(map(short_name, names))}."] * bool(names)
-        lines += [f"Left out: {counted(len(self.failures), 'lesion')}."] * bool(self.failures)
+            if names:
+                lines.append(f"{verb} on request: {listed(map(short_name, names))}.")
+        if self.failures:
+            lines.append(f"Left out: {counted(len(self.failures), 'lesion')}.")
         return "\n".join(lines)
 
 

@@ -2,13 +2,10 @@
 
 import hashlib
 import math
-from dataclasses import replace
 
 import numpy as np
 
-from habitome.cohort import Preparation, Row
-from habitome.cohort.preparation import load
-from habitome.imaging import Grid, Lesion, Volume, bounding_box, resample, sample
+from habitome.imaging import Grid, Lesion, Volume, bounding_box, sample
 from habitome.imaging.geometry import Array
 
 SHIFT_VOXELS = 0.5
@@ -20,13 +17,6 @@ _COIFLET_HIGH_PASS = np.array(
 _MEDIAN_OF_UNIT_NOISE = 0.6744897501960817
 _NARROWEST_NOISE_BOX = 16  # voxels
 _SPLINE_REACH = 12  # voxels, beyond which a value has under 1e-6 of its weight
-
-
-def simulate_retest(row: Row, preparation: Preparation, seed: int) -> Lesion:
-    """A row's simulated retest, on the same grid and with the same mask as `prepare` gives."""
-    native = load(row, preparation)
-    lesion = resample(native, preparation.spacing)
-    return replace(lesion, image=retest_image(native, lesion.image.grid, seed))
 
 
 def retest_image(native: Lesion, grid: Grid, seed: int) -> Volume:

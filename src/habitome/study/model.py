@@ -1,16 +1,16 @@
 """Everything that a study fits, from a lesion's habitats to a patient's risks, and its form as model.json."""
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from habitome.errors import InputError
 from habitome.habitats import HabitatModel
+from habitome.results import read_stored, require_format, stored_file
 from habitome.study.risk import RiskModel, fit_risk
 
 FORMAT = 1
@@ -50,13 +50,9 @@ class StudyModel:
         risks = {name: asdict(model) for name, model in self.risks.items()}
         return {"format_version": FORMAT, "outcome": self.outcome, "risks": risks, "habitats": self.habitats.to_json()}
 
-
-def read_study_model(path: str | Path) -> StudyModel:
-    """Read the model.json that `habitome study` writes."""
-    try:
-        stored = json.loads(Path(path).read_bytes())
-        if stored["format_version"] != FORMAT:
-            raise ValueError(f"its format is {stored['format_version']}, and this version of Habitome reads {FORMAT}")
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "StudyModel":
+        require_format(stored["format_version"], FORMAT)
         names = [name for name in MODELS if name in stored["risks"] or name == "habitat"]
         risks = {name: RiskModel.from_json(stored["risks"][name]) for name in names}
         habitats = HabitatModel.from_json(stored["habitats"])
@@ -64,10 +60,13 @@ def read_study_model(path: str | Path) -> StudyModel:
             numbers = map(int, re.findall(r"\d+", term.column))
             if not PREDICTOR.fullmatch(term.column) or max(numbers, default=0) > habitats.count:
                 raise ValueError(f"its habitats have no {term.column}")
-        return StudyModel(str(stored["outcome"]), habitats, risks)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{path} is not a study's model: {cause}. Give the folder of a `habitome study`.") from None
+        return cls(str(stored["outcome"]), habitats, risks)
+
+
+def read_study_model(path: str | Path) -> StudyModel:
+    """Read the model.json that `habitome study` writes, or the one in a study's folder."""
+    remedy = "Give the folder of a `habitome study`."
+    return read_stored(stored_file(path, "model.json"), StudyModel.from_json, "a study's model", remedy)
 
 
 def patient_predictors(lesions: pd.DataFrame) -> pd.DataFrame:

@@ -47,8 +47,7 @@ def read_clinical(table: Table, numeric: Mapping[str, bool]) -> pd.DataFrame:
 
 def study_clinical(table: Table, columns: Sequence[str], reserved: Iterable[str | None]) -> pd.DataFrame:
     """The clinical predictors, none of which may be one of the `reserved` columns."""
-    names = [name for column in columns for name in ([column] if table.has(column) else column.split(","))]
-    headings = list(dict.fromkeys(map(table.heading, names)))
+    headings = table.headings(columns)
     if misused := [name for name in headings if name in {table.heading(other) for other in reserved if other}]:
         raise InputError(f"{listed(misused)} is the subject, outcome or split, so it cannot be given to --clinical.")
     if taken := list(filter(PREDICTOR.fullmatch, headings)):
@@ -77,7 +76,7 @@ def enrol(
     if scanned.isdisjoint(known.index):
         raise InputError(
             f"{table.name} and the manifest share no subject: one has {listed(known.index, 3)}, the other "
-            f"{listed(manifest.subjects, 3)}. Spell them alike in both."
+            f"{listed(manifest.subjects, 3)}. Spell them alike in both.{table.doubt}"
         )
     reasons = {
         "no scan in the manifest": [subject for subject in known.index if subject not in scanned],

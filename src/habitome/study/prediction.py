@@ -10,7 +10,7 @@ from habitome.cohort import ManifestSource, failure_table
 from habitome.errors import counted, listed
 from habitome.habitats import Habitats, fit_habitats
 from habitome.output import OutputFolder, digest
-from habitome.results import Result, Run
+from habitome.results import Result, Run, stored_file
 from habitome.study.model import StudyModel, patient_predictors, read_study_model
 from habitome.study.patients import read_clinical
 from habitome.study.result import Study
@@ -34,12 +34,11 @@ class Prediction(Result):
         return {"predictions.csv": self.predictions, **failures}
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        folder.protect_inputs(["model.json"])  # the study's own folder, whose predictions would be lost
         self.habitats.save(folder.root / "habitats")
 
     def verdict(self) -> str:
         risks = self.predictions["habitat"]
-        span = f"{risks.min():.0%}" + f" to {risks.max():.0%}" * (len(risks) > 1)
+        span = f"{risks.min():.0%} to {risks.max():.0%}" if len(risks) > 1 else f"{risks.min():.0%}"
         return (
             f"For {counted(len(risks), 'patient')}, the habitat model puts the risk of {self.model.outcome} at {span}."
         )
@@ -77,7 +76,7 @@ def predict(
     if isinstance(model, Study):
         model = model.model
     elif not isinstance(model, StudyModel):
-        path = Path(model) / "model.json" if Path(model).is_dir() else Path(model)
+        path = stored_file(model, "model.json")
         model, inputs = read_study_model(path), {str(path): digest(path)}
     variables = pd.DataFrame()
     if clinical is not None:

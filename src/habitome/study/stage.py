@@ -1,10 +1,8 @@
 """`run_study`: from a manifest and outcomes to an evaluated model."""
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pandas as pd
 
@@ -77,6 +75,7 @@ def run_study(
     -------
     A `Study`, with `.predictions`, `.model`, the stages `.screen`, `.habitats` and `.evaluation`, and `.save(folder)`.
 
+    >>> from tempfile import TemporaryDirectory
     >>> from habitome.synthetic import write_cohort
     >>> with TemporaryDirectory() as folder:
     ...     manifest = write_cohort(folder, 6, diameter=12)
@@ -101,8 +100,7 @@ def run_study(
         return [hold_out(usable, as_text(train), rows)] if split else cross_validation(usable, folds, seed, rows)
 
     modalities = cohort.only(divide(patients)[0].train).modalities  # this refuses before any scan is loaded
-    with TemporaryDirectory(ignore_cleanup_errors=True) if keep is None else nullcontext(keep) as kept:
-        runner = Runner(jobs, scheduler, kept)
+    with Runner.keeping(jobs, scheduler, keep) as runner:
         if excluded:
             runner.say_once(f"Left out for want of a scan, an outcome or a split: {listed(excluded)}.")
         found = survey(cohort, runner, preparation)
