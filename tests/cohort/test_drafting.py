@@ -1,10 +1,11 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 from habitome.cohort import read_manifest
-from habitome.cohort.drafting import draft_manifest
+from habitome.cohort.drafting import _relative, draft_manifest
 from habitome.synthetic import write_cohort
 
 
@@ -102,3 +103,9 @@ def test_refusals(command, tmp_path):
     lay_out(tmp_path, ["a.nii", "b.nii"])
     refused = command("manifest", tmp_path)
     assert (refused.returncode, "b.nii" in refused.stderr) == (2, True)
+
+
+def test_paths_that_share_only_the_root_stay_absolute():
+    root = Path(Path.cwd().anchor)
+    assert _relative(root / "scans/a.nii", root / "home/study") == (root / "scans/a.nii").as_posix()
+    assert _relative(root / "home/scans/a.nii", root / "home/study") == "../scans/a.nii"

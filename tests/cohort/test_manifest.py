@@ -35,6 +35,24 @@ def test_a_data_frame_is_relative_to_the_working_folder(folder, monkeypatch):
     assert read_manifest(pd.read_csv("manifest.csv")).rows == read_manifest("manifest.csv").rows
 
 
+def test_a_data_frame_read_from_elsewhere_is_explained(folder):
+    with pytest.raises(InputError, match="paths start from the working folder"):
+        read_manifest(pd.read_csv(folder / "manifest.csv"))
+
+
+def test_a_folder_stands_for_its_manifest(folder):
+    assert read_manifest(folder).rows == read_manifest(folder / "manifest.csv").rows
+    with pytest.raises(InputError, match="habitome manifest FOLDER"):
+        read_manifest(folder / "P001")
+
+
+def test_a_path_lost_to_a_guessed_encoding_names_the_option(folder):
+    (folder / "legacy.csv").write_bytes(f"subject,image,mask\na,{FILES}\nb,Hélène.nii,Hélène.nii\n".encode("cp1252"))
+    found, lost = read_manifest(folder / "legacy.csv").rows
+    assert not found.problem
+    assert "--encoding" in lost.problem
+
+
 def test_all_faults_are_listed_together(folder):
     rows = [",CT", "a,CT", "a,ct", "b,", "c,CT", "C,CT"]
     with pytest.raises(InputError) as refusal:

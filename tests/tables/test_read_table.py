@@ -99,6 +99,43 @@ def test_encoding_can_be_given(read):
             read("name,x\nЮлия,1\n".encode("cp1251"), encoding=wrong)
 
 
+def test_a_misjudged_encoding_is_never_silent(read, caplog):
+    content = ("id,event\n" + "".join(f"{row},{'是否'[row % 2]}\n" for row in range(30))).encode("gbk")
+    table = read(content)
+    assert [record.levelname for record in caplog.records if "--encoding" in record.message] == ["WARNING"]
+    for ask in (lambda: table.outcomes("event", "是"), lambda: table.numbers("event"), lambda: table.text("复发")):
+        with pytest.raises(InputError, match="--encoding"):
+            ask()
+    assert read(content, encoding="gbk").outcomes("event", "是").sum() == 15
+    assert not read(content, encoding="gbk").doubt + read(content.decode("gbk")).doubt
+
+
+@pytest.mark.parametrize("text", ['size,count\n"1,256.1","17,489"\n', "size;count\n1.256,1;17.489\n"])
+def test_other_columns_show_the_thousands_mark(read, text):
+    assert read(text).numbers("count").tolist() == [17489]
+
+
+def test_dates_do_not_show_the_thousands_mark(read):
+    with pytest.raises(InputError, match="decimals or thousands"):
+        read("day;risk;count\n15.03.2024;0,25;17.489\n").numbers("count")
+
+
+def test_full_width_letters_name_the_same_group():
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "train")
+    assert column("train", wide, "test").groups("x")[0].tolist() == [1, 1, 0]
+
+
+def test_columns_can_be_named_with_commas(read):
+    assert read('A,b,"c,d"\n1,2,3\n').headings(["a, B", "c,d", "a"]) == ["A", "b", "c,d"]
+
+
+def test_values_in_place_of_a_table_or_a_name_are_refused():
+    with pytest.raises(InputError, match="not as list"):
+        read_table([0, 1])
+    with pytest.raises(InputError, match="not as Series"):
+        column(0, 1).outcomes(pd.Series([0, 1]))
+
+
 def test_workbook_sheet_is_found_by_its_columns(tmp_path):
     path = workbook(tmp_path / "a.XLSX", notes=[["Read me"]], data=[["Title"], [], *ROWS])
     assert_clean(read_table(path, expected=["event"]))
@@ -204,7 +241,7 @@ def test_text_columns_are_told_from_numbers(read):
         ("a,b\n1,0,5\n2,0,7\n", "row 2: 3 cells"),
         ('a,b\n1,"x\n2,y\n', "quotation mark"),
         ("a,b\nx,1\nTotal,1\n", "row 3.*totals"),
-        (bytes(range(256)) * 9, "not text"),
+        (bytes(range(256)) * 9, "not a table.*--encoding"),
     ],
 )
 def test_broken_files_are_refused(read, content, cause):

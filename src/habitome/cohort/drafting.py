@@ -75,7 +75,7 @@ class Draft:
 
 
 def _relative(file: Path, folder: Path) -> str:
-    if file.anchor != folder.anchor:
+    if file.parts[:2] != folder.parts[:2]:  # with only the root in common, the two will not be moved together
         return file.as_posix()
     return re.sub(r"\A(?=[-+=@~])", "./", Path(os.path.relpath(file, folder)).as_posix())
 

@@ -90,16 +90,24 @@ ManifestSource: TypeAlias = str | Path | pd.DataFrame | Manifest
 def read_manifest(source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None) -> Manifest:
     """Read a manifest and check the headers of all its files.
 
-    `source` is a table or its path, with the columns subject, image and mask, and optionally lesion, label, modality,
-    rater and scan. Paths are relative to the table's file. `label` serves the rows that give none. A malformed table
-    is refused with all its faults. A row whose files are unusable stays, with its `problem`, and fails when it is run.
+    `source` is a table, its path or a folder that holds manifest.csv. Its columns are subject, image and mask, and
+    optionally lesion, label, modality, rater and scan. Paths are relative to the table's file. `label` serves the rows
+    that give none. A malformed table is refused with all its faults. A row whose files are unusable stays, with its
+    `problem`, and fails when it is run.
     """
     if isinstance(source, Manifest):
         return source
+    if isinstance(source, str | Path) and Path(source).is_dir():
+        source = _manifest_in(Path(source))
     table = read_table(source, encoding=encoding, expected=_REQUIRED)
     rows = _rows(table, None if label is None else str(label))
     digest_once = cache(scan_digest)
     checked = list(in_threads(lambda row: _checked(row, digest_once), rows, None))
+    if table.path is None and not any(row.image.exists() for row in rows):
+        raise InputError(
+            f"None of the images exists, such as {rows[0].image}. In a DataFrame, paths start from the working "
+            "folder: make them absolute, or give the path of the manifest's file."
+        )
     inputs = dict(table.inputs) | {path: value for _, digests in checked for path, value in digests.items()}
     return Manifest(tuple(row for row, _ in checked), inputs)
 
@@ -112,17 +120,25 @@ def bulleted(lines: Iterable[str]) -> str:
     return "".join(f"\n  {line}" for line in shown)
 
 
+def _manifest_in(folder: Path) -> Path:
+    if not (path := folder / "manifest.csv").is_file():
+        raise InputError(f"{folder} is a folder with no manifest.csv. `habitome manifest FOLDER` drafts one.")
+    return path
+
+
 def _rows(table: Table, label: str | None) -> list[Row]:
     if missing := [column for column in _REQUIRED if not table.has(column)]:
         raise InputError(
-            f"{table.name} lacks the column {listed(missing)}; it has {listed(table.columns)}. A manifest needs "
-            "subject, image and mask. `habitome manifest FOLDER` drafts one."
+            f"{table.name} lacks the column{'s' * (len(missing) > 1)} {listed(missing)}; it has "
+            f"{listed(table.columns)}.{table.doubt} A manifest needs subject, image and mask. "
+            "`habitome manifest FOLDER` drafts one."
         )
     if not len(table):
         raise InputError(f"{table.name} has no rows. Add one for each image and mask.")
     cells = pd.DataFrame({column: list(table.text(column)) for column in _REQUIRED + _OPTIONAL if table.has(column)})
     folder = Path(table.path).parent if table.path else Path()
     rows = _with_lesion_names([_row(cell, folder, label) for cell in cells.to_dict("records")])
+    rows = [_with_doubt(row, table.doubt) for row in rows]
     if faults := _gaps(cells.set_axis(table.row_numbers)) + _repeats(rows):
         raise InputError(f"{table.name} cannot be used as it is:{bulleted(faults)}")
     return rows
@@ -134,6 +150,12 @@ def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
     problem = "".join(f"The {name} is not given. " for name in ("image", "mask") if not cell[name]).strip()
     name = modality_name(modality)
     return Row(cell["subject"], lesion, name, rater, scan, image, mask, own_label or label, problem=problem)
+
+
+def _with_doubt(row: Row, doubt: str) -> Row:
+    """A path that is missing may only have been garbled by a misjudged encoding."""
+    lost = [path for path in (row.image, row.mask) if doubt and not str(path).isascii() and not path.exists()]
+    return replace(row, problem=f"{lost[0]} does not exist. The manifest is not UTF-8.{doubt}") if lost else row
 
 
 def _path(text: str, folder: Path) -> Path:
@@ -153,7 +175,7 @@ def _gaps(cells: pd.DataFrame) -> list[str]:
     for column in ("subject", "modality"):
         empty = cells.index[cells[column] == ""] if column in cells else []
         if len(empty) and (column == "subject" or len(empty) < len(cells)):
-            faults.append(f"The {column} is empty in row {listed(empty)}. Fill it in.")
+            faults.append(f"The {column} is empty in row{'s' * (len(empty) > 1)} {listed(empty)}. Fill it in.")
     return faults
 
 

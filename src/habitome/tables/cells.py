@@ -25,7 +25,7 @@ def tidy(text: str) -> str:
 
 
 def name_key(name: str) -> str:
-    return " ".join(tidy(name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
 
 
 def as_text(value: object) -> str:
@@ -56,7 +56,11 @@ def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
 def group_marks(cells: Iterable[str]) -> frozenset[str]:
     """The marks that can only be separating thousands, as the comma of 1,234.5 is."""
     figures = [figure for figure in map(_figure, cells) if figure.count(".") + figure.count(",") > 1]
-    return frozenset(mark for mark in ".," if any(re.match(rf"[+-]?\d+[{mark}]", figure) for figure in figures))
+    return frozenset(
+        group
+        for point, group in (".,", ",.")
+        if any(group in figure and _WRITTEN_WITH[point].fullmatch(figure) for figure in figures)
+    )
 
 
 def read_number(cell: str, decimal: frozenset[str], groups: frozenset[str]) -> float:

@@ -4,7 +4,9 @@ import csv
 import io
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain, islice
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from numpy.typing import NDArray
 from habitome.errors import InputError, listed
 from habitome.output import digest
 from habitome.tables import layout
-from habitome.tables.cells import as_text, decimal_marks, name_key, tidy
+from habitome.tables.cells import as_text, decimal_marks, group_marks, name_key, tidy
 from habitome.tables.layout import TOP_ROWS
 from habitome.tables.table import Table
 
@@ -44,6 +46,8 @@ def read_table(
     """
     if isinstance(source, pd.DataFrame):
         return _from_frame(source)
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"Give a table as a path or a DataFrame, not as {type(source).__name__}.")
     path, names = Path(source), frozenset(map(name_key, expected))
     if not path.is_file():
         raise InputError(f"{path} is {'not a file' if path.exists() else 'not there'}. Give the path of a table.")
@@ -53,25 +57,29 @@ def read_table(
         raise InputError(f"{path} is larger than {limit // 10**6:,} MB. Save only the columns that you need, as CSV.")
     if is_workbook:
         return _from_workbook(path, names)
-    content = path.read_bytes()
-    encoding = encoding or _judge_encoding(path, content)
+    content, doubt = path.read_bytes(), ""
+    if not encoding:
+        encoding, doubt = _judge_encoding(path, content)
     try:
-        return _from_text(path, content, encoding, names)
+        return replace(_from_text(path, content, encoding, names), doubt=doubt)
     except (UnicodeError, LookupError) as error:
         raise InputError(f"{path} cannot be read as {encoding} ({error}). Give another --encoding.") from None
     except csv.Error as error:
         raise InputError(f"{path} has a quotation mark without its pair, or is not a table ({error}).") from None
 
 
-def _judge_encoding(path: Path, content: bytes) -> str:
+def _judge_encoding(path: Path, content: bytes) -> tuple[str, str]:
+    """The encoding and, where it is only a statistical guess, a sentence for messages that quote the file's words."""
     import chardet
 
     encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
     if encoding is None:
-        raise InputError(f"{path} is not text in a usual encoding. Save it as UTF-8 CSV, or give --encoding.")
-    if not encoding.lower().startswith(("ascii", "utf")):
-        logging.getLogger(__name__).info("Reading %s as %s. If names look wrong, give --encoding.", path, encoding)
-    return encoding
+        raise InputError(f"{path} is not a table, or has an unusual encoding. Give a UTF-8 CSV, or --encoding.")
+    if encoding.lower().startswith(("ascii", "utf")):
+        return encoding, ""
+    doubt = f" It was read as {encoding}; if its words look wrong, give --encoding, such as gbk or cp1252."
+    logging.getLogger(__name__).warning("%s is not UTF-8.%s", path, doubt)
+    return encoding, doubt
 
 
 def _from_text(path: Path, content: bytes, encoding: str, expected: frozenset[str]) -> Table:
@@ -86,9 +94,11 @@ def _from_text(path: Path, content: bytes, encoding: str, expected: frozenset[st
 
 
 def _from_grid(path: Path, grid: layout.Cells, *, commas_possible: bool) -> Table:
-    sample = (cell for column in grid[1][:_SAMPLED_COLUMNS] for cell in column[:TOP_ROWS].tolist())
+    sample = {cell for column in grid[1][:_SAMPLED_COLUMNS] for cell in column[:TOP_ROWS].tolist()}
     commas = commas_possible and decimal_marks(sample) == {","}
-    return Table(str(path), *grid, path, {str(path): digest(path)}, decimal_commas=commas)
+    return Table(
+        str(path), *grid, path, {str(path): digest(path)}, decimal_commas=commas, thousands=group_marks(sample)
+    )
 
 
 def _from_workbook(path: Path, expected: frozenset[str]) -> Table:

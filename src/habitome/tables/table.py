@@ -1,7 +1,7 @@
 """A table that has been read: its columns by name, as text, numbers or outcomes."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -25,6 +25,7 @@ class Table:
     """Cells are kept as they were written until a column is asked for, so `007` stays `007`.
 
     Columns match whatever their case and stray spaces. `row_numbers` are the rows' places in the file, for messages.
+    `thousands` are the marks that some column uses between thousands. `doubt` says so if the encoding was a guess.
     """
 
     name: str
@@ -34,6 +35,8 @@ class Table:
     path: Path | None = None
     inputs: Mapping[str, str] = field(default_factory=dict)
     decimal_commas: bool = False
+    thousands: frozenset[str] = frozenset()
+    doubt: str = ""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -44,6 +47,11 @@ class Table:
     def heading(self, column: str) -> str:
         """The column's name as the table spells it."""
         return self.columns[self._position(column)]
+
+    def headings(self, columns: Iterable[str]) -> list[str]:
+        """The headings of columns that are named one by one, or several at once with commas."""
+        names = [name for column in columns for name in ([column] if self.has(column) else column.split(","))]
+        return list(dict.fromkeys(map(self.heading, names)))
 
     def text(self, column: str) -> pd.Series:
         """The column as stripped text; "" where it is empty."""
@@ -85,6 +93,7 @@ class Table:
         missing = MISSING - {"-"} if "+" in keys else MISSING
         levels = {key: value for key, value in zip(keys, values, strict=True) if key not in missing}
         held = f"{self.name}: the outcome column '{column}' holds {listed(map(repr, levels.values())) or 'nothing'}."
+        held += self.doubt
         if len(levels) > 2:
             raise InputError(f"{held} An outcome has two values: correct the others, or empty their cells.")
         if positive is None and not set(levels) <= {"0", "1"}:
@@ -102,10 +111,14 @@ class Table:
         return positions
 
     def _position(self, column: str) -> int:
+        if not isinstance(column, str):
+            raise InputError(f"Give a column's name as text, not as {type(column).__name__}.")
         alike = self._positions.get(name_key(column), [])
         found = [position for position in alike if self.columns[position] == column] or alike
         if not found:
-            raise InputError(f"{self.name} has no column '{column}'. Its columns are {listed(self.columns, 20)}.")
+            raise InputError(
+                f"{self.name} has no column '{column}'. Its columns are {listed(self.columns, 20)}.{self.doubt}"
+            )
         if len(found) > 1:
             raise InputError(f"{self.name} has {len(found)} columns named '{column}'. Give each its own name.")
         return found[0]
@@ -133,7 +146,7 @@ class Table:
     def _written_numbers(self, column: str) -> NDArray[np.float64]:
         codes, cells = self._distinct(column)
         decimal = decimal_marks(cells) or frozenset("," if self.decimal_commas else ".")
-        groups = group_marks(cells)
+        groups = group_marks(cells) | (self.thousands - decimal)
         values = np.empty(len(cells))
         for code, cell in enumerate(cells):
             try:
@@ -148,7 +161,8 @@ class Table:
     def _refusal(self, column: str, wrong: NDArray[np.bool_], cause: str) -> InputError:
         row = int(wrong.argmax())
         cell = str(self.cells[self._position(column)][row])[:60]
-        return InputError(f"{self.name}, row {self.row_numbers[row]}, column '{column}': {cell!r} {cause}.")
+        doubt = "" if cell.isascii() else self.doubt
+        return InputError(f"{self.name}, row {self.row_numbers[row]}, column '{column}': {cell!r} {cause}.{doubt}")
 
 
 def _natural(name: str) -> str:
