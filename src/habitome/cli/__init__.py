@@ -19,7 +19,8 @@ INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for module in (demo, manifest, check, maps, screen, icc, habitats, evaluate, study, predict):
-    app.command(module.__name__.rpartition(".")[2], no_args_is_help=module is not demo)(module.command)
+    name, settings = module.__name__.rpartition(".")[2], {"allow_extra_args": module is study}
+    app.command(name, no_args_is_help=module is not demo, context_settings=settings)(module.command)
 
 
 def _show_version(asked: bool) -> None:

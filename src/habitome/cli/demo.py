@@ -15,7 +15,7 @@ def command(
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
 ) -> None:
-    """Make a synthetic cohort with known habitats, and run a whole study on it."""
+    """Run a whole study on synthetic patients with known habitats."""
     from habitome.errors import InputError
     from habitome.output import OutputFolder
     from habitome.study import run_study

@@ -27,7 +27,10 @@ def command(
     encoding: options.Encoding = None,
     seed: options.Seed = 0,
 ) -> None:
-    """Judge and compare prediction models: discrimination, calibration and net benefit."""
+    """Judge and compare prediction models.
+
+    It reports discrimination, calibration and net benefit, with 95% intervals.
+    """
     from habitome.evaluation import evaluate
 
     result = evaluate(

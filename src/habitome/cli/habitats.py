@@ -10,13 +10,16 @@ def command(
     manifest: options.Manifest,
     output: options.Output,
     precise: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Use the features and settings of this precise.json.")
+        Path | None,
+        typer.Option(metavar="PATH", help="Use the features and settings of a screen: its folder or precise.json."),
     ] = None,
     features: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Use these features or classes, repeated or with commas.")
     ] = None,
     intensity: Annotated[bool, typer.Option("--intensity", help="Use plain intensities.")] = False,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Label the patients with this model.json.")] = None,
+    model: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="Apply an earlier run's habitats: its folder or model.json.")
+    ] = None,
     habitats: Annotated[
         int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen from the data]")
     ] = None,
@@ -28,10 +31,10 @@ def command(
     compare_all: Annotated[
         bool, typer.Option("--compare-all", help="Also measure the stability without the screen.")
     ] = False,
-    radius: Annotated[int | None, typer.Option(metavar="R", help="Kernel radius for --features.  [default: 3]")] = None,
+    radius: Annotated[int | None, typer.Option(metavar="N", help="Kernel radius for --features.  [default: 3]")] = None,
     bin_width: Annotated[
         float | None,
-        typer.Option(metavar="W", help="Bin width for --features.  [default: 12 for CT, otherwise from the scans]"),
+        typer.Option(metavar="WIDTH", help="Bin width for --features.  [default: 12 for CT, otherwise from the scans]"),
     ] = None,
     spacing: Annotated[
         float | None, typer.Option(metavar="MM", help="Voxel size to resample to.  [default: 1]")

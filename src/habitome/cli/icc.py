@@ -32,7 +32,7 @@ def command(
     threshold: Annotated[float, typer.Option(metavar="ICC", help="Lower limit that a feature must reach.")] = 0.75,
     encoding: options.Encoding = None,
 ) -> None:
-    """Grade how well the features of a table agree between raters or visits."""
+    """Grade how well features agree between raters or visits."""
     from habitome.reliability import feature_icc
 
     result = feature_icc(

@@ -11,9 +11,10 @@ if TYPE_CHECKING:
 PARTLY_FAILED = 1
 
 Manifest = Annotated[
-    Path, typer.Argument(metavar="MANIFEST", help="Table with the columns subject, image and mask.", show_default=False)
+    Path,
+    typer.Argument(metavar="MANIFEST", help="Table of subject, image and mask, or its folder.", show_default=False),
 ]
-Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Folder for the results.")]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Cores to use.  [default: all]")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of everything random.")]
 Encoding = Annotated[
@@ -28,7 +29,11 @@ Features = Annotated[
 ]
 Normalise = Annotated[
     bool,
-    typer.Option("--normalise", help="Put each scan's intensities on one scale. For MR, whose units are arbitrary."),
+    typer.Option(
+        "--normalise",
+        "--normalize",
+        help="Put each scan's intensities on one scale. For MR, whose units are arbitrary.",
+    ),
 ]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the lesions on this Dask scheduler.")]
 Positive = Annotated[

@@ -9,7 +9,7 @@ from habitome.cli import options
 def command(
     manifest: options.Manifest,
     output: options.Output,
-    model: Annotated[Path, typer.Option(metavar="DIR", help="A study's folder, or its model.json.")],
+    model: Annotated[Path, typer.Option(metavar="PATH", help="A study's folder, or its model.json.")],
     clinical: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Table with subject and the study's clinical columns.")
     ] = None,

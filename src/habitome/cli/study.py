@@ -7,6 +7,7 @@ from habitome.cli import options
 
 
 def command(
+    context: typer.Context,
     manifest: options.Manifest,
     output: options.Output,
     outcomes: Annotated[Path, typer.Option(metavar="TABLE", help="Table with a row for each subject.")],
@@ -14,7 +15,6 @@ def command(
     clinical: Annotated[
         list[str] | None, typer.Option(metavar="COL...", help="Its columns of clinical predictors.")
     ] = None,
-    more_clinical: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
     split: options.Split = None,
     train: options.Train = None,
     folds: Annotated[int, typer.Option(metavar="N", help="Folds of the cross-validation, without --split.")] = 5,
@@ -22,11 +22,16 @@ def command(
     threshold: Annotated[
         float | None, typer.Option(metavar="RISK", help="Report sensitivity and specificity at this risk.")
     ] = None,
-    habitats: Annotated[int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen]")] = None,
+    habitats: Annotated[
+        int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen from the data]")
+    ] = None,
     features: options.Features = None,
-    protocol: Annotated[str, typer.Option(metavar="NAME", help="The screen's: strict or prior2024.")] = "strict",
+    protocol: Annotated[
+        str, typer.Option(metavar="NAME", help="The screen's protocol: strict, or prior2024 as published.")
+    ] = "strict",
     bin_widths: Annotated[
-        tuple[float, float] | None, typer.Option(metavar="W W", help="The screen's.  [default: as in screen]")
+        tuple[float, float] | None,
+        typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
     ] = None,
     spacing: Annotated[float, typer.Option(metavar="MM", help="Voxel size to resample to.")] = 1.0,
     normalise: options.Normalise = False,
@@ -41,6 +46,7 @@ def command(
     The screen, the habitats and the risk models are fitted on training patients only: those of --split and --train,
     or otherwise those of each fold of a cross-validation.
     """
+    more_clinical = context.args  # `--clinical age sex` leaves sex over
     if more_clinical and not clinical:
         raise typer.BadParameter(f"Unexpected argument: {' '.join(more_clinical)}")
     from habitome.study import run_study
@@ -49,7 +55,7 @@ def command(
         manifest,
         outcomes,
         outcome,
-        clinical=[*(clinical or ()), *(more_clinical or ())],
+        clinical=[*(clinical or ()), *more_clinical],
         split=split,
         train=train,
         folds=folds,

@@ -1,0 +1,28 @@
+"""What all commands share."""
+
+import pytest
+
+
+def test_the_list_of_commands_cuts_no_summary_short(command):
+    listing = command("--help").stdout.partition("Commands:")[2]
+    assert "evaluate" in listing
+    assert "..." not in listing
+
+
+def test_a_file_given_as_the_output_folder_is_refused_before_the_work(command, tmp_path):
+    (tmp_path / "taken").touch()
+    done = command("check", "absent.csv", "-o", tmp_path / "taken")
+    assert done.returncode == 2
+    assert "is a file" in done.stderr
+
+
+@pytest.mark.parametrize("spelling", ["--normalise", "--normalize"])
+def test_both_spellings_of_normalise_are_options(command, tmp_path, spelling):
+    assert "absent.csv is not there" in command("check", "absent.csv", "-o", tmp_path, spelling).stderr
+
+
+def test_study_takes_loose_words_only_after_clinical(command, tmp_path):
+    assert command("study", "--help").stdout.splitlines()[0].endswith("{MANIFEST}")
+    start = ("study", "absent.csv", "--outcomes", "absent.csv", "--outcome", "event", "-o", tmp_path)
+    assert "Unexpected argument: sex" in command(*start, "sex").stderr
+    assert "absent.csv is not there" in command(*start, "--clinical", "age", "sex").stderr
