@@ -54,6 +54,8 @@ def _overview(lesions: pd.DataFrame) -> Figure:
             ranges.set_xscale("log")
             ranges.xaxis.set_major_formatter("{x:g}")
             ranges.xaxis.set_minor_formatter(NullFormatter())
+        else:
+            ranges.set_xlim(0, 1.15 * alike["volume_ml"].max())
         sizes.plot(alike["spacing_x"], alike["spacing_z"], "o", color=COLOURS[0], markersize=4, alpha=0.5)
         sizes.set(xlabel="Pixel size (mm)", xlim=(0, 1.15 * alike["spacing_x"].max()))
         sizes.set(ylabel="Slice spacing (mm)", ylim=(0, 1.15 * alike["spacing_z"].max()))

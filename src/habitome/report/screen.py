@@ -24,6 +24,7 @@ from habitome.screening.verdict import Verdict
 from habitome.texture import feature_class, short_name
 
 _EXAMPLE_MM3 = 30_000  # large enough to show texture, small enough to be quick
+_ICC_PER_TENFOLD = 0.1  # how much more typical an example must be to make up for being ten times that size, or a tenth
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,17 +158,14 @@ class Section:
     def example(self) -> tuple[str, Figure] | None:
         """A lesion's name and its maps, unless its files have gone since it was screened."""
         verdict, roles = self.verdict, self._example_features()
-        volumes = (
-            np.array([detail["voxels"].max() for detail in verdict.details]) * verdict.settings.preparation.spacing**3
-        )
-        retested = np.isfinite(verdict.iccs[:, 0, 0, 0]).any(axis=-1)
-        lesion = int(np.argmin(np.where(retested, np.abs(np.log(volumes / _EXAMPLE_MM3)), np.inf)))
+        voxels = np.array([detail["voxels"].max() for detail in verdict.details])
+        iccs = verdict.iccs[:, 0, PROTOCOLS.index(self.protocol), 0]
+        lesion = typical_lesion(iccs[:, list(roles)], voxels * verdict.settings.preparation.spacing**3)
         try:
             found = example_slice(verdict.lesions[lesion], verdict.settings, verdict.names[list(roles)].tolist())
         except (InputError, OSError):
             return None
-        iccs = verdict.iccs[lesion, 0, PROTOCOLS.index(self.protocol), 0]
-        columns = [(role, self.labels[feature], iccs[feature]) for feature, role in roles.items()]
+        columns = [(role, self.labels[feature], iccs[lesion, feature]) for feature, role in roles.items()]
         return verdict.rows[lesion].name, example_figure(found, columns)
 
     def _example_features(self) -> dict[int, str]:
@@ -181,6 +179,13 @@ class Section:
             ("Not precise", ~self.verdict.passed(self.protocol), -np.nan_to_num(self.lower[0])),
         ]
         return {int(np.argmax(np.where(among, merit, -np.inf))): role for role, among, merit in wanted if among.any()}
+
+
+def typical_lesion(iccs: NDArray[np.float64], volumes: NDArray[np.float64]) -> int:
+    """The lesion whose ICCs (lesion, feature) all lie near the cohort's medians, favouring a moderate volume."""
+    table = pd.DataFrame(iccs)
+    furthest = (table - table.median()).abs().fillna(2).max(axis=1)  # a lesion with no retest comes last
+    return int(np.argmin(furthest + _ICC_PER_TENFOLD * np.abs(np.log10(volumes / _EXAMPLE_MM3))))
 
 
 def build(result: Screen) -> Report:
