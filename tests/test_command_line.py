@@ -1,6 +1,12 @@
 """What all commands share."""
 
+import io
+import sys
+
 import pytest
+
+from habitome import cli
+from habitome.synthetic import write_cohort
 
 
 def test_the_list_of_commands_cuts_no_summary_short(command):
@@ -26,3 +32,33 @@ def test_study_takes_loose_words_only_after_clinical(command, tmp_path):
     start = ("study", "absent.csv", "--outcomes", "absent.csv", "--outcome", "event", "-o", tmp_path)
     assert "Unexpected argument: sex" in command(*start, "sex").stderr
     assert "absent.csv is not there" in command(*start, "--clinical", "age", "sex").stderr
+
+
+@pytest.mark.parametrize("start", [("screen", "absent.csv"), ("maps", "absent.nii", "absent.nii"), ("demo",)])
+def test_the_folder_of_another_stage_is_refused_before_the_work(command, tmp_path, start):
+    (tmp_path / "run.json").write_text('{"stage": "icc"}')
+    done = command(*start, "-o", tmp_path)
+    assert done.returncode == 2
+    assert "results of `habitome icc`" in done.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["run.json"]
+
+
+def test_a_draft_does_not_replace_another_record(command, tmp_path):
+    scans = write_cohort(tmp_path / "scans", 1, diameter=8).parent
+    (tmp_path / "run.json").write_text('{"stage": "icc"}')
+    assert "results of `habitome icc`" in command("manifest", scans, "-o", tmp_path).stderr
+
+
+def test_names_that_the_output_cannot_encode_are_escaped(command, tmp_path, monkeypatch):
+    scans = write_cohort(tmp_path / "scans", 1, diameter=8).parent
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+        assert command("manifest", scans, "-o", tmp_path / "张").returncode == 0
+    assert rb"\u5f20" in stream.buffer.getvalue()
+
+
+def test_running_out_of_memory_is_a_refusal(command, monkeypatch):
+    monkeypatch.setattr(cli, "app", lambda: bytearray(sys.maxsize))
+    done = command("demo")
+    assert done.returncode == 2
+    assert "Out of memory" in done.stderr

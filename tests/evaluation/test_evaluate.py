@@ -196,3 +196,7 @@ def test_an_unreadable_column_is_named_not_passed_over(table):
 def test_refusals(table, changes, options, cause):
     with pytest.raises(InputError, match=cause):
         evaluate(table.assign(**changes), "event", **options)
+
+
+def test_scores_can_be_named_with_commas(table):
+    assert evaluate(table, "event", score="good,noisy").run.settings["score"] == ["good", "noisy"]

@@ -3,6 +3,7 @@
 Commands import the library inside their bodies, so that `habitome --help` stays quick.
 """
 
+import io
 import logging
 import os
 import sys
@@ -39,10 +40,15 @@ def _introduce(
 def main() -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("habitome").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode every name
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (InputError, OSError) as error:
         typer.echo(f"Error: {error}", err=True)
+        sys.exit(REFUSED)
+    except MemoryError:
+        typer.echo("Error: Out of memory. Use fewer --jobs or --features, or a larger --spacing.", err=True)
         sys.exit(REFUSED)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:

@@ -12,7 +12,7 @@ def command(
     output: options.Output,
     score: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL", help="Column of predictions; repeat it.  [default: all that hold probabilities]"),
+        typer.Option(metavar="COL", help="Predictions, repeated or with commas.  [default: all probabilities]"),
     ] = None,
     split: options.Split = None,
     train: options.Train = None,

@@ -14,11 +14,13 @@ def command(
     """Draft a manifest from a folder of images and masks."""
     from habitome.cohort.drafting import draft_manifest
     from habitome.output import OutputFolder
-    from habitome.results import Run
+    from habitome.results import Run, require_own_folder
 
     draft = draft_manifest(folder)
     path = output if output and output.suffix.lower() == ".csv" else (output or folder) / "manifest.csv"
-    draft.save(path)
     if output and output != path:  # a folder that was not chosen for this run may hold another's record
+        require_own_folder(output, "manifest")
+    draft.save(path)
+    if output and output != path:
         Run("manifest", {"folder": folder}).write(OutputFolder(output))
     typer.echo(f"{draft.summary()}\nManifest: {path}\nRead it through, then run `habitome check` on it.")

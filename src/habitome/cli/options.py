@@ -10,11 +10,25 @@ if TYPE_CHECKING:
 
 PARTLY_FAILED = 1
 
+
+def _free_folder(context: typer.Context, output: Path) -> Path:
+    """Refuse another command's folder now, not after the long work."""
+    from habitome.results import require_own_folder
+
+    require_own_folder(output, "study" if context.info_name == "demo" else str(context.info_name))
+    return output
+
+
 Manifest = Annotated[
     Path,
     typer.Argument(metavar="MANIFEST", help="Table of subject, image and mask, or its folder.", show_default=False),
 ]
-Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
+Output = Annotated[
+    Path,
+    typer.Option(
+        "--output", "-o", metavar="DIR", file_okay=False, callback=_free_folder, help="Folder for the results."
+    ),
+]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Cores to use.  [default: all]")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of everything random.")]
 Encoding = Annotated[
