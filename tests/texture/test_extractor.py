@@ -85,7 +85,7 @@ def test_features_are_chosen_by_name_or_class():
         ({"radius": 1.5}, "radius must be a whole number"),
         ({"bin_count": 5000}, "bin count"),
         ({"bin_width": float("nan")}, "bin width must be a positive"),
-        ({"bin_width": 1e-3}, "grey levels, and the limit is 4,096. A width of"),
+        ({"bin_width": 1e-3}, "grey levels, and the limit is 4,096"),
         ({"plane": 3}, "plane"),
         ({"intensity_shift": float("inf")}, "shift"),
         ({"names": "Contrast"}, "original_glcm_Contrast and original_ngtdm_Contrast"),

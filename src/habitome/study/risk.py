@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 Floats = NDArray[np.float64]
 
-# Times the number of terms; scikit-learn's C is the inverse. The strongest is a prior SD of 0.5 for the log odds.
+# Times the number of terms. The strongest is a prior SD of 0.5 for the log odds.
 # Beyond it a fold's risks would all but coincide, and pooled with the other folds' would rank its patients wrongly.
 PENALTIES = tuple(4.0**power for power in range(1, -5, -1))
 _INNER_FOLDS = 5
@@ -82,7 +82,7 @@ def fit_risk(patients: pd.DataFrame, outcome: Floats, *, seed: int = 0, prevalen
     with threadpool_limits(1):  # the matrices are small, and sums must not depend on the number of cores
         penalty = _tuned_penalty(design, outcome, seed)
         weights = np.where(outcome == 1, aim / share, (1 - aim) / (1 - share))
-        fitted = _ridge(penalty).fit(design, outcome, sample_weight=weights)
+        fitted = _ridge().fit(design, outcome, sample_weight=weights / penalty)
     terms = [replace(term, coefficient=float(value)) for term, value in zip(terms, fitted.coef_[0], strict=True)]
     return RiskModel(float(fitted.intercept_[0]), penalty, tuple(terms))
 
@@ -103,10 +103,11 @@ def _terms(column: pd.Series) -> Iterator[Term]:
             yield Term(str(column.name), level, fill, float(filled.mean()), float(filled.std()))
 
 
-def _ridge(penalty: float) -> Any:
+def _ridge() -> Any:
+    """With a penalty of 1. Any other is had by dividing the weights, since scikit-learn is renaming its option."""
     from sklearn.linear_model import LogisticRegression
 
-    return LogisticRegression(C=1 / penalty, solver="newton-cholesky", tol=1e-7, warm_start=True)
+    return LogisticRegression(solver="newton-cholesky", tol=1e-7, warm_start=True)
 
 
 def _tuned_penalty(design: Floats, outcome: Floats, seed: int) -> float:
@@ -117,10 +118,9 @@ def _tuned_penalty(design: Floats, outcome: Floats, seed: int) -> float:
         return penalties[0]
     folds, deviance = stratified_folds(outcome, count, seed), np.zeros(len(PENALTIES))
     for fold in range(count):
-        held, model = folds == fold, _ridge(penalties[0])
+        held, model = folds == fold, _ridge()
         for place, penalty in enumerate(penalties):
-            model.C = 1 / penalty
-            model.fit(design[~held], outcome[~held])
+            model.fit(design[~held], outcome[~held], sample_weight=1 / penalty)
             log_odds = design[held] @ model.coef_[0] + model.intercept_
             deviance[place] += np.logaddexp(0, np.where(outcome[held] == 1, -log_odds, log_odds)).sum()
     return penalties[deviance.argmin()]

@@ -161,6 +161,6 @@ def _checked_level_count(intensities: NDArray[Any], settings: TextureSettings) -
     if count > MAX_LEVELS:
         raise InputError(
             f"A bin width of {settings.bin_width:g} gives {count:,} grey levels, and the limit is {MAX_LEVELS:,}. "
-            f"A width of {float(f'{count * settings.bin_width / 64:.2g}'):g} would give about 64."
+            "Choose a larger bin width."
         )
     return count
