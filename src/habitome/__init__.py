@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from habitome import stats
+    from habitome.cohort.checking import check_cohort
+    from habitome.cohort.drafting import draft_manifest
     from habitome.errors import InputError
     from habitome.evaluation import evaluate
     from habitome.habitats import fit_habitats
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "check_cohort",
+    "draft_manifest",
     "evaluate",
     "feature_icc",
     "feature_maps",
@@ -29,6 +33,8 @@ __all__ = [
 # Names load on first use, so that `import habitome` costs nothing.
 _HOMES = {
     "InputError": "errors",
+    "check_cohort": "cohort.checking",
+    "draft_manifest": "cohort.drafting",
     "evaluate": "evaluation",
     "feature_icc": "reliability",
     "feature_maps": "maps",

@@ -75,7 +75,8 @@ def test_curve_equals_an_independent_spline_fit(sample):
         inside = logit(risks).clip(knots[0], knots[-1])
         return spline(inside) + spline(inside, 1) * (logit(risks) - inside)[:, None]
 
-    model = LogisticRegression(C=1e15, fit_intercept=False, solver="newton-cholesky", tol=1e-12).fit(basis(p), y)
+    model = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12)
+    model.fit(basis(p), y, sample_weight=1e15)  # beside such weights the penalty vanishes
     curve = stats.calibration_curve(y, p)
     np.testing.assert_allclose(curve.observed, model.predict_proba(basis(curve.risk))[:, 1], atol=1e-7)
     assert curve.ici.value == pytest.approx(abs(model.predict_proba(basis(p))[:, 1] - p).mean())

@@ -40,8 +40,8 @@ class Row:
     @property
     def name(self) -> str:
         """The row in words, for messages."""
-        details = [f"lesion {self.lesion}" * (self.lesion != "1"), self.modality]
-        details += [f"rater {self.rater}" * bool(self.rater), f"scan {self.scan}" * bool(self.scan)]
+        details = [f"lesion {self.lesion}" if self.lesion != "1" else "", self.modality]
+        details += [f"rater {self.rater}" if self.rater else "", f"scan {self.scan}" if self.scan else ""]
         return ", ".join(filter(None, [self.subject, *details]))
 
 

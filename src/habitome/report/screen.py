@@ -112,7 +112,9 @@ class Section:
         rows = []
         for feature, overruled in enumerate(self.verdict.overruled(self.protocol)):
             fails = self._fails(feature, self.protocol)
-            verdict = (f"Fails {fails}" if fails else "Precise") + f"; {overruled} on request" * bool(overruled)
+            verdict = f"Fails {fails}" if fails else "Precise"
+            if overruled:
+                verdict += f"; {overruled} on request"
             cells = [number(cell[0]) if np.isnan(cell[1]) else interval(*cell) for cell in limits[feature]]
             rows.append((self.labels[feature], verdict, *cells))
         return pd.DataFrame(rows, columns=["Feature", "Verdict", *map(TITLES.get, self.verdict.experiments)])

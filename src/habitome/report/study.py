@@ -107,7 +107,8 @@ def _characteristics(result: Study) -> pd.DataFrame:
             variables.append((name, values))
         else:
             variables += [(f"{name}: {level}", values == level) for level in sorted(values.dropna().unique())]
-        variables += [(f"{name}: missing", values.isna())] * bool(values.isna().any())
+        if values.isna().any():
+            variables.append((f"{name}: missing", values.isna()))
     rows = [[name, *(_summarised(values[members]) for members in groups.values())] for name, values in variables]
     return pd.DataFrame(rows, columns=["", *(f"{name} (n = {members.sum():,})" for name, members in groups.items())])
 
@@ -130,10 +131,10 @@ def _folds(folds: pd.DataFrame) -> pd.DataFrame:
             *(
                 fit.fold,
                 f"{fit.training:,} ({fit.training_events:,})",
-                f"{fit.test:,} ({fit.test_events:,})" * bool(fit.test),
+                f"{fit.test:,} ({fit.test_events:,})" if fit.test else "",
             ),
             *(fit.bin_width, fit.precise_features, fit.habitats, f"{fit.penalty:g}"),
-            number(fit.auc_habitat) * bool(fit.test),
+            number(fit.auc_habitat) if fit.test else "",
         ]
         for fit in folds.itertuples()
     ]
