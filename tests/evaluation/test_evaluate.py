@@ -145,7 +145,11 @@ def test_a_reversed_or_perfect_model_is_reported_as_it_is(table):
     result = evaluate(table.assign(good=1 - table["good"], noisy=table["event"]), "event", score=["good", "noisy"])
     assert rows(result).at["auc", "upper"] < 0.5
     assert "worse than chance" in words.findings(result.assessments[0], training=False)
-    assert rows(result, model="noisy").loc["auc", ["value", "lower", "upper"]].astype(float).fillna(-1).tolist() == [1, -1, -1]
+    assert rows(result, model="noisy").loc["auc", ["value", "lower", "upper"]].astype(float).fillna(-1).tolist() == [
+        1,
+        -1,
+        -1,
+    ]
     assert "leak" in " ".join(words.cautions(result))
 
 
