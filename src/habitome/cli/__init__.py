@@ -3,6 +3,8 @@
 Commands import the library inside their bodies, so that `habitome --help` stays quick.
 """
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -38,6 +40,9 @@ def _introduce(
 
 
 def main() -> None:
+    # Sweeping the libraries' million objects, while they load and again at exit, would add half a second to a run.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("habitome").setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode every name
