@@ -5,6 +5,7 @@ Compiled code allocates nothing: Python hands it every array, so it needs no ref
 
 import hashlib
 import logging
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 signed, unsigned, index32, index16 = cast("list[Callable[[Any], int]]", [np.int64, np.uint64, np.uint32, np.uint16])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_CHANGING_SETTINGS = threading.Lock()  # threads may import different classes at once
 _PACKAGE = Path(__file__).parent
 # Numba notices an edit to a cached function's own file only, so the cache's folder is named after all our sources.
 _SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_PACKAGE.glob("*.py")))).hexdigest()[:12]
@@ -34,11 +36,12 @@ def step(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk if any folder can be written."""
     compiled = numba.njit(function, **_OPTIONS)
-    chosen_folder = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = str(Path(chosen_folder or _PACKAGE / "__pycache__", _SOURCES))
-    with suppress(RuntimeError, AttributeError):  # no folder is writable; compilation is switched off
-        compiled.enable_caching()
-    numba.config.CACHE_DIR = chosen_folder
+    with _CHANGING_SETTINGS:
+        chosen_folder = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(Path(chosen_folder or _PACKAGE / "__pycache__", _SOURCES))
+        with suppress(RuntimeError, AttributeError):  # no folder is writable; compilation is switched off
+            compiled.enable_caching()
+        numba.config.CACHE_DIR = chosen_folder
     return cast("Function", compiled)
 
 
