@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 
 from habitome.errors import InputError, listed
 
@@ -93,6 +94,7 @@ def select_features(features: str | Iterable[str] | None) -> tuple[str, ...]:
     return tuple(chosen)
 
 
+@lru_cache(maxsize=512)
 def _matching(request: str) -> tuple[str, ...]:
     word = request.lower().replace(" ", "_").removeprefix("original_")
     if word == "all":
