@@ -20,9 +20,7 @@ def command(
     model: Annotated[
         Path | None, typer.Option(metavar="PATH", help="Apply an earlier run's habitats: its folder or model.json.")
     ] = None,
-    habitats: Annotated[
-        int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen from the data]")
-    ] = None,
+    habitats: options.HabitatCount = None,
     method: Annotated[str | None, typer.Option(metavar="NAME", help="kmeans or gmm.  [default: kmeans]")] = None,
     per_lesion: Annotated[
         bool, typer.Option("--per-lesion", help="Cluster each lesion alone, as published. Labels are not shared.")

@@ -22,14 +22,11 @@ def command(
         list[str] | None, typer.Option(metavar="NAME", help="Leave these features out of the precise list.")
     ] = None,
     radii: Annotated[tuple[int, int], typer.Option(metavar="R R", help="Kernel radii to compare, in voxels.")] = (1, 3),
-    bin_widths: Annotated[
-        tuple[float, float] | None,
-        typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
-    ] = None,
+    bin_widths: options.BinWidths = None,
     simulate_contours: Annotated[
         bool, typer.Option("--simulate-contours", help="Test against simulated contours where there is one rater.")
     ] = False,
-    spacing: Annotated[float, typer.Option(metavar="MM", help="Voxel size to resample to.")] = 1.0,
+    spacing: options.Spacing = 1.0,
     normalise: options.Normalise = False,
     label: options.Label = None,
     encoding: options.Encoding = None,

@@ -22,18 +22,13 @@ def command(
     threshold: Annotated[
         float | None, typer.Option(metavar="RISK", help="Report sensitivity and specificity at this risk.")
     ] = None,
-    habitats: Annotated[
-        int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen from the data]")
-    ] = None,
+    habitats: options.HabitatCount = None,
     features: options.Features = None,
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="The screen's protocol: strict, or prior2024 as published.")
     ] = "strict",
-    bin_widths: Annotated[
-        tuple[float, float] | None,
-        typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
-    ] = None,
-    spacing: Annotated[float, typer.Option(metavar="MM", help="Voxel size to resample to.")] = 1.0,
+    bin_widths: options.BinWidths = None,
+    spacing: options.Spacing = 1.0,
     normalise: options.Normalise = False,
     label: options.Label = None,
     encoding: options.Encoding = None,

@@ -69,7 +69,7 @@ class Draft:
         if path.exists() and path.read_bytes() != rows.to_csv(index=False, lineterminator="\n").encode():
             raise InputError(f"{path} exists already. Delete it, or name another place with -o.")
         folder.write_table(path.name, rows)
-        (path.parent / f"{path.stem}-unpaired.csv").unlink(missing_ok=True)
+        folder.remove(f"{path.stem}-unpaired.csv")
         if len(self.unpaired):
             folder.write_table(f"{path.stem}-unpaired.csv", self.unpaired)
 

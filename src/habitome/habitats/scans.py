@@ -13,6 +13,7 @@ from habitome.habitats.recipe import INTENSITY, Channel
 from habitome.habitats.supervoxels import Array
 from habitome.imaging import Grid, Lesion, Volume, bounding_box, resample, sample
 from habitome.parallel import in_threads
+from habitome.screening.contours import overlap
 from habitome.screening.retest import retest_image
 from habitome.texture import Extractor, slabs
 
@@ -47,9 +48,8 @@ def load_scans(rows: Sequence[Row], preparation: Preparation) -> Scans:
 
 
 def _check_overlap(mask: Array, grid: Grid, other: Lesion, subject: str) -> list[str]:
-    seen = sample(Volume(other.mask + np.uint8(1), other.image.grid), grid, interpolator="nearest").array[mask]
-    dice = 2 * np.sum(seen > 1) / (seen.size + other.mask.sum() * other.image.grid.voxel_volume / grid.voxel_volume)
-    if np.mean(seen > 0) < _LEAST_COVER or dice < _LEAST_DICE:
+    dice, covered = overlap(mask, grid, other)
+    if covered < _LEAST_COVER or dice < _LEAST_DICE:
         raise InputError(f"{subject} lie in different places (Dice {dice:.2f}). Register the scans to each other.")
     return [f"{subject} overlap with a Dice of only {dice:.2f}. Check the registration."] if dice < _GOOD_DICE else []
 

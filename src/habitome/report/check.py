@@ -1,18 +1,15 @@
 """The page of a cohort's check."""
 
-import io
-
 import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
-from matplotlib.image import imsave
 from matplotlib.ticker import NullFormatter
 from numpy.typing import NDArray
 
 from habitome.cohort.checking import CONTOUR, CohortCheck
 from habitome.report.figures import COLOURS, new_figure
-from habitome.report.page import Report, data_uri
+from habitome.report.page import Report, picture_uri
 
 _PALETTE = np.repeat(np.arange(256, dtype=np.uint8)[:, None], 3, axis=1)
 _PALETTE[CONTOUR] = np.multiply(to_rgb(COLOURS[1]), 255)
@@ -32,9 +29,7 @@ def build(result: CohortCheck) -> Report:
 
 
 def _picture(thumbnail: NDArray[np.uint8]) -> str:
-    buffer = io.BytesIO()
-    imsave(buffer, _PALETTE[thumbnail], format="jpeg", pil_kwargs={"quality": 70, "subsampling": 0, "optimize": True})
-    return data_uri(buffer.getvalue(), "image/jpeg")
+    return picture_uri(_PALETTE[thumbnail], "jpeg", quality=70, subsampling=0, optimize=True)
 
 
 def _overview(lesions: pd.DataFrame) -> Figure:

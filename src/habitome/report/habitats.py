@@ -1,11 +1,9 @@
 """The habitat report: what each habitat is like, where it lies, and how stable it is."""
 
-import io
 import math
 
 import numpy as np
 import pandas as pd
-from matplotlib.image import imsave
 
 from habitome.cohort import Summary, failure_table
 from habitome.habitats import HabitatModel, Habitats, fitting, per_lesion
@@ -13,7 +11,7 @@ from habitome.habitats.recipe import INTENSITY, column_label, column_name
 from habitome.habitats.summaries import SUPERVOXEL_MM
 from habitome.habitats.supervoxels import Array
 from habitome.report import habitat_figures as draw
-from habitome.report.page import Report, data_uri, number
+from habitome.report.page import Report, number, picture_uri
 
 _PRESENT = 0.05  # share of a lesion from which a habitat counts as found in it
 _TRAITS = 3
@@ -130,16 +128,10 @@ def _signed_rank_p(stability: pd.DataFrame) -> float | None:
 def _view(name: str, view: Summary) -> dict[str, object]:
     """Each stack of slices as one tall picture."""
     labels = view["label_slices"]
-    scans = [_picture(np.dstack([np.concatenate(grey)] * 3), "jpeg", quality=80) for grey in view["grey_slices"]]
+    scans = [picture_uri(np.dstack([np.concatenate(grey)] * 3), "jpeg", quality=80) for grey in view["grey_slices"]]
     return {
         "name": name,
         "slices": len(labels),
         "scans": scans,
-        "labels": _picture(draw.coloured(np.concatenate(labels)), "png"),
+        "labels": picture_uri(draw.coloured(np.concatenate(labels)), "png"),
     }
-
-
-def _picture(pixels: Array, kind: str, **options: int) -> str:
-    buffer = io.BytesIO()
-    imsave(buffer, pixels, format=kind, pil_kwargs=options)
-    return data_uri(buffer.getvalue(), f"image/{kind}")

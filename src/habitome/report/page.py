@@ -1,12 +1,16 @@
 """A report: one template, filled with values and figures, as a page that needs no other file."""
 
 import base64
+import io
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
+from matplotlib.image import imsave
+from numpy.typing import NDArray
 
 from habitome import __version__
 from habitome.errors import counted, listed
@@ -42,6 +46,13 @@ class Report:
 
 def data_uri(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
+
+
+def picture_uri(pixels: NDArray[np.uint8], kind: str, **options: int) -> str:
+    """RGB or RGBA bytes as a "jpeg" or "png" within the page. `options` are Pillow's."""
+    buffer = io.BytesIO()
+    imsave(buffer, pixels, format=kind, pil_kwargs=options)
+    return data_uri(buffer.getvalue(), f"image/{kind}")
 
 
 def number(value: float, digits: int = 2) -> str:

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from habitome.cohort import Preparation, Row, prepare
 from habitome.errors import InputError
-from habitome.imaging import Lesion, bounding_box, sample
+from habitome.imaging import Grid, Lesion, bounding_box, sample
 from habitome.imaging.geometry import SAME_PLACE, Array, Volume, corners, voxels_across
 from habitome.screening.retest import lesion_random
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 CHANGE_MM = 1.0
 _WAVES = 24
@@ -79,3 +83,11 @@ def mask_on(lesion: Lesion, other: Lesion) -> Array:
 def dice(first: Lesion, second: Lesion) -> float:
     """The overlap of two masks on one lattice."""
     return float(2 * np.sum(first.mask & mask_on(second, first)) / (first.mask.sum() + second.mask.sum()))
+
+
+def overlap(mask: Array, grid: Grid, other: Lesion, motion: "sitk.Transform | None" = None) -> tuple[float, float]:
+    """Dice of a mask with that of another scan, and the share of the mask that lies within that scan."""
+    marks = Volume(other.mask.astype(np.uint8) + 1, other.image.grid)
+    seen: Array = sample(marks, grid, transform=motion, interpolator="nearest").array[mask]
+    size = other.mask.sum() * other.image.grid.voxel_volume / grid.voxel_volume
+    return min(1.0, float(2 * np.sum(seen == 2) / (seen.size + size))), float(np.mean(seen > 0))

@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 from habitome.errors import InputError
 from habitome.imaging import Lesion, Volume, bounding_box, sample
 from habitome.imaging.geometry import Array, voxels_across
+from habitome.screening.contours import overlap
 
 LEAST_DICE = 0.7
 LEAST_COVERED = 0.95
@@ -31,10 +32,10 @@ class Alignment(NamedTuple):
 def aligned(first: Lesion, second: Lesion, lesion: Lesion, name: str) -> tuple[Volume, Alignment]:
     """The scan `second` on the grid of `lesion`, which is `first` resampled. A poor overlap is refused."""
     motion = register(first, second)
-    overlap, covered = _overlap(lesion, second, motion)
-    if overlap < LEAST_DICE:
+    dice, covered = overlap(lesion.mask, lesion.image.grid, second, motion)
+    if dice < LEAST_DICE:
         raise InputError(
-            f"Scan {name} overlaps the first with a Dice of only {overlap:.2f} after rigid registration, below "
+            f"Scan {name} overlaps the first with a Dice of only {dice:.2f} after rigid registration, below "
             f"{LEAST_DICE}. Check that each scan has its own mask of the same lesion."
         )
     if covered < LEAST_COVERED:
@@ -42,7 +43,7 @@ def aligned(first: Lesion, second: Lesion, lesion: Lesion, name: str) -> tuple[V
     shift = math.hypot(*motion.GetTranslation())
     angle = math.degrees(2 * math.asin(min(math.hypot(*motion.GetVersor()[:3]), 1)))
     moved = sample(second.image, lesion.image.grid, transform=motion)
-    return moved, Alignment(bool(shift or angle), overlap, shift, angle)
+    return moved, Alignment(bool(shift or angle), dice, shift, angle)
 
 
 def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
@@ -57,7 +58,8 @@ def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
         fixed, moving = _smoothed(first.image, sigma).cut(rim), _smoothed(second.image, sigma)
         if np.ptp(fixed.array) and np.ptp(moving.array):
             _refine(motion, fixed.to_sitk(), moving.to_sitk(), sigma)
-    coincide = _overlap(first, second, still)[0] >= LEAST_DICE and _is_needless(motion, fixed, moving)
+    dice, _ = overlap(first.mask, first.image.grid, second, still)
+    coincide = dice >= LEAST_DICE and _is_needless(motion, fixed, moving)
     return still if coincide else motion
 
 
@@ -103,11 +105,3 @@ def _smoothed(volume: Volume, millimetres: float) -> Volume:
 
 def _centroid(lesion: Lesion) -> list[float]:
     return list(lesion.image.grid.points([along.mean() for along in np.nonzero(lesion.mask)]))
-
-
-def _overlap(lesion: Lesion, second: Lesion, motion: sitk.Transform) -> tuple[float, float]:
-    """Dice of the masks, and the share of the first that lies within the second scan."""
-    marks = Volume(second.mask.astype(np.uint8) + 1, second.image.grid)
-    moved: Array = sample(marks, lesion.image.grid, transform=motion, interpolator="nearest").array[lesion.mask]
-    size = second.mask.sum() * second.image.grid.voxel_volume / lesion.image.grid.voxel_volume
-    return min(1.0, float(2 * np.sum(moved == 2) / (moved.size + size))), float(np.mean(moved > 0))

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import fdtrc, fdtri
 
 from habitome.stats._mean_squares import Floats, MeanSquares, mean_squares
+from habitome.stats.intervals import upper_tail
 
 FORMS = ("ICC1", "ICC2", "ICC3", "ICC1k", "ICC2k", "ICC3k")
 # What is left of a name without "ICC" and punctuation: short, then Shrout and Fleiss's, then McGraw and Wong's.
@@ -51,8 +52,7 @@ def icc(data: ArrayLike, form: str = "ICC2", confidence: float = 0.95) -> ICC:
     >>> print(f"{result.value:.2f} ({result.lower:.2f} to {result.upper:.2f})")
     0.94 (0.60 to 0.99)
     """
-    if not 0.5 <= confidence < 1:
-        raise ValueError(f"confidence is a level such as 0.95, from 0.5 to below 1, not {confidence}.")
+    upper_tail(confidence)  # refuses an impossible level
     result = estimate(mean_squares(data), form_name(form), confidence)
     return result if np.ndim(result.value) else ICC(*map(float, result))
 
