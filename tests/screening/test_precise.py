@@ -17,7 +17,7 @@ def written(folder, content):
 
 
 def test_a_list_survives_its_file_and_is_found_in_its_folder(tmp_path):
-    assert read_precise(written(tmp_path, BOTH.as_json())) == BOTH == read_precise(tmp_path)
+    assert read_precise(written(tmp_path, BOTH.to_json())) == BOTH == read_precise(tmp_path)
 
 
 def test_a_bare_list_of_names_serves_any_modality(tmp_path):
@@ -26,7 +26,7 @@ def test_a_bare_list_of_names_serves_any_modality(tmp_path):
 
 
 def test_an_edit_to_the_list_reaches_every_modality(tmp_path):
-    precise = read_precise(written(tmp_path, BOTH.as_json() | {"features": [CONTRAST, "Median"]}))
+    precise = read_precise(written(tmp_path, BOTH.to_json() | {"features": [CONTRAST, "Median"]}))
     assert precise.of("CT").names == (CONTRAST, "original_firstorder_Median")
     assert precise.of("PET").names == ("original_firstorder_Median",)
 

@@ -22,7 +22,7 @@ def assert_nothing_is_lost(read, file):
 def test_precise_features(folder):
     precise = read_precise(folder / "precise.json")
     assert len(precise.features) == 41
-    assert_nothing_is_lost(precise.as_json(), folder / "precise.json")
+    assert_nothing_is_lost(precise.to_json(), folder / "precise.json")
 
 
 def test_habitat_model(folder):

@@ -51,7 +51,7 @@ def saved(study, tmp_path_factory):
 
 
 def fitted(fit):
-    return fit.precise.as_json(), fit.model.to_json()
+    return fit.precise.to_json(), fit.model.to_json()
 
 
 def altered(path, target, scale, offset=0):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from habitome import stats
-from habitome.evaluation.predictions import Codes, Floats, Split
+from habitome.arrays import Floats
+from habitome.evaluation.predictions import Codes, Split
 
 DECISION_THRESHOLDS = np.arange(1, 100) / 100
 MOST_DOTS = 200

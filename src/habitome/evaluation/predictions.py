@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.tables import Table, as_text, name_key
 
@@ -18,7 +19,6 @@ WHOLE_TABLE = "all"
 _IDENTIFIERS = ("subject", "subjectid", "patient", "patientid", "pid", "caseid", "id")
 _SETS = ("split", "set", "dataset", "subset", "cohort", "partition", "group")
 
-Floats = NDArray[np.float64]
 Codes = NDArray[np.intp]
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from habitome import stats
+from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import predictions
 from habitome.evaluation.assessment import Assessment, assess
-from habitome.evaluation.predictions import Floats, Split
+from habitome.evaluation.predictions import Split
 from habitome.evaluation.result import Evaluation
 from habitome.results import Run
 from habitome.stats.discrimination import unpaired_difference

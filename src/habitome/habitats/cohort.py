@@ -186,7 +186,7 @@ class _Findings:
         require_some(len(self._features), self._failures)
         features = _table(self._features, "volume_ml").astype({"habitats": int, "pieces": int})
         cautions = pd.DataFrame(self._cautions, columns=["subject", "lesion", "caution"])
-        run = Run("habitats", {"seed": seed, "recipe": self._recipe.as_json()}, self._inputs)
+        run = Run("habitats", {"seed": seed, "recipe": self._recipe.to_json()}, self._inputs)
         for key in self._stems.keys() - self._features.keys():
             self._maps.add(f"maps/{file_name(self._free_name(self._stems[key]))}.nii.gz", b"")
         tables = features, _table(self._stability, "dice"), cautions

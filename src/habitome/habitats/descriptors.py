@@ -4,7 +4,8 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from habitome.habitats.supervoxels import Array, components
+from habitome.arrays import Array
+from habitome.habitats.supervoxels import components
 
 
 def describe_layout(labels: Array, sizes: Array, faces: Array, count: int, voxel_ml: float) -> dict[str, float]:

@@ -14,11 +14,11 @@ import pandas as pd
 from scipy.linalg import block_diag, eigh
 from threadpoolctl import threadpool_limits
 
+from habitome.arrays import Array
 from habitome.cohort import Summary
 from habitome.errors import InputError
 from habitome.habitats.model import MOST_HABITATS, HabitatModel, likeliest, scaled
 from habitome.habitats.recipe import INTENSITY, MEAN, Channel, Recipe, column_name
-from habitome.habitats.supervoxels import Array
 
 METHODS = ("kmeans", "gmm")
 COUNTS = range(2, 7)

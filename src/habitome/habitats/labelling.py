@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from habitome.arrays import Array
 from habitome.cohort import Preparation, Row, Summary, Task
 from habitome.errors import InputError
 from habitome.habitats.descriptors import describe_layout
@@ -14,7 +15,7 @@ from habitome.habitats.pictures import label_files, slices
 from habitome.habitats.recipe import Recipe
 from habitome.habitats.scans import Scans, load_scans, retest_scans
 from habitome.habitats.summaries import divide, summarise
-from habitome.habitats.supervoxels import Array, connected_pieces, shared_faces
+from habitome.habitats.supervoxels import connected_pieces, shared_faces
 
 UNNUMBERED = ("volume_ml", "habitats", "shannon", "simpson", "pieces", "ith_score", "msi_energy")
 

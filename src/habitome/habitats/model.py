@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.cohort import Summary
 from habitome.errors import InputError
 from habitome.habitats.descriptors import describe_layout
 from habitome.habitats.recipe import INTENSITY, Recipe, column_name
 from habitome.habitats.summaries import values_of
-from habitome.habitats.supervoxels import Array
 from habitome.results import read_stored, require_format, stored_file
 from habitome.texture import FEATURE_NAMES
 
@@ -72,7 +72,7 @@ class HabitatModel:
     def to_json(self) -> dict[str, Any]:
         head = {"format_version": FORMAT, "habitats": self.count, "features": self.recipe.columns}
         arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
-        return head | {"recipe": self.recipe.as_json(), **arrays, "fitting": self.fitting}
+        return head | {"recipe": self.recipe.to_json(), **arrays, "fitting": self.fitting}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "HabitatModel":

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.habitats.fitting import one_thread, without_redundant
 from habitome.habitats.recipe import Recipe
 from habitome.habitats.scans import Scans, feature_slabs
-from habitome.habitats.supervoxels import Array
 
 REDUNDANT = 0.7
 MOST_VOXELS = 10_000

@@ -11,9 +11,9 @@ import numpy as np
 from scipy.ndimage import minimum_filter
 from scipy.spatial import KDTree
 
+from habitome.arrays import Array
 from habitome.cohort import Summary
 from habitome.habitats.scans import Scans
-from habitome.habitats.supervoxels import Array
 from habitome.imaging import Grid, Lesion, Volume, bounding_box, sample, write_volume
 
 _SLICES, _PIXELS = 12, 128

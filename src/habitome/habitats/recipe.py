@@ -62,7 +62,7 @@ class Recipe:
         ]
         return cls(tuple(channels), Preparation(**content["preparation"]))
 
-    def as_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @property

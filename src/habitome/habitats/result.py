@@ -7,12 +7,12 @@ from typing import ClassVar
 
 import pandas as pd
 
+from habitome.arrays import Array
 from habitome.cohort import Failure, Summary, failure_table
 from habitome.errors import counted, listed
 from habitome.habitats.model import FORMAT, HabitatModel
 from habitome.habitats.pictures import Spool
 from habitome.habitats.recipe import Recipe
-from habitome.habitats.supervoxels import Array
 from habitome.output import OutputFolder
 from habitome.results import Result
 from habitome.screening import Screen
@@ -62,7 +62,7 @@ class Habitats(Result):
         return tables | ({"failures.csv": failure_table(self.failures)} if self.failures else {})
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        alone = {"format_version": FORMAT, "per_lesion": True, "recipe": self.recipe.as_json()}
+        alone = {"format_version": FORMAT, "per_lesion": True, "recipe": self.recipe.to_json()}
         # A saved model may be applied in its own folder, where it already is what would be written.
         if str((folder.root / "model.json").resolve()) != self.run.settings.get("model"):
             folder.write_json("model.json", self.model.to_json() if self.model else alone)

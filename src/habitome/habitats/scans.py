@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.cohort import Preparation, Row
 from habitome.cohort.preparation import load
 from habitome.errors import InputError
 from habitome.habitats.recipe import INTENSITY, Channel
-from habitome.habitats.supervoxels import Array
 from habitome.imaging import Grid, Lesion, Volume, bounding_box, resample, sample
 from habitome.parallel import in_threads
 from habitome.screening.contours import overlap

@@ -7,11 +7,12 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, minimum_filter, uniform_filter
 from scipy.spatial import KDTree
 
+from habitome.arrays import Array
 from habitome.cohort import Failure, Manifest, Row, Runner, Summary, Task
 from habitome.errors import InputError, listed
 from habitome.habitats.recipe import COUNT_FREE, INTENSITY, MEAN, Channel, Recipe
 from habitome.habitats.scans import Scans, feature_slabs, load_scans
-from habitome.habitats.supervoxels import Array, shared_faces, supervoxels
+from habitome.habitats.supervoxels import shared_faces, supervoxels
 from habitome.imaging import Grid
 
 SUPERVOXEL_MM = 4.0

@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-Array = NDArray[Any]
+from habitome.arrays import Array
 
 _ROUNDS = 4
 _CORNERS = np.array(list(product((0, 1), repeat=3)))

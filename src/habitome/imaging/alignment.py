@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.geometry import (
     SAME_PLACE,
-    Array,
     Box,
     affine_of,
     bounding_box,

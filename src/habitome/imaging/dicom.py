@@ -21,8 +21,9 @@ from pydicom.dataelem import RawDataElement
 from pydicom.encaps import encapsulate, get_frame
 from pydicom.pixels.utils import pixel_array
 
+from habitome.arrays import Array
 from habitome.errors import InputError, counted, listed
-from habitome.imaging.geometry import Array, affine_of
+from habitome.imaging.geometry import affine_of
 from habitome.imaging.stored import Stored, damaged, is_dicom, itk_name, volume_shape
 
 MAX_FILES = 20_000

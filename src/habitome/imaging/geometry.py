@@ -4,15 +4,16 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import permutations, product
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+
+from habitome.arrays import Array
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-Array = NDArray[Any]
 Box = tuple[slice, ...]
 
 # Direction cosines written with three decimals err by up to 0.002; a gantry tilt of half a degree gives 0.009.

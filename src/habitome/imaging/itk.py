@@ -11,8 +11,9 @@ import numpy as np
 import SimpleITK as sitk
 from isal import isal_zlib
 
+from habitome.arrays import Array
 from habitome.errors import InputError
-from habitome.imaging.geometry import Array, Grid, affine_of
+from habitome.imaging.geometry import Grid, affine_of
 from habitome.imaging.masks import patches_of, region_of
 from habitome.imaging.stored import Region, Segment, Stored, damaged, itk_name, lost_voxels, volume_shape
 

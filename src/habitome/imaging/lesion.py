@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import InputError, counted
 from habitome.imaging.alignment import align
 from habitome.imaging.geometry import (
     MOST_SKEW,
     SAME_PLACE,
-    Array,
     Grid,
     Volume,
     bounding_box,

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import InputError, listed
-from habitome.imaging.geometry import Array, affine_of, bounding_box, extent
+from habitome.imaging.geometry import affine_of, bounding_box, extent
 from habitome.imaging.stored import Region, Segment, Stored, require_small_box
 
 MAX_LABELS = 1000

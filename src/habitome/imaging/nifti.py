@@ -16,8 +16,9 @@ from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
 from nibabel.spatialimages import HeaderDataError
 
+from habitome.arrays import Array
 from habitome.errors import InputError
-from habitome.imaging.geometry import Array, Grid, Volume
+from habitome.imaging.geometry import Grid, Volume
 from habitome.imaging.stored import Stored, damaged, itk_name, lost_voxels, volume_shape
 
 _UNUSUAL_TYPES = (0, 1, 255, 1536, 2048)  # none, bits, and floats of 128 bits

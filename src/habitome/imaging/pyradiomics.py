@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.alignment import align
-from habitome.imaging.geometry import Array, Box, Grid, Volume, bounding_box
+from habitome.imaging.geometry import Box, Grid, Volume, bounding_box
 from habitome.imaging.lesion import Lesion, cut_lesion, open_pair
 from habitome.imaging.masks import Label, read_region
 from habitome.imaging.resampling import sample

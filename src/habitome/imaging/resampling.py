@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.alignment import nearest
-from habitome.imaging.geometry import SAME_SPACING, Array, Grid, Volume, affine_of, corners
+from habitome.imaging.geometry import SAME_SPACING, Grid, Volume, affine_of, corners
 from habitome.imaging.lesion import Lesion
 from habitome.imaging.stored import require_small_box
 

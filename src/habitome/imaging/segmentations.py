@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
+from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging import dicom
-from habitome.imaging.geometry import Array, affine_of, towards_lps, transformed
+from habitome.imaging.geometry import affine_of, towards_lps, transformed
 from habitome.imaging.masks import patches_of, region_of
 from habitome.imaging.stored import Region, Segment, Stored, require_small_box, volume_shape
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import InputError, listed
 from habitome.imaging import nifti
-from habitome.imaging.geometry import Array, Volume
+from habitome.imaging.geometry import Volume
 from habitome.imaging.stored import Stored, is_dicom, volume_shape
 from habitome.output import digest
 

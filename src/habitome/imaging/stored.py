@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import InputError
-from habitome.imaging.geometry import Array, Box
+from habitome.imaging.geometry import Box
 
 MAX_SCAN_VOXELS = 600_000_000
 MAX_SIDE = 10_000

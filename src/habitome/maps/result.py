@@ -10,9 +10,10 @@ from typing import cast
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.errors import counted
 from habitome.imaging import Grid, Lesion, bounding_box, write_planes
-from habitome.imaging.geometry import Array, Box
+from habitome.imaging.geometry import Box
 from habitome.imaging.stored import volume_shape
 from habitome.output import OutputFolder
 from habitome.parallel import in_threads

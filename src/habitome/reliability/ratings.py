@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from habitome.arrays import Floats
 from habitome.errors import InputError, listed
 from habitome.tables import Table, name_key
 
@@ -15,8 +15,6 @@ MAX_RATERS = 1000
 
 _RECORD_KEEPING = ("diagnostics_", "general_info_")
 _IDENTIFIERS = frozenset({"id", "subject", "patient", "lesion", "label", "rater", "reader", "scan", "visit"})
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,8 @@ from typing import ClassVar, NamedTuple
 
 import pandas as pd
 
+from habitome.arrays import Floats
 from habitome.errors import counted, listed
-from habitome.reliability.ratings import Floats
 from habitome.results import Result
 
 # The least lower limit of each grade (Koo and Li 2016).

@@ -7,9 +7,10 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
+from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.reliability import ratings
-from habitome.reliability.ratings import Floats, Stratum
+from habitome.reliability.ratings import Stratum
 from habitome.reliability.result import GRADES, Extreme, FeatureICC
 from habitome.results import Run
 from habitome.stats._mean_squares import MeanSquares, mean_squares

@@ -10,9 +10,8 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from habitome.arrays import Floats
 from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH, new_figure
-
-Floats = NDArray[np.float64]
 
 GOOD, BAD = COLOURS[0], COLOURS[5]
 # In inches.

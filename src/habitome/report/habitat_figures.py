@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
+from habitome.arrays import Array
 from habitome.cohort import Summary
 from habitome.habitats.fitting import LEAST_COHERENCE
-from habitome.habitats.supervoxels import Array
 from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH, new_figure
 
 PALETTE = (*COLOURS, *map(to_hex, colormaps["Set3"](range(12))))

@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pandas as pd
 
+from habitome.arrays import Array
 from habitome.cohort import Summary, failure_table
 from habitome.habitats import HabitatModel, Habitats, fitting, per_lesion
 from habitome.habitats.recipe import INTENSITY, column_label, column_name
 from habitome.habitats.summaries import SUPERVOXEL_MM
-from habitome.habitats.supervoxels import Array
 from habitome.report import habitat_figures as draw
 from habitome.report.page import Report, number, picture_uri
 

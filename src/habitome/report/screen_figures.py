@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
-from habitome.imaging.geometry import Array
+from habitome.arrays import Array
 from habitome.report.figures import PAGE_WIDTH, new_figure
 from habitome.report.forest import Panel, forest_plot
 from habitome.report.page import number

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from habitome.arrays import Floats
 from habitome.parallel import in_threads
 from habitome.stats.agreement import coefficient, estimate, prior_estimate
 from habitome.stats.voxel_limits import lesion_squares, spatial_limits, without_dust
 from habitome.stats.voxel_sums import Layout, VoxelSums, slab_sums
 from habitome.texture import slabs
 
-Floats = NDArray[np.float64]
 Source = Callable[[NDArray[Any]], Sequence[Floats]]
 
 CONFIDENCE = 0.95

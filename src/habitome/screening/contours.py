@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.cohort import Preparation, Row, prepare
 from habitome.errors import InputError
 from habitome.imaging import Grid, Lesion, bounding_box, sample
-from habitome.imaging.geometry import SAME_PLACE, Array, Volume, corners, voxels_across
+from habitome.imaging.geometry import SAME_PLACE, Volume, corners, voxels_across
 from habitome.screening.retest import lesion_random
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.cohort import Row
 from habitome.cohort.preparation import load
 from habitome.imaging import bounding_box, resample
-from habitome.imaging.geometry import Array
 from habitome.screening.contours import cut_close
 from habitome.screening.lesion import LesionSettings, retests_of
 

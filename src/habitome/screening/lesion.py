@@ -6,12 +6,12 @@ from itertools import combinations
 
 import numpy as np
 
+from habitome.arrays import Array, Floats
 from habitome.cohort import Preparation, Row, Summary, Task
 from habitome.cohort.preparation import load
 from habitome.errors import InputError, counted
 from habitome.imaging import Lesion, resample
-from habitome.imaging.geometry import Array
-from habitome.screening.agreement import FEWEST_VOXELS, Floats, both_protocols, gather
+from habitome.screening.agreement import FEWEST_VOXELS, both_protocols, gather
 from habitome.screening.contours import cut_close, dice, mask_on, rater_contours, simulated_contours
 from habitome.screening.options import EXPERIMENTS, PROTOCOLS
 from habitome.screening.retest import retest_image

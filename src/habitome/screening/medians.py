@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from habitome.arrays import Floats
 
 RESAMPLES = 1000
 _CELLS_AT_ONCE = 10_000_000

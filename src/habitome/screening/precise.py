@@ -52,7 +52,7 @@ class PreciseFeatures:
             "Screen these scans, or correct the manifest's modality column."
         )
 
-    def as_json(self) -> dict[str, object]:
+    def to_json(self) -> dict[str, object]:
         modalities = {
             modality: {
                 "features": list(found.names),

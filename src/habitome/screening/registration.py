@@ -7,9 +7,10 @@ import numpy as np
 import SimpleITK as sitk
 from scipy.ndimage import gaussian_filter
 
+from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging import Lesion, Volume, bounding_box, sample
-from habitome.imaging.geometry import Array, voxels_across
+from habitome.imaging.geometry import voxels_across
 from habitome.screening.contours import overlap
 
 LEAST_DICE = 0.7

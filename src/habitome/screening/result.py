@@ -69,7 +69,7 @@ class Screen(Result):
         options = self.options
         rule = {"protocol": options.protocol, "threshold": options.threshold}
         overruled = {"included": options.include, "excluded": options.exclude}
-        folder.write_json("precise.json", self.precise.as_json() | rule | overruled)
+        folder.write_json("precise.json", self.precise.to_json() | rule | overruled)
 
     def summary(self) -> str:
         chosen = self.options.protocol

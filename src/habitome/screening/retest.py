@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.imaging import Grid, Lesion, Volume, bounding_box, sample
-from habitome.imaging.geometry import Array
 
 SHIFT_VOXELS = 0.5
 ROTATION_DEGREES = 0.5

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from habitome.arrays import Floats
 from habitome.cohort import Row, Summary
 from habitome.screening.lesion import LesionSettings
-from habitome.screening.medians import Floats, bootstrap_medians, medians
+from habitome.screening.medians import bootstrap_medians, medians
 from habitome.screening.options import EXPERIMENTS, PROTOCOLS, ScreenOptions
 from habitome.screening.precise import FeatureSet
 

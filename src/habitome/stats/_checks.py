@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+from habitome.arrays import Floats
+
 Bools = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+from habitome.arrays import Floats
 
 # Variation below this share of the values' size is rounding, not signal.
 ROUNDING = 4 * np.finfo(np.float64).eps

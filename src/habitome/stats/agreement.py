@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import fdtrc, fdtri
 
-from habitome.stats._mean_squares import Floats, MeanSquares, mean_squares
+from habitome.arrays import Floats
+from habitome.stats._mean_squares import MeanSquares, mean_squares
 from habitome.stats.intervals import upper_tail
 
 FORMS = ("ICC1", "ICC2", "ICC3", "ICC1k", "ICC2k", "ICC3k")

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
-from habitome.stats._checks import Bools, Codes, Floats, as_codes, events_and_risks
+from habitome.arrays import Floats
+from habitome.stats._checks import Bools, Codes, as_codes, events_and_risks
 from habitome.stats.intervals import (
     Estimate,
     cluster_count,

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtr, stdtrit
 
-from habitome.stats._checks import Bools, Codes, Floats, as_codes, as_events, as_scores
+from habitome.arrays import Floats
+from habitome.stats._checks import Bools, Codes, as_codes, as_events, as_scores
 from habitome.stats.intervals import (
     NO_VARIANCE,
     Estimate,

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit, ndtri
 
-from habitome.stats._checks import Bools, Codes, Floats
+from habitome.arrays import Floats
+from habitome.stats._checks import Bools, Codes
 
 NO_VARIANCE = 1e-30  # what rounding leaves of a variance of 0
 

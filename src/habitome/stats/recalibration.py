@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
-from habitome.stats._checks import Bools, Codes, Floats, as_codes, events_and_risks
+from habitome.arrays import Floats
+from habitome.stats._checks import Bools, Codes, as_codes, events_and_risks
 from habitome.stats.intervals import Estimate, cluster_count, cluster_totals, normal_quantile, wald
 
 _NEAREST_TO_CERTAIN = 0.001

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from habitome.stats._checks import Bools, Codes, Floats, as_codes, events_and_scores
+from habitome.arrays import Floats
+from habitome.stats._checks import Bools, Codes, as_codes, events_and_scores
 from habitome.stats.intervals import Estimate, upper_tail
 
 _DRAWS_AT_A_TIME = 65_536  # stays in a core's cache

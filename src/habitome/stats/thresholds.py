@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from habitome.stats._checks import Bools, Codes, Floats, as_codes, events_and_risks, events_and_scores
+from habitome.arrays import Floats
+from habitome.stats._checks import Bools, Codes, as_codes, events_and_risks, events_and_scores
 from habitome.stats.intervals import Estimate, cluster_count, mean_estimate, proportion, sandwich, wald
 
 

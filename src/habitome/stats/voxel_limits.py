@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from habitome.stats._mean_squares import Floats, MeanSquares, from_moments
+from habitome.arrays import Floats
+from habitome.stats._mean_squares import MeanSquares, from_moments
 from habitome.stats.agreement import coefficient, f_limits
 from habitome.stats.voxel_sums import BLOCKS, Layout, Moments, VoxelSums
 

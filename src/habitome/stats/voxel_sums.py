@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from habitome.stats._mean_squares import Floats
+from habitome.arrays import Floats
 
 BLOCKS = 8
 LAGS = (1, 2)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 from threadpoolctl import threadpool_limits
 
-Floats = NDArray[np.float64]
+from habitome.arrays import Floats
 
 # Times the number of terms. The strongest is a prior SD of 0.5 for the log odds.
 # Beyond it a fold's risks would all but coincide, and pooled with the other folds' would rank its patients wrongly.

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.texture import glcm_formulas as formulas
 from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.entropy import GAIN, count_down, count_up
 from habitome.texture.glcm_formulas import CENTRES, TERMS, glcm_features, pair_terms
 from habitome.texture.glcm_marginals import Marginals, find_marginals, new_marginals
-from habitome.texture.lanes import Array, load, spread, store
+from habitome.texture.lanes import load, spread, store
 from habitome.texture.settings import MAX_LEVELS
 from habitome.texture.tape import (
     DIRECTIONS,

@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.texture.compiler import kernel, signed, step
 from habitome.texture.emphasis import ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, GAIN, count_down, count_up, entropy
-from habitome.texture.lanes import Array, Lanes, load, spread, store
+from habitome.texture.lanes import Lanes, load, spread, store
 from habitome.texture.tape import (
     DIRECTION_COUNT,
     STRETCH,

@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.texture.compiler import index32, kernel, signed, step, unsigned
 from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, GAIN, count_up, entropy
-from habitome.texture.lanes import Array, lowest_bit
+from habitome.texture.lanes import lowest_bit
 from habitome.texture.tape import (
     DIRECTION_COUNT,
     DIRECTIONS,

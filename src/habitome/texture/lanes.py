@@ -16,9 +16,9 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, lower_cast, models, register_model
 from numba.np.numpy_support import as_dtype, from_dtype
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from habitome.arrays import Array
+
 Lanes = Any
 
 

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.texture.compiler import kernel, signed, step, unsigned
-from habitome.texture.lanes import Array, Lanes, load, spread, store
+from habitome.texture.lanes import Lanes, load, spread, store
 from habitome.texture.tape import STRETCH, Reader, Tape, between, entering_columns, level_at, stretches
 
 _UNITS = math.lcm(*range(1, 27))  # in one grey level, so that a mean over up to 26 neighbours is exact

@@ -16,8 +16,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from habitome.arrays import Array
 from habitome.texture.compiler import index16, kernel, signed, step, unsigned
-from habitome.texture.lanes import Array, Lanes, load, spread, store
+from habitome.texture.lanes import Lanes, load, spread, store
 
 # Steps in (x, z, y). The first four stay within a column; the other nine cross to the next one.
 DIRECTIONS = np.array([shift for shift in itertools.product((-1, 0, 1), repeat=3) if shift > (0, 0, 0)])
