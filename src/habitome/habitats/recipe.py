@@ -1,25 +1,16 @@
 """Which features of which scans habitats are made from."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from habitome.cohort import Preparation, modality_family
 from habitome.screening.precise import EDGE_BOUND, PreciseFeatures
-from habitome.texture import TextureSettings, select_features, short_name
+from habitome.texture import Feature, TextureSettings, select_features, short_name
 
 INTENSITY = "intensity"
 MEAN = "original_firstorder_Mean"
 RADIUS = 3
-# Averages over voxels or pairs of voxels, which a kernel that the edge cuts short still estimates without bias.
-COUNT_FREE = re.compile(
-    r"^intensity$|_(Mean|Median|RootMeanSquared)$|glcm_(Contrast|DifferenceAverage|Idm?|InverseVariance)$"
-)
-# These grow or shrink with the number of voxels in the kernel.
-_COUNTING = re.compile(r"firstorder_(Total)?Energy|NonUniformity$|Coarseness")
-# Grey levels are numbered from each lesion's darkest voxel, so these differ between lesions for the same tissue.
-_RELATIVE = re.compile(r"(High|Low)GrayLevel|Autocorrelation|(Joint|Sum)Average|Idm?n$|Busyness")
 
 
 @dataclass(frozen=True)
@@ -49,7 +40,7 @@ class Recipe:
         for modality in reference_first(precise.modalities):
             found = precise.modalities[modality]
             edged = {name for name, value in found.edge_correlation.items() if abs(value) >= EDGE_BOUND}
-            names = [name for name in comparable(found.names) if name not in edged or COUNT_FREE.search(name)]
+            names = [name for name in comparable(found.names) if name not in edged or is_average(name)]
             texture = TextureSettings(radius=found.radius, bin_width=found.bin_width or TextureSettings().bin_width)
             channels.append(Channel(modality, tuple(found.names if as_published else names) or (INTENSITY,), texture))
         return cls(tuple(channels), Preparation(precise.spacing, precise.normalise))
@@ -98,7 +89,13 @@ def comparable(names: Iterable[str]) -> tuple[str, ...]:
     >>> comparable(["original_glcm_Id", "original_ngtdm_Coarseness", "original_glcm_JointAverage"])
     ('original_glcm_Id',)
     """
-    return tuple(name for name in names if not (_COUNTING.search(name) or _RELATIVE.search(name)))
+    features = map(Feature.named, names)
+    return tuple(str(feature) for feature in features if not (feature.counts_voxels or feature.is_relative))
+
+
+def is_average(name: str) -> bool:
+    """Whether a kernel that the lesion's edge cuts short still gives the feature without bias."""
+    return name == INTENSITY or Feature.named(name).is_average
 
 
 def chosen_features(features: str | Iterable[str]) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from habitome.arrays import Array
 from habitome.cohort import Failure, Manifest, Row, Runner, Summary, Task
 from habitome.errors import InputError, listed
-from habitome.habitats.recipe import COUNT_FREE, INTENSITY, MEAN, Channel, Recipe
+from habitome.habitats.recipe import INTENSITY, MEAN, Channel, Recipe, is_average
 from habitome.habitats.scans import Scans, feature_slabs, load_scans
 from habitome.habitats.supervoxels import shared_faces, supervoxels
 from habitome.imaging import Grid
@@ -120,7 +120,7 @@ def _feature_sums(image: Array, interior: Array, grid: Grid, channel: Channel, r
         present, local = np.unique(region[slab], return_inverse=True)
         sums = np.empty((2, len(names), len(present)))
         for row, (name, value) in enumerate(zip(names, values, strict=True)):
-            usable = np.isfinite(value) & (whole[slab] | bool(COUNT_FREE.search(name)))
+            usable = np.isfinite(value) & (whole[slab] | is_average(name))
             sums[:, row] = np.bincount(local, np.where(usable, value, 0)), np.bincount(local, usable)
         return present, sums
 

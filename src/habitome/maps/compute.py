@@ -12,12 +12,12 @@ import numpy as np
 from habitome.errors import InputError
 from habitome.imaging import Lesion, Source, bounding_box, canonical, load_lesion, resample, scan_digest
 from habitome.imaging.masks import Label
-from habitome.imaging.pyradiomics import load_preprocessed
 from habitome.imaging.resampling import checked_spacing
 from habitome.maps import result
 from habitome.maps.parameters import Parameters, read_parameters
 from habitome.maps.result import FeatureMaps
 from habitome.parallel import thread_count
+from habitome.preparation.pyradiomics import load_preprocessed
 from habitome.results import Run
 from habitome.texture import MAX_LEVELS, TextureSettings, depends_on_bins, level_count, select_features
 

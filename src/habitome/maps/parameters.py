@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from habitome.errors import InputError, listed
-from habitome.imaging.pyradiomics import Preprocessing
+from habitome.preparation.pyradiomics import Preprocessing
 from habitome.texture import FEATURE_NAMES, TextureSettings, feature_class
 
 MAX_BYTES = 100_000

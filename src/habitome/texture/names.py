@@ -1,8 +1,9 @@
 """The features' names, which are PyRadiomics' own, and how users ask for them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import lru_cache
+from typing import NamedTuple
 
 from habitome.errors import InputError, listed
 
@@ -52,8 +53,70 @@ FEATURES_BY_MODULE = {
 CLASSES = ("firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
 
 
+class Feature(NamedTuple):
+    """A feature's full name in its parts: the image that it is read from, its class and its own name.
+
+    >>> feature = Feature.named("original_ngtdm_Coarseness")
+    >>> feature.feature_class, feature.counts_voxels, str(feature)
+    ('ngtdm', True, 'original_ngtdm_Coarseness')
+    """
+
+    image: str
+    feature_class: str
+    name: str
+
+    @classmethod
+    def named(cls, full_name: str) -> "Feature":
+        return cls(*full_name.rsplit("_", 2))
+
+    def __str__(self) -> str:
+        return "_".join(self)
+
+    @property
+    def is_average(self) -> bool:
+        """An average over voxels or pairs, which a kernel that is cut short estimates without bias."""
+        return self._is_among(_AVERAGES)
+
+    @property
+    def counts_voxels(self) -> bool:
+        """It grows or shrinks with the number of voxels in the kernel."""
+        return self._is_among(_COUNTING)
+
+    @property
+    def is_relative(self) -> bool:
+        """It depends on the lesion's darkest voxel or number of grey levels, not only on the tissue."""
+        return self._is_among(_RELATIVE)
+
+    def _is_among(self, names_by_class: Mapping[str, str]) -> bool:
+        return self.name in names_by_class.get(self.feature_class, "").split()
+
+
+_AVERAGES = {
+    "firstorder": "Mean Median RootMeanSquared",
+    "glcm": "Contrast DifferenceAverage Id Idm InverseVariance",
+}
+_COUNTING = {
+    "firstorder": "Energy TotalEnergy",
+    "glrlm": "GrayLevelNonUniformity RunLengthNonUniformity",
+    "glszm": "GrayLevelNonUniformity SizeZoneNonUniformity",
+    "gldm": "GrayLevelNonUniformity DependenceNonUniformity",
+    "ngtdm": "Coarseness",
+}
+_RELATIVE = {
+    "glcm": "Autocorrelation Idmn Idn JointAverage SumAverage",
+    "glrlm": """LowGrayLevelRunEmphasis HighGrayLevelRunEmphasis ShortRunLowGrayLevelEmphasis
+        ShortRunHighGrayLevelEmphasis LongRunLowGrayLevelEmphasis LongRunHighGrayLevelEmphasis""",
+    "glszm": """LowGrayLevelZoneEmphasis HighGrayLevelZoneEmphasis SmallAreaLowGrayLevelEmphasis
+        SmallAreaHighGrayLevelEmphasis LargeAreaLowGrayLevelEmphasis LargeAreaHighGrayLevelEmphasis""",
+    "gldm": """LowGrayLevelEmphasis HighGrayLevelEmphasis SmallDependenceLowGrayLevelEmphasis
+        SmallDependenceHighGrayLevelEmphasis LargeDependenceLowGrayLevelEmphasis
+        LargeDependenceHighGrayLevelEmphasis""",
+    "ngtdm": "Busyness",
+}
+
+
 def feature_class(name: str) -> str:
-    return name.split("_")[1]
+    return Feature.named(name).feature_class
 
 
 def short_name(name: str) -> str:

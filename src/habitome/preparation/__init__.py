@@ -1,0 +1,1 @@
+"""From a lesion's files to its scans as they are analysed."""
