@@ -100,3 +100,17 @@ def test_features_are_chosen_by_name_or_class():
 def test_refusals(arguments, message):
     with pytest.raises(InputError, match=message):
         values(**arguments)
+
+
+@pytest.mark.parametrize("radius", [1, 2])
+def test_far_foci_have_the_values_and_the_memory_of_near_ones(radius):
+    focus = np.random.default_rng(0).normal(0, 40, (2, 3, 3, 3))
+    results = []
+    for start in (3 + radius, 100):
+        image = np.full((start + 3,) * 3, np.nan)
+        image[:3, :3, :3], image[start:, start:, start:] = focus
+        extractor = Extractor(image, np.isfinite(image), TextureSettings(radius), ["original_glcm_Contrast"])
+        results.append((extractor.values(np.argwhere(np.isfinite(image))).tolist(), extractor._levels.size))
+    assert results[0] == results[1]
+    with pytest.raises(InputError, match="only for voxels within"):
+        extractor.values(np.array([[50, 50, 50]]))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.texture.names import FEATURES_BY_MODULE
 from habitome.texture.settings import MAX_LEVELS, TextureSettings, grey_levels, level_count
@@ -46,7 +47,9 @@ class Extractor:
         self._rows = {module: rows for module in FEATURES_BY_MODULE if (rows := _rows_of(module, self.names))[0]}
         box = _box(mask, margin=0 if settings.masked_kernel else settings.radius)
         usable = mask[box] if settings.masked_kernel else np.isfinite(image[box])
-        intensities = image[box][usable]
+        kept = _planes_in_reach(usable, settings.radius)
+        usable, intensities = _only_planes(usable, kept), _only_planes(image[box], kept)
+        intensities = intensities[usable]
         if not np.isfinite(intensities).all():
             raise InputError("The image has NaN or infinite values within the mask. Take those voxels out of the mask.")
 
@@ -54,7 +57,11 @@ class Extractor:
         flat_axis = 0 if settings.plane is None and usable.shape[0] == 1 else settings.plane
         self._axes = sorted(range(3), key=lambda axis: axis != flat_axis)
         self._reach = np.array([0 if axis == flat_axis else settings.radius for axis in self._axes])
-        self._corner = np.array([box[axis].start for axis in self._axes]) - self._reach
+        # For each axis, from an index of the image to one of the padded levels. Planes left out fall on empty ones.
+        self._places = [
+            np.concatenate([np.full(box[axis].start, -1), kept[axis].cumsum() - 1, [kept[axis].sum()]]) + reach
+            for axis, reach in zip(self._axes, self._reach, strict=True)
+        ]
         self._shape = np.take(usable.shape, self._axes) + 2 * self._reach
         self._steps = np.array([self._shape[1] * self._shape[2], self._shape[2], 1])
         self._offsets = np.moveaxis(np.indices(2 * self._reach + 1), 0, -1) @ self._steps - self._reach @ self._steps
@@ -94,7 +101,7 @@ class Extractor:
         return padded.ravel()
 
     def _flat(self, centres: NDArray[np.intp]) -> NDArray[np.int64]:
-        places = [centres[:, axis] - corner for axis, corner in zip(self._axes, self._corner, strict=True)]
+        places = [to.take(centres[:, axis], mode="clip") for axis, to in zip(self._axes, self._places, strict=True)]
         flat = np.asarray(np.ravel_multi_index(places, self._shape, mode="clip"), np.int64)
         if not self._levels[flat].all():
             raise InputError("Features exist only for voxels within the mask.")
@@ -148,9 +155,23 @@ def _rows_of(module: str, names: tuple[str, ...]) -> tuple[list[int], list[int]]
     return rows, [computed.index(names[row]) for row in rows]
 
 
-def _box(mask: NDArray[np.bool_], margin: int) -> tuple[slice, ...]:
+def _occupied_planes(mask: Array) -> list[Array]:
     rows = np.asarray(mask.any(axis=2))
-    spans = [np.flatnonzero(occupied) for occupied in (rows.any(axis=1), rows.any(axis=0), mask.any(axis=(0, 1)))]
+    return list(map(np.asarray, [rows.any(axis=1), rows.any(axis=0), mask.any(axis=(0, 1))]))
+
+
+def _planes_in_reach(usable: Array, radius: int) -> list[Array]:
+    """The planes to keep along each axis. No kernel sees across `radius` empty ones, so wider gaps are closed."""
+    reach = np.ones(radius + 1)
+    return [np.convolve(occupied, reach)[: len(occupied)] > 0 for occupied in _occupied_planes(usable)]
+
+
+def _only_planes(array: Array, kept: Sequence[Array]) -> Array:
+    return array if all(along.all() for along in kept) else array[np.ix_(*kept)]
+
+
+def _box(mask: NDArray[np.bool_], margin: int) -> tuple[slice, ...]:
+    spans = [np.flatnonzero(occupied) for occupied in _occupied_planes(mask)]
     if not len(spans[0]):
         raise InputError("The mask is empty.")
     return tuple(slice(max(span[0] - margin, 0), span[-1] + margin + 1) for span in spans)
