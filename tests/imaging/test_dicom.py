@@ -4,27 +4,19 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from hypothesis import given
-from hypothesis import strategies as st
-from matplotlib.path import Path as Polygon
 from pydicom import uid
 from scan_files import (
-    ORIENTATIONS,
     ORIGIN,
     SECRETS,
     SHAPE,
     SPACING,
     dataset,
-    outline,
     placed,
     rectangle,
-    reoriented,
-    saved_segments,
     saved_series,
     saved_structures,
     slices,
     voxels,
-    whole,
 )
 
 from habitome import InputError
@@ -184,98 +176,6 @@ def test_no_identifying_field_reaches_a_message_or_a_file(tmp_path, command, cap
     assert SECRETS[0].encode() in structures.read_bytes()
     said = done.stdout + done.stderr + caplog.text + (tmp_path / "out" / "run.json").read_text()
     assert not any(secret in said for secret in SECRETS)
-
-
-@pytest.mark.parametrize("preamble", [True, False])
-def test_rings_and_islands_follow_the_even_odd_rule(tmp_path, preamble):
-    ring = [
-        rectangle(2, 1, 10, 1, 10),
-        rectangle(2, 3, 8, 3, 8),
-        rectangle(2, 5, 6, 5, 6),
-        rectangle(3, 11, 13, 12, 15),
-    ]
-    path = saved_structures({"GTV": ring}, tmp_path / "rs", preamble)
-    expected = np.zeros(SHAPE)
-    expected[2, 1:10, 1:10], expected[2, 3:8, 3:8], expected[2, 5, 5], expected[3, 11:, 12:] = 1, 0, 1, 1
-    for orientation in ORIENTATIONS[::5]:
-        lesion = canonical(load_lesion(reoriented(placed(IMAGE), *orientation), path, margin=100))
-        assert np.array_equal(lesion.mask, expected)
-        assert lesion.notes == ()
-
-
-@given(st.integers(0, 10_000))
-def test_any_polygon_is_filled_as_matplotlib_fills_it(tmp_path_factory, seed):
-    corners = np.random.default_rng(seed).uniform(0, (12, 14), (9, 2))
-    path = saved_structures({"a": [outline(2, *corners.T)]}, tmp_path_factory.getbasetemp() / "polygon.dcm")
-    centres = np.argwhere(np.ones(SHAPE[1:]))
-    inside, nudged = (Polygon(corners).contains_points(centres + shift).reshape(SHAPE[1:]) for shift in (0, 2e-4))
-    assert np.array_equal(whole(load_lesion(placed(IMAGE), path))[2][inside == nudged], inside[inside == nudged])
-
-
-def test_structures_are_chosen_by_name_or_number(tmp_path):
-    marker = dataset(ContourGeometricType="POINT", ContourData=list(ORIGIN))
-    path = saved_structures({"Body": [rectangle(0, 0, 9, 0, 9)], "GTV": BLOCK, "Iso": [marker]}, tmp_path / "rs.dcm")
-    with pytest.raises(InputError, match=r"5 \('Body'\) and 6 \('GTV'\)\."):
-        load_lesion(placed(IMAGE), path)
-    assert [load_lesion(placed(IMAGE), path, label=label).mask.sum() for label in ("gtv", 6, "5")] == [72, 72, 81]
-
-
-def test_contours_from_other_slices_are_resampled_and_recorded(tmp_path):
-    path = saved_structures({"a": [rectangle(z, 3, 9, 4, 8) for z in (1.4, 3.4)]}, tmp_path / "rs.dcm")
-    lesion = load_lesion(placed(IMAGE), path)
-    assert whole(lesion).sum(axis=(1, 2)).tolist() == [0, 24, 24, 24, 24, 0, 0]
-    assert "nearest neighbour" in lesion.notes[0]
-
-
-def test_skipped_slices_and_another_frame_of_reference_are_recorded(tmp_path):
-    path = saved_structures({"a": BLOCK[::2]}, tmp_path / "rs.dcm", FrameOfReferenceUID="1.5")
-    frame, skipped = load_lesion(saved_series(slices(IMAGE), tmp_path / "series"), path).notes
-    assert "another frame of reference" in frame
-    assert "left empty" in skipped
-
-
-@pytest.mark.parametrize(
-    ("contours", "cause"),
-    [
-        ([], "empty"),
-        ([outline([1, 1, 4, 4], [2, 2, 8, 8], [2, 9, 9, 2])], "oblique"),
-        ([rectangle(z, 3, 9, 4, 8) for z in (0.5, 1.5, 3.0)], "unevenly spaced"),
-        ([rectangle(2, -40_000, 40_000, -40_000, 40_000)], "too large"),
-        ([rectangle(40, 3, 9, 4, 8)], "outside"),
-    ],
-)
-def test_unusable_contours_are_refused(tmp_path, contours, cause):
-    with pytest.raises(InputError, match=cause):
-        load_lesion(placed(IMAGE), saved_structures({"a": contours}, tmp_path / "rs.dcm"))
-
-
-def test_misplaced_structure_sets_are_refused(tmp_path):
-    path = saved_structures({"a": BLOCK}, tmp_path / "rs.dcm")
-    with pytest.raises(InputError, match="not a mask"):
-        load_lesion(path, placed(IMAGE))
-    with pytest.raises(InputError, match="which an array lacks"):
-        load_lesion(IMAGE, path)
-    other = saved_structures({"b": BLOCK}, tmp_path / "other.dcm")
-    with pytest.raises(InputError, match="several segmentations"):
-        load_lesion(placed(IMAGE), tmp_path)
-    other.write_bytes(other.read_bytes()[:-50])
-    with pytest.raises(InputError, match="truncated"):
-        load_lesion(placed(IMAGE), other)
-
-
-@pytest.mark.parametrize("kind", ["BINARY", "FRACTIONAL", "LABELMAP"])
-def test_dicom_seg(tmp_path, kind):
-    islands = np.zeros(SHAPE, np.uint8)
-    islands[[0, 3, 6], 11, 2:5] = 1  # empty frames are left out of the file
-    layers = {"Tumour": MASK, "Nodes": islands}
-    stored = {name: layer * 0.6 + 0.2 for name, layer in layers.items()} if kind == "FRACTIONAL" else layers
-    path = saved_segments(stored, slices(IMAGE), tmp_path / "seg.dcm", kind)
-    with pytest.raises(InputError, match=r"labels: 1 \('Tumour'\) and 2 \('Nodes'\)\."):
-        load_lesion(placed(IMAGE), path)
-    for label, expected in {**layers, 2: islands}.items():
-        lesion = load_lesion(placed(IMAGE), path, label=label)
-        assert np.array_equal(whole(lesion), expected)
-        assert len(lesion.notes) == (kind == "FRACTIONAL")
 
 
 @pytest.mark.parametrize(("modality", "count"), [("CT", 8862), ("MR_T1", 8862), ("PET", 388)])

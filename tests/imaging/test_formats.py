@@ -161,7 +161,7 @@ def test_a_truncated_file_gets_one_line_and_no_noise(tmp_path, capfd, suffix, co
     path = saved(placed(IMAGE), tmp_path / f"cut.{suffix}", bool(compressed))
     content = path.read_bytes()
     path.write_bytes(content[: min(int(len(content) * kept), len(content) - 12)])
-    with pytest.raises(InputError, match=r"cut\..*(truncated|damaged|empty)") as refused:
+    with pytest.raises(InputError, match=r"cut\..*(truncated|incomplete|empty)") as refused:
         load_lesion(path, MASK, margin=0)
     assert "\n" not in str(refused.value)
     assert capfd.readouterr() == ("", "")

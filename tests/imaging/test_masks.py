@@ -75,6 +75,8 @@ def test_a_slight_overhang_is_left_out_and_recorded():
 def test_an_empty_mask_is_refused_with_both_extents():
     with pytest.raises(InputError, match=r"empty.*x -20\.9 to -9\.6.*x -20\.9 to -9\.6"):
         load_lesion(placed(IMAGE), placed(MASK * 0))
+    with pytest.raises(InputError, match="empty"):
+        load_lesion(IMAGE, np.full(SHAPE, -1024))
 
 
 @pytest.mark.parametrize(
@@ -202,3 +204,58 @@ def test_a_box_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("habitome.imaging.stored.MAX_BOX_VOXELS", 100)
     with pytest.raises(InputError, match="too large: 8 x 6 x 4 voxels"):
         load_lesion(IMAGE, MASK)
+
+
+@pytest.mark.parametrize(("background", "lesion"), [(-1024, 1), (-1024, -1023), (-1, 1), (-1000, 0), (1, 2), (255, 1)])
+@pytest.mark.parametrize("cut", [np.s_[:, :, :], np.s_[3:13, 2:10, 1:5]], ids=["whole", "cropped"])
+def test_a_background_that_is_not_zero(background, lesion, cut):
+    mask = placed(np.where(MASK, lesion, background).astype(np.int16))[cut]
+    result = load_lesion(placed(IMAGE), mask)
+    assert np.array_equal(whole(result), MASK)
+    assert f"hold {background}, which was taken as its background" in result.notes[0]
+
+
+def test_padding_round_a_mask_is_not_a_label():
+    padded = sitk.ConstantPad(placed(MASK.astype(np.int16)), [2, 2, 0], [2, 2, 0], -1024)
+    assert np.array_equal(whole(load_lesion(placed(IMAGE), padded)), MASK)
+
+
+def test_a_mask_that_may_be_inverted_needs_a_choice():
+    inverted = placed(255 * (1 - MASK))
+    with pytest.raises(InputError, match=r"inverted.*--label 0.*--label 255"):
+        load_lesion(placed(IMAGE), inverted)
+    for label, expected in {0: MASK, 255: 1 - MASK}.items():
+        assert np.array_equal(whole(load_lesion(placed(IMAGE), inverted, label=label)), expected)
+
+
+def test_a_lesion_that_fills_most_of_its_cropped_mask_is_not_the_background():
+    notched = np.zeros(SHAPE, np.uint8)
+    notched[1:5, 3:9, 4:8] = MASK[1:5, 3:9, 4:8]
+    assert np.array_equal(whole(load_lesion(placed(IMAGE), placed(notched)[4:8, 3:9, 1:5])), notched)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16])
+@pytest.mark.parametrize("highest", [2, 7, 117])
+def test_labels_that_were_stored_with_a_slope(tmp_path, dtype, highest):
+    labels = MASK.astype(float)
+    labels[6, 5, 5] = highest + 1e-9
+    nib.save(nib.Nifti1Image(labels.T, np.eye(4), dtype=dtype), path := tmp_path / "m.nii")
+    assert 1 not in nib.load(path).get_fdata()
+    assert np.array_equal(whole(load_lesion(IMAGE, path, label=1)), MASK)
+    with pytest.raises(InputError, match=f"several labels: 1 and {highest}"):
+        load_lesion(IMAGE, path)
+
+
+@pytest.mark.parametrize("mask", [MASK + 2e-5, MASK + IMAGE * 1e-12, MASK * 0.5 - 1e-4, MASK / 65535])
+def test_a_background_that_is_not_quite_zero(mask):
+    lesion = load_lesion(IMAGE, mask)
+    assert np.array_equal(whole(lesion), MASK)
+    assert lesion.notes == ()
+
+
+def test_an_empty_slicer_segment_never_yields_to_another(tmp_path):
+    path = slicer_file(tmp_path / "a.seg.nrrd", MASK, [("Liver", 1, 0), ("Tumour", 2, 0)])
+    with pytest.raises(InputError, match="several labels"):
+        load_lesion(placed(IMAGE), path)
+    with pytest.raises(InputError, match=r"2 \('Tumour'\) is empty"):
+        load_lesion(placed(IMAGE), path, label="Tumour")

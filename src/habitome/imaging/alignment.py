@@ -5,7 +5,6 @@ import numpy as np
 from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.geometry import (
-    SAME_PLACE,
     Box,
     affine_of,
     bounding_box,
@@ -15,6 +14,7 @@ from habitome.imaging.geometry import (
     towards_lps,
     transformed,
 )
+from habitome.imaging.placement import same_lattice
 from habitome.imaging.stored import Region, Stored, require_small_box
 
 # A contour may overhang the last slice; more than this share outside means the wrong scan or a lost header.
@@ -44,7 +44,7 @@ def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
     mask = nearest(voxels, np.linalg.inv(to_scan) @ affine_of(np.eye(3), start), tuple(shape))
     if not mask.any():
         raise InputError(f"{region.name}: the lesion is too small to hold the centre of any voxel of {scan.name}.")
-    if not _same_lattice(to_scan, voxels.shape):
+    if not same_lattice(to_scan, voxels.shape):
         notes.append("The mask lies on another grid than the image and was resampled to it by nearest neighbour.")
     box = bounding_box(mask)
     first = start + [side.start for side in box]
@@ -74,9 +74,3 @@ def _share_outside(voxels: Array, to_scan: Array, shape: tuple[int, ...]) -> flo
         return 0.0
     count = sum(outside(np.insert(np.argwhere(plane), 0, z, axis=1)) for z, plane in enumerate(voxels))
     return count / int(np.count_nonzero(voxels))
-
-
-def _same_lattice(to_scan: Array, shape: tuple[int, ...]) -> bool:
-    whole = np.rint(to_scan)
-    drift = np.abs(transformed(to_scan - whole, corners(shape, beyond=0.5))).max()
-    return bool(drift < SAME_PLACE and np.abs(whole[:3, :3]).sum() == 3)

@@ -176,6 +176,9 @@ def open_series(path: Path, headers: dict[Path, Dataset]) -> Stored:
         if len({(header.Rows, header.Columns) for header in headers.values()}) > 1 or not parallel(frames):
             raise InputError(f"{path} mixes slices of different size or orientation. Remove any localiser from it.")
         normal = frames[0].normal
+        slice_positions = defaultdict(list)
+        for frame in frames:
+            slice_positions[frame.header.get("SOPInstanceUID", "")].append(frame.position)
         frames.sort(key=lambda frame: frame.position @ normal)
         whole = all(frame.slope % 1 == frame.intercept % 1 == 0 for frame in frames) and "PixelData" in first
         return Stored(
@@ -185,6 +188,7 @@ def open_series(path: Path, headers: dict[Path, Dataset]) -> Stored:
             lambda wanted: _planes([frames[index] for index in wanted], whole),
             modality=_modality(first),
             units="HU" if _modality(first) == "CT" else _PET_UNITS.get(first.get("Units", "")),
+            slice_positions=dict(slice_positions),
             frame_of_reference=first.get("FrameOfReferenceUID") or "",
         )
 

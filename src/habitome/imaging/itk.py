@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,15 +13,24 @@ import SimpleITK as sitk
 from isal import isal_zlib
 
 from habitome.arrays import Array
-from habitome.errors import InputError
+from habitome.errors import InputError, listed
 from habitome.imaging.geometry import Grid, affine_of
 from habitome.imaging.masks import patches_of, region_of
+from habitome.imaging.placement import in_millimetres
 from habitome.imaging.stored import Region, Segment, Stored, damaged, itk_name, lost_voxels, volume_shape
 
 # These formats are read whole.
 MAX_FILE_BYTES = 1_250_000_000
 _VECTORS = ("DimSize", "ElementSpacing", "ElementSize", "Offset", "Position", "Origin", "CenterOfRotation")
 _MATRICES = ("TransformMatrix", "Rotation", "Orientation")
+_MILLIMETRES = {
+    **dict.fromkeys(("", "?", "???", "unknown", "none", "pixel", "px", "voxel", "mm", "millimeter", "millimetre"), 1.0),
+    **dict.fromkeys(("m", "meter", "metre"), 1000.0),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
+    **dict.fromkeys(("um", "\u03bcm", "micron", "micrometer", "micrometre"), 1e-3),
+    **dict.fromkeys(("nm", "nanometer", "nanometre"), 1e-6),
+    **dict.fromkeys(("in", "inch", "inche"), 25.4),
+}
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -43,37 +53,72 @@ def grid_of(source: object) -> Grid | None:
 
 
 def open_nrrd(path: Path) -> Stored:
-    """ITK's reader stops short of the checksum of compressed data, so that is checked before it."""
+    """ITK's reader ignores units, and stops short of the checksum of compressed data, so both are read here."""
+    fields, start = _header(path, rb"(?s).*?(\r?\n\r?\n|\Z)", r"(?m)^([A-Za-z ]+): ([^\r\n]*)")
+    fields = {name.replace(" ", "").lower(): text for name, text in fields.items()}
+    encoding = fields.get("encoding", "").lower()
+    if encoding.startswith(("bz", "zrl")):
+        raise InputError(f"{path} is compressed as {encoding}, which ITK cannot read. Save it raw or with gzip.")
+    voxels = path
+    if "datafile" in fields:
+        start, voxels = 0, path.parent / fields["datafile"]
+        if not (voxels.is_file() or _names_many_files(fields["datafile"])):
+            raise lost_voxels(path, voxels)
+    can_check = encoding.startswith("gz") and voxels.is_file() and fields.get("lineskip", "0") == "0"
     reader = _reader(path, "NrrdImageIO")
-    header = _header(path, rb"(?s).*?\r?\n\r?\n(?=\x1f\x8b)")
-    packed = header and re.search(rb"(?m)^encoding: *gz", header[0])
-    return _stored_file(path, reader, lambda: not (header and packed) or _unpacked_length(path, header.end()) > 0)
+    stored = _stored_file(path, reader, lambda: not can_check or _unpacked_length(voxels, start) > 0)
+    units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
+    return in_millimetres(stored, _millimetres_per_unit(path, [unit for unit in units if unit][:3]))
 
 
 def open_metaimage(path: Path) -> Stored:
     """ITK's reader prints its complaints, and returns noise for damaged data, so the file is checked before it."""
-    header = _header(path, rb"(?s).*?ElementDataFile *= *[^\r\n]+\r?\n")
-    fields = dict(re.findall(r"(?m)^ *(\w+) *= *([^\r\n]*)", header[0].decode(errors="replace"))) if header else {}
-    if not header or not {"NDims", "DimSize", "ElementType"} <= fields.keys():
+    fields, start = _header(path, rb"(?s).*?ElementDataFile *= *[^\r\n]+(\r?\n|\Z)", r"(?m)^ *(\w+) *= *([^\r\n]*)")
+    if not {"NDims", "DimSize", "ElementType"} <= fields.keys():
         raise damaged(path)
     _check_numbers(path, fields)
-    if not re.fullmatch(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?\s*", fields["ElementType"]):
+    if not re.fullmatch(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?", fields["ElementType"]):
         raise InputError(f"{path} has an unknown ElementType. Export it again.")
     reader = _reader(path, "MetaImageIO")
-    where = fields["ElementDataFile"].strip()
-    voxels, start = (path, header.end()) if where.upper() == "LOCAL" else (path.parent / where, 0)
+    where = fields["ElementDataFile"]
+    voxels, start = (path, start) if where.upper() == "LOCAL" else (path.parent / where, 0)
     if not voxels.is_file():
+        if _names_many_files(where):
+            raise InputError(f"{path} keeps each slice in a file of its own. Save it as one .mha or NIfTI file.")
         raise lost_voxels(path, voxels)
+    if fields.get("BinaryData", "").lower().startswith(("f", "0")):
+        raise InputError(f"{path} keeps its voxels as text, which ITK may misread. Save it with binary data.")
     packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
-    skipped = fields.get("HeaderSize", "").strip()
+    if packed and start and "CompressedDataSize" not in fields:
+        raise InputError(
+            f"{path} is compressed but gives no CompressedDataSize, which ITK needs. Save it uncompressed."
+        )
 
     def is_whole() -> bool:
+        skipped = fields.get("HeaderSize", "")
         length = voxels.stat().st_size - max(start, int(skipped) if skipped.isdecimal() else 0)
-        if packed and fields.get("CompressedDataSize", "" if start else str(length)).strip() != str(length):
-            return False
-        return (_unpacked_length(voxels, start) if packed else length) >= _byte_count(reader)
+        if not packed:
+            return length >= _byte_count(reader)
+        stated = fields.get("CompressedDataSize", str(length))
+        is_there = stated.isdecimal() and int(stated) <= length
+        return is_there and _unpacked_length(voxels, start, int(stated)) >= _byte_count(reader)
 
-    return _stored_file(path, reader, is_whole)
+    stored = _stored_file(path, reader, is_whole)
+    return in_millimetres(stored, _millimetres_per_unit(path, [fields.get("DistanceUnits", "")]))
+
+
+def _names_many_files(where: str) -> bool:
+    return where.startswith("LIST") or bool(re.search(r"%\d*d", where))
+
+
+def _millimetres_per_unit(path: Path, units: list[str]) -> float:
+    factors = {_MILLIMETRES.get(unit.strip().casefold().removesuffix("s")) for unit in units} or {1.0}
+    if len(factors) > 1 or not (factor := factors.pop()):
+        raise InputError(
+            f"{path} gives its lengths in {listed(map(repr, dict.fromkeys(units)))}, which is not one known unit. "
+            "Save it in millimetres."
+        )
+    return factor
 
 
 def _check_numbers(path: Path, fields: dict[str, str]) -> None:
@@ -94,19 +139,25 @@ def _check_numbers(path: Path, fields: dict[str, str]) -> None:
                 )
 
 
-def _header(path: Path, pattern: bytes) -> re.Match[bytes] | None:
+def _header(path: Path, whole: bytes, field: str) -> tuple[dict[str, str], int]:
+    """A text header's fields and its length, given a pattern for each."""
     with path.open("rb") as file:
-        return re.match(pattern, file.read(1 << 20))
+        start = file.read(1 << 20)
+    if start.startswith(b"\x1f\x8b"):
+        raise InputError(f"{path} is gzipped as a whole, which only NIfTI allows. Unzip it.")
+    header = match[0] if (match := re.match(whole, start)) else b""
+    return {name: text.strip() for name, text in re.findall(field, header.decode(errors="replace"))}, len(header)
 
 
-def _unpacked_length(path: Path, start: int) -> int:
-    """0 if the data are damaged."""
+def _unpacked_length(path: Path, start: int, size: int = sys.maxsize) -> int:
+    """How many bytes the `size` compressed ones after `start` hold, or 0 if they are damaged."""
     unpacker, length = isal_zlib.decompressobj(47), 0  # 47: with a zlib or a gzip header
     with path.open("rb") as file:
         file.seek(start)
         try:
-            while not unpacker.eof and length <= MAX_FILE_BYTES and (piece := file.read(1 << 15)):
+            while not unpacker.eof and length <= MAX_FILE_BYTES and (piece := file.read(min(size, 1 << 15))):
                 length += len(unpacker.decompress(piece))
+                size -= len(piece)
         except isal_zlib.error:  # type: ignore[misc]
             return 0
     return length if unpacker.eof else 0
@@ -120,7 +171,7 @@ def _reader(path: Path, kind: str) -> sitk.ImageFileReader:
         reader.ReadImageInformation()
     except RuntimeError:
         raise InputError(
-            f"{path} has a damaged header, or lacks the data file that it names. Export it again."
+            f"{path} has a header that is incomplete, or has a field that ITK cannot read. Export it again."
         ) from None
     return reader
 
@@ -182,15 +233,20 @@ def _slicer_segments(
 ) -> dict[Segment, tuple[int, int]]:
     """Each segment of a .seg.nrrd with its layer and voxel value. Where layers reuse a value, segments count from 1."""
 
-    def number(index: int, field: str, default: int) -> int:
+    def text_of(index: int, field: str, default: str) -> str:
         key = f"Segment{index}_{field}"
-        text = header.GetMetaData(key).strip() if header.HasMetaDataKey(key) else str(default)
+        return str(header.GetMetaData(key)) if header.HasMetaDataKey(key) else default
+
+    def number(index: int, field: str, default: int) -> int:
+        text = text_of(index, field, str(default)).strip()
         if not text.isdecimal():
-            raise damaged(name)
+            raise InputError(
+                f"{name} has a damaged header: a segment's {field} is not a whole number. Export it again."
+            )
         return int(text)
 
     keys = header.GetMetaDataKeys()
-    indices = sorted(int(found[1]) for key in keys if (found := re.fullmatch(r"Segment(\d+)_Name", key)))
+    indices = sorted({int(match[1]) for key in keys if (match := re.fullmatch(r"Segment(\d+)_(Name|ID)", key))})
     # Before Slicer 4.11 neither field was written, and each segment had a layer to itself.
     places = {
         index: (number(index, "Layer", index if layers > 1 else 0), number(index, "LabelValue", 1)) for index in indices
@@ -199,6 +255,6 @@ def _slicer_segments(
         raise InputError(f"{name} lists segments in more layers than it holds. Export it again.")
     distinct = len({value for _, value in places.values()}) == len(places)
     return {
-        Segment(value if distinct else index + 1, header.GetMetaData(f"Segment{index}_Name")): (layer, value)
+        Segment(value if distinct else index + 1, text_of(index, "Name", "")): (layer, value)
         for index, (layer, value) in places.items()
     }

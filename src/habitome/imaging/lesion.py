@@ -10,18 +10,16 @@ from habitome.errors import InputError, counted
 from habitome.imaging.alignment import align
 from habitome.imaging.geometry import (
     MOST_SKEW,
-    SAME_PLACE,
     Grid,
     Volume,
     bounding_box,
-    corners,
     skew,
     towards_lps,
-    transformed,
     voxels_across,
     widened,
 )
 from habitome.imaging.masks import Label, read_region
+from habitome.imaging.placement import lined_up, require_kept_geometry
 from habitome.imaging.sources import Source, open_source
 from habitome.imaging.stored import Region, Stored, dimensions
 
@@ -102,22 +100,9 @@ def open_pair(image: Source, mask: Source) -> tuple[Stored, Stored]:
             )
         affine = scan.affine if scan.placed else marks.affine
         scan, marks = replace(scan, affine=affine), replace(marks, affine=affine)
-    if _is_bare(marks) and sorted(scan.shape) == sorted(marks.shape) and not _same_extent(scan, marks):
-        raise InputError(
-            f"{marks.name} has the shape of {scan.name} but no place in the patient (1 mm voxels at the origin), as if "
-            "saved from a bare array. Save it with the image's spacing, origin and orientation."
-        )
+    marks = lined_up(marks, scan)
+    require_kept_geometry(marks, scan)
     return _square(scan), marks
-
-
-def _same_extent(first: Stored, second: Stored) -> bool:
-    ends = [np.sort(transformed(one.affine, corners(one.shape)), axis=0) for one in (first, second)]
-    return bool(np.allclose(ends[0], ends[1], rtol=0, atol=SAME_PLACE))
-
-
-def _is_bare(stored: Stored) -> bool:
-    """Whether the geometry is the default that libraries write when they are given none."""
-    return bool(np.isin(np.abs(stored.affine), (0, 1)).all() and not stored.affine[:3, 3].any())
 
 
 def _square(scan: Stored) -> Stored:

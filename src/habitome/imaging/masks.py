@@ -1,4 +1,4 @@
-"""From a mask's voxels to the one region that is meant."""
+"""A mask's regions, and the one of them that is meant."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
@@ -8,11 +8,8 @@ import numpy as np
 from habitome.arrays import Array
 from habitome.errors import InputError, listed
 from habitome.imaging.geometry import affine_of, bounding_box, extent
+from habitome.imaging.labels import LabelMap, read_label_map
 from habitome.imaging.stored import Region, Segment, Stored, require_small_box
-
-MAX_LABELS = 1000
-# Past this many values, a volume whose neighbouring voxels mostly differ is a scan.
-_FEW_LABELS = 12
 
 Label = int | float | str | None
 Patch = tuple[tuple[int, ...], Array]  # the first index (z, y, x) of part of a slice, and its voxels
@@ -20,7 +17,7 @@ Patch = tuple[tuple[int, ...], Array]  # the first index (z, y, x) of part of a 
 
 def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
     """The segment that `label` means: by its name, then by its name in any case, then by its number."""
-    held = listed(segments, most=60)
+    held = listed((f"{segment}{' (empty)' if segment.empty else ''}" for segment in segments), most=60)
     if label is None:
         if len(segments) > 1:
             raise InputError(f"{name} holds several labels: {held}. Choose one with --label, by number or name.")
@@ -30,7 +27,7 @@ def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
     matches = (
         [segment for segment in named if segment.name.strip() == text]
         or [segment for segment in named if segment.name.strip().casefold() == text.casefold()]
-        or [segment for segment in segments if text.removesuffix(".0") == f"{segment.number:.0f}" != "0"]
+        or [segment for segment in segments if _is_numbered(segment, text.removesuffix(".0"))]
     )
     if len(matches) != 1:
         count = "several labels called" if matches else "no label"
@@ -38,56 +35,47 @@ def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
     return matches[0]
 
 
+def _is_numbered(segment: Segment, number: str) -> bool:
+    return segment.number == 0 if number == "0" else number in (f"{segment.number:.0f}", f"{segment.number:.8g}")
+
+
 def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
     if mask.segments:
-        region = mask.segments[choose(mask.name, mask.segments, label)]()
+        segment = choose(mask.name, mask.segments, label)
+        region, what = mask.segments[segment](), f"{mask.name}: segment {segment}"
     else:
-        patches, values = _labelled_patches(mask)
-        value = choose(mask.name, [Segment(value) for value in values], label).number if values else 1
-        region = region_of(mask.name, [(corner, voxels == value) for corner, voxels in patches], mask.affine)
+        region, what = _labelled_region(mask, read_label_map(mask, scan), label), mask.name
     if not region.voxels.size:
         raise InputError(
-            f"{mask.name} is empty: it marks no voxel. It spans {extent(mask.shape, mask.affine)} and the image "
+            f"{what} is empty: it marks no voxel. It spans {extent(mask.shape, mask.affine)} and the image "
             f"{extent(scan.shape, scan.affine)}. Export the segmentation again."
         )
     return replace(region, notes=(*mask.notes, *region.notes))
 
 
+def _labelled_region(mask: Stored, label_map: LabelMap, label: Label) -> Region:
+    if not label_map.labels:
+        return region_of(mask.name, [], mask.affine)
+    if label is None and label_map.may_be_inverted:
+        surround = label_map.labels[-1]
+        raise InputError(
+            f"{mask.name} may be inverted: {surround:g} fills its edges, and 0 lies within. "
+            f"Give --label 0 if the lesion is the part within, or --label {surround:g} if it is the rest."
+        )
+    value = choose(mask.name, [Segment(value) for value in label_map.labels], label).number
+    region = region_of(mask.name, label_map.patches(value), mask.affine)
+    if label_map.background:
+        note = f"The mask's edges hold {label_map.background:g}, which was taken as its background."
+        return replace(region, notes=(note,))
+    return region
+
+
 def patches_of(planes: Iterable[Array]) -> Iterator[Patch]:
-    """Only what is marked is kept, so a small lesion in a huge mask takes little memory. NaN marks nothing."""
+    """Only what is marked is kept, so a small lesion in a huge mask takes little memory."""
     for index, plane in enumerate(planes):
-        has_floats = plane.dtype.kind == "f"
-        if (marked := np.abs(plane) > 0 if has_floats else plane).any():
-            rows, columns = box = bounding_box(marked)
-            yield (index, rows.start, columns.start), np.nan_to_num(plane[box]) if has_floats else plane[box].copy()
-
-
-def _labelled_patches(mask: Stored) -> tuple[list[Patch], list[float]]:
-    patches: list[Patch] = []
-    values: set[float] = set()
-    changes = marked = 0
-    for corner, voxels in patches_of(mask.planes(range(mask.shape[0]))):
-        if voxels.dtype.kind == "f":  # scaled storage gives 0.99999994 for 1
-            whole = np.rint(voxels)
-            voxels = np.where((whole != 0) & (np.abs(voxels - whole) < 1e-4), whole, voxels)
-        starts = voxels[:, 1:] != voxels[:, :-1]  # every value begins a run
-        values |= {*np.unique(voxels[:, 1:][starts]).tolist(), *voxels[:, 0].tolist()} - {0}
-        changes, marked = changes + int(np.count_nonzero(starts)), marked + int(np.count_nonzero(voxels))
-        if len(values) > MAX_LABELS or (len(values) > 1 and any(value < 0 or value % 1 for value in values)):
-            raise _not_a_mask(mask.name, values)
-        if len(values) > _FEW_LABELS and marked > 100_000 and changes > marked / 2:
-            raise _not_a_mask(mask.name, values)
-        patches.append((corner, voxels))
-    if len(values) > _FEW_LABELS and changes > marked / 2:
-        raise _not_a_mask(mask.name, values)
-    return patches, sorted(values)
-
-
-def _not_a_mask(name: str, values: Collection[float]) -> InputError:
-    return InputError(
-        f"{name}: this is not a mask. It holds {len(values):,} or more values, from {min(values):g} to "
-        f"{max(values):g}. Give the image first and the mask second; if this is a probability map, threshold it."
-    )
+        if plane.any():
+            rows, columns = box = bounding_box(plane)
+            yield (index, rows.start, columns.start), plane[box].copy()
 
 
 def region_of(name: str, patches: Iterable[Patch], affine: Array) -> Region:

@@ -4,8 +4,10 @@ ITK is not used because it turns NaN into 0, fills a truncated file with zeros a
 """
 
 import math
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
@@ -14,19 +16,21 @@ import numpy as np
 from isal import igzip, isal_zlib
 from nibabel.nifti1 import Nifti1Header
 from nibabel.nifti2 import Nifti2Header
-from nibabel.spatialimages import HeaderDataError
 
 from habitome.arrays import Array
 from habitome.errors import InputError
-from habitome.imaging.geometry import Grid, Volume
+from habitome.imaging.geometry import MOST_SKEW, Grid, Volume, skew
+from habitome.imaging.placement import displacement, in_millimetres
 from habitome.imaging.stored import Stored, damaged, itk_name, lost_voxels, volume_shape
 
-_UNUSUAL_TYPES = (0, 1, 255, 1536, 2048)  # none, bits, and floats of 128 bits
+_USUAL_TYPES = (2, 4, 8, 16, 64, 256, 512, 768, 1024, 1280)  # integers and floats of 8 to 64 bits
 _CHANNELS = {32: 2, 128: 3, 1792: 2, 2304: 4}  # complex and colour
 _MILLIMETRES = {1: 1000.0, 3: 0.001}
 _RAS = np.array([[-1.0], [-1.0], [1.0], [1.0]])
 _SWAP_X_AND_Z = [2, 1, 0, 3]
 _BEST_DEFLATE_RATIO = 1040
+_GZIP_START = b"\x1f\x8b\x08"
+_SCANNER_SPACE = 1
 
 
 @contextmanager
@@ -34,7 +38,7 @@ def unzipped(path: Path) -> Iterator[IO[bytes]]:
     """A file's content, whether or not it is gzipped."""
     with path.open("rb") as file:
         try:
-            yield igzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file  # type: ignore[misc, no-untyped-call]
+            yield igzip.GzipFile(fileobj=file) if file.peek(3)[:3] == _GZIP_START else file  # type: ignore[misc, no-untyped-call]
         except (EOFError, igzip.BadGzipFile, isal_zlib.error):  # type: ignore[misc]
             raise damaged(path) from None
 
@@ -49,33 +53,42 @@ def parse_header(start: bytes) -> Any:
     return None
 
 
-def renamed(path: Path, old: str, new: str) -> Path:
-    return path.with_name(new.join(path.name.rsplit(old, 1)))
+def partner(path: Path, own: str, other: str) -> Path | None:
+    """The other file of a .hdr and .img pair, if `path` has the suffix `own`. Either may be upper-case or gzipped."""
+    parts = re.fullmatch(rf"(.*)({re.escape(own)})(\.gz)?", path.name, re.IGNORECASE)
+    if not parts:
+        return None
+    suffixes = (other.upper(), other) if parts[2].isupper() else (other, other.upper())
+    endings = (parts[3] or "", "", ".gz", ".GZ")
+    names = (path.with_name(parts[1] + suffix + ending) for suffix in suffixes for ending in endings)
+    return next(filter(Path.is_file, names), None)
 
 
 def open_nifti(path: Path, header: Any) -> Stored:
     magic, code = header["magic"].item(), int(header["datatype"])
     if not magic.startswith(b"n"):
-        raise InputError(f"{path} is truncated, or in Analyze format, which has no orientation. Export it as NIfTI.")
+        with unzipped(path) as file:
+            if len(file.read(header.sizeof_hdr)) < header.sizeof_hdr:
+                raise damaged(path)
+        raise InputError(f"{path} is in Analyze format, which has no orientation. Export it as NIfTI.")
     if not 0 < header["dim"][0] < 8 or not 0 <= header["vox_offset"] < 2**31:
         raise damaged(path)
     shape = volume_shape(str(path), header["dim"][1 : header["dim"][0] + 1].tolist(), _CHANNELS.get(code, 1))
-    if code in _UNUSUAL_TYPES:
+    if code not in _USUAL_TYPES:
         raise InputError(f"{path} has the unusual NIfTI voxel type {code}. Save it as integers or floats.")
-    try:
-        dtype, scaling, (affine, notes) = header.get_data_dtype(), header.get_slope_inter(), _placement(header)
-    except (HeaderDataError, KeyError, ValueError):
-        raise damaged(path) from None
-    paired = magic == header.pair_magic
-    voxels = renamed(path, ".hdr", ".img") if paired else path
-    if not voxels.is_file():
-        raise lost_voxels(path, voxels)
-    offset = header.get_data_offset() or (0 if paired else header.single_vox_offset)
+    if not np.isfinite(header["scl_inter"]):  # as the reference library reads it
+        header["scl_inter"] = 0
+    dtype, scaling = header.get_data_dtype(), header.get_slope_inter()
+    voxels = partner(path, ".hdr", ".img") or path
+    if voxels == path and magic == header.pair_magic and ".hdr" in path.name.lower():
+        raise lost_voxels(path, "an .img file of the same name")
+    offset = header.get_data_offset() or (header.single_vox_offset if voxels == path else 0)
     with unzipped(voxels) as file:
         most = voxels.stat().st_size * (_BEST_DEFLATE_RATIO if isinstance(file, igzip.GzipFile) else 1)
     if most < offset + math.prod(shape) * dtype.itemsize:
         raise damaged(voxels)
-    return Stored(str(path), shape, affine, partial(_planes, voxels, offset, shape, dtype, scaling), notes=notes)
+    planes = partial(_planes, voxels, offset, shape, dtype, scaling)
+    return in_millimetres(_placed(str(path), shape, planes, header), _MILLIMETRES.get(header["xyzt_units"] & 7, 1.0))
 
 
 def _planes(
@@ -100,24 +113,57 @@ def _planes(
 
 
 @np.errstate(all="ignore")  # Stored refuses an affine that is not finite
-def _placement(header: Any) -> tuple[Array, tuple[str, ...]]:
+def _placed(name: str, shape: tuple[int, ...], planes: Callable[[range], Iterable[Array]], header: Any) -> Stored:
+    """The volume where its sform puts it, or else its qform, together with where ITK puts it."""
+
+    def at(affine: Array, *notes: str) -> Stored:
+        return Stored(name, shape, (affine * _RAS)[:, _SWAP_X_AND_Z], planes, notes=notes)
+
     spacing = np.abs(header["pixdim"][1:4]).astype(float)
     if header["dim"][0] < 3 or header["dim"][3] == 1:
         spacing[2] = spacing[2] or 1.0
     header["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *spacing]  # as the standard says to read them
-    (affine, _), (qform, _) = header.get_sform(coded=True), header.get_qform(coded=True)
-    notes: tuple[str, ...] = ()
-    if affine is not None:
-        lengths = np.linalg.norm(affine[:3, :3], axis=0)
-        if np.allclose(lengths, spacing, rtol=1e-6, atol=0):  # pixdim is the less rounded of the two
-            affine[:3, :3] = affine[:3, :3] / lengths * spacing
-        if qform is not None and not np.allclose(affine, qform, atol=0.01):
-            notes = ("A NIfTI header's sform and qform disagree; the sform was used.",)
-    elif (affine := qform) is None:
-        affine = np.diag([*spacing, 1.0]) * _RAS
-        notes = ("A NIfTI header gives no orientation; its axes were taken to run to left, posterior and superior.",)
-    affine[:3] *= _MILLIMETRES.get(int(header["xyzt_units"]) & 7, 1.0)
-    return (affine * _RAS)[:, _SWAP_X_AND_Z], notes
+    sform, qform = header.get_sform(coded=True)[0], _qform(header)
+    if sform is None and qform is None:
+        if header["qform_code"]:
+            raise InputError(f"{name} has no usable orientation: its quaternion is no rotation. Export it again.")
+        note = "A NIfTI header gives no orientation; its axes were taken to run to left, posterior and superior."
+        return at(np.diag([*spacing, 1.0]) * _RAS, note)
+    if sform is None:
+        return at(qform)
+    lengths = np.linalg.norm(sform[:3, :3], axis=0)
+    by_pixdim = sform / [*lengths, 1] * [*spacing, 1]  # ITK takes only directions and the origin from an sform
+    stored = at(by_pixdim if np.allclose(lengths, spacing, rtol=1e-6, atol=0) else sform)  # pixdim is less rounded
+    if not (np.isfinite(spacing).all() and spacing.all()):
+        return stored
+
+    def differs(affine: Array) -> bool:
+        return displacement(np.linalg.inv(stored.affine) @ at(affine).affine, shape) > 0.5
+
+    others = [affine for affine in (qform, by_pixdim) if affine is not None and differs(affine)]
+    if not others:
+        return stored
+    # ITK prefers the qform unless the sform is in the scanner's space. There, only an sform can hold a gantry's tilt.
+    rival = by_pixdim if qform is None or header["sform_code"] == _SCANNER_SPACE else qform
+    field = "qform" if others[0] is qform else "pixdim"
+    return replace(
+        stored,
+        other_affines=tuple(at(affine).affine for affine in others),
+        disputed=differs(rival) and skew(sform) <= MOST_SKEW,
+        notes=(f"A NIfTI header's sform and {field} disagree; the sform was used.",),
+    )
+
+
+def _qform(header: Any) -> Any:
+    """The qform, or None. A half turn, which is common, has a quaternion of length 1 that may round to just over."""
+    parts = [f"quatern_{axis}" for axis in "bcd"]
+    length = math.hypot(*(header[part] for part in parts))
+    if not header["qform_code"] or not length < 1.01:
+        return None
+    if length > 1:
+        header.quaternion_threshold = 0.1  # nibabel then takes the missing part as 0, and scales the rest
+    qform = header.get_qform()
+    return qform if np.isfinite(qform).all() else None
 
 
 @lru_cache(maxsize=4)  # a lesion's maps all have the same header

@@ -57,8 +57,7 @@ def _open_array(name: str, array: Array, affine: Array | None) -> Stored:
 def _open_file(path: Path, scan: Stored | None) -> Stored:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
-    if path.name.endswith((".img", ".img.gz")) and (header_file := nifti.renamed(path, ".img", ".hdr")).exists():
-        path = header_file
+    path = nifti.partner(path, ".img", ".hdr") or path
     if path.is_dir():
         return _open_dicom(path, scan)
     if not path.is_file() or not path.stat().st_size:
@@ -104,7 +103,7 @@ def _open_dicom(path: Path, scan: Stored | None) -> Stored:
 def scan_digest(path: str | Path) -> str:
     """The digest of an image or mask, with that of its other file where header and voxels are kept apart."""
     path = Path(path)
-    others = [nifti.renamed(path, ".hdr", ".img"), nifti.renamed(path, ".img", ".hdr")]
+    others = list(filter(None, [nifti.partner(path, ".hdr", ".img"), nifti.partner(path, ".img", ".hdr")]))
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(1 << 20)

@@ -20,10 +20,11 @@ MAX_BOX_VOXELS = 100_000_000
 
 @dataclass(frozen=True)
 class Segment:
-    """One of the regions in a mask."""
+    """One of the regions in a mask. It is `empty` if the header shows that nothing was drawn."""
 
     number: float
     name: str = ""
+    empty: bool = False
 
     def __str__(self) -> str:
         return f"{self.number:.8g}" + (f" ({self.name!r})" if self.name else "")
@@ -44,7 +45,8 @@ class Stored:
     """A volume as its source holds it. `planes` gives the slices in a range, one at a time.
 
     The affine is the source's own, so it may be sheared; a bare array is not `placed`. A mask that names its regions
-    has `segments`, each with the function that reads it.
+    has `segments`, each with the function that reads it. `other_affines` are where other programs put the same voxels;
+    the place is `disputed` if the header itself leaves open which is right.
     """
 
     name: str
@@ -52,9 +54,13 @@ class Stored:
     affine: Array
     planes: Callable[[range], Iterable[Array]]
     placed: bool = True
+    other_affines: tuple[Array, ...] = ()
+    disputed: bool = False
     segments: Mapping[Segment, Callable[[], Region]] = field(default_factory=dict)
     modality: str | None = None
     units: str | None = None
+    # For each DICOM file, by its SOPInstanceUID: where the first pixel of each of its frames lies.
+    slice_positions: Mapping[str, Sequence[Array]] = field(default_factory=dict, repr=False)
     frame_of_reference: str = field(default="", repr=False)
     notes: tuple[str, ...] = ()
 

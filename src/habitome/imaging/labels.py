@@ -1,0 +1,140 @@
+"""The values in a mask of voxels: which is the background, and which are labels."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from habitome.arrays import Array
+from habitome.errors import InputError
+from habitome.imaging.geometry import Box, bounding_box
+from habitome.imaging.stored import Stored
+
+MAX_LABELS = 1000
+# Past this many values, a volume whose neighbouring voxels mostly differ is a scan.
+_FEW_LABELS = 12
+# The share of a mask's edges that a value must fill to be its background. Labels are seldom negative.
+_EDGE_SHARE = 0.9
+_NEGATIVE_EDGE_SHARE = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Plane:
+    """A slice that holds `fill` everywhere but in `box`, so that a small lesion in a huge mask takes little memory."""
+
+    fill: float
+    box: Box
+    voxels: Array
+
+
+@dataclass(frozen=True, eq=False)
+class LabelMap:
+    """A mask's labels, in order. `meanings` gives the label for each value that is stored."""
+
+    labels: list[float]
+    background: float
+    may_be_inverted: bool
+    meanings: dict[float, float]
+    planes: list[_Plane]
+    plane_shape: tuple[int, ...]
+
+    def patches(self, label: float) -> Iterator[tuple[tuple[int, ...], Array]]:
+        """The parts of slices that may hold `label`, each after its first index."""
+        values = [value for value, meaning in self.meanings.items() if meaning == label]
+        for index, plane in enumerate(self.planes):
+            marked = plane.voxels == values[0] if len(values) == 1 else np.isin(plane.voxels, values)
+            if plane.fill in values:
+                whole = np.ones(self.plane_shape, bool)
+                whole[plane.box] = marked
+                yield (index, 0, 0), whole
+            else:
+                yield (index, plane.box[0].start, plane.box[1].start), marked
+
+
+def read_label_map(mask: Stored, scan: Stored) -> LabelMap:
+    planes, values, on_edges = _survey(mask)
+    meanings = _as_whole_numbers(values)
+    edges: Counter[float] = Counter()
+    for value, count in on_edges.items():
+        edges[meanings[value]] += count
+    held = set(meanings.values())
+    is_cropped = bool(np.less(sorted(mask.shape), sorted(scan.shape)).any())
+    surround = _surround(edges, is_cropped)
+    background, labels, may_be_inverted = 0.0, held - {0}, False
+    if len(held) == 1:
+        labels = {value for value in held if value > 0}
+    elif surround < 0 or (surround and 0 not in held):
+        background, labels = surround, held - {surround, 0} or {0}
+    elif labels == {surround} and (mask.placed or surround != 1):  # in an array, 1 is True
+        labels, may_be_inverted = held, True
+    is_whole = all(label % 1 == 0 for label in labels)
+    if len(labels - {0}) > 1 and (not is_whole or (min(labels) < 0 and len(labels) > _FEW_LABELS)):
+        raise _not_a_mask(mask.name, values)
+    return LabelMap(sorted(labels), background, may_be_inverted, meanings, planes, mask.shape[1:])
+
+
+def _survey(mask: Stored) -> tuple[list[_Plane], set[float], Counter[float]]:
+    """A mask's slices, its values, and how often each lies on the edge of a slice. A scan is refused early."""
+    planes: list[_Plane] = []
+    values: set[float] = set()
+    on_edges: Counter[float] = Counter()
+    changes = marked = 0
+    for stored in mask.planes(range(mask.shape[0])):
+        plane = _cut(stored)
+        voxels = plane.voxels
+        starts = voxels[:, 1:] != voxels[:, :-1]  # every value begins a run
+        values.update([plane.fill], np.unique(voxels[:, 1:][starts]).tolist(), voxels[:, :1].ravel().tolist())
+        changes += int(np.count_nonzero(starts))
+        marked += int(np.count_nonzero(voxels != plane.fill))
+        is_noisy = len(values) > _FEW_LABELS + 1 and changes > marked / 2
+        if len(values) > MAX_LABELS + 1 or (is_noisy and marked > 100_000):
+            raise _not_a_mask(mask.name, values)
+        edge = _cleaned(np.concatenate([stored[0], stored[-1], stored[:, 0], stored[:, -1]]))
+        edge_values, counts = np.unique(edge, return_counts=True)
+        on_edges.update(dict(zip(edge_values.tolist(), counts.tolist(), strict=True)))
+        planes.append(plane)
+    if is_noisy:
+        raise _not_a_mask(mask.name, values)
+    return planes, values, on_edges
+
+
+def _cut(plane: Array) -> _Plane:
+    fill = _cleaned(plane[:1, :1]).item()
+    differs = (plane == plane) if np.isnan(plane[0, 0]) else plane != plane[0, 0]
+    box = bounding_box(differs) if differs.any() else (slice(0, 0), slice(0, 0))
+    return _Plane(fill, box, _cleaned(plane[box]))
+
+
+def _cleaned(voxels: Array) -> Array:
+    """A copy without NaN, which marks nothing, and without the noise that arithmetic leaves on whole numbers."""
+    if voxels.dtype.kind != "f":
+        return voxels.copy()
+    voxels = np.nan_to_num(voxels)
+    whole = np.rint(voxels) + 0.0  # adding 0 turns -0 into 0
+    # Next to 0 less is forgiven, since a lesion may be marked by 1/65535.
+    return np.where(np.abs(voxels - whole) < np.where(whole == 0, 1e-6, 1e-4), whole, voxels)
+
+
+def _as_whole_numbers(values: Collection[float]) -> dict[float, float]:
+    """Undo a rescaling. Stored in 8 bits with a slope, the labels 0, 1 and 2 come back as 0, 0.996 and 2."""
+    half_a_step = (max(values) - min(values)) / 500
+    tolerance = min(max(half_a_step, 0.01), 0.3)
+    if max(map(abs, values)) > 0.5 and all(abs(value - round(value)) <= tolerance for value in values):
+        return {value: round(value) for value in values}
+    nearest_zero = min(values, key=abs)
+    return {value: 0 if value == nearest_zero and abs(value) <= half_a_step else value for value in values}
+
+
+def _surround(edges: Counter[float], is_cropped: bool) -> float:
+    """The value that fills the edges of the slices, or 0. A lesion may fill most of the edges of a cropped mask."""
+    ((value, count),) = edges.most_common(1)
+    needed = 1.0 if is_cropped else _NEGATIVE_EDGE_SHARE if value < 0 else _EDGE_SHARE
+    return value if count >= needed * edges.total() else 0
+
+
+def _not_a_mask(name: str, values: Collection[float]) -> InputError:
+    return InputError(
+        f"{name}: this is not a mask. It holds {len(values):,} or more values, from {min(values):g} to "
+        f"{max(values):g}. Give the image first and the mask second; if this is a probability map, threshold it."
+    )
