@@ -228,6 +228,13 @@ def test_a_mask_that_may_be_inverted_needs_a_choice():
         assert np.array_equal(whole(load_lesion(placed(IMAGE), inverted, label=label)), expected)
 
 
+def test_one_means_true_even_round_the_edges():
+    lesion = load_lesion(IMAGE, 1 - MASK)
+    assert np.array_equal(whole(lesion), 1 - MASK)
+    assert "may be inverted" in lesion.notes[0]
+    assert np.array_equal(whole(load_lesion(IMAGE, 1 - MASK, label=0)), MASK)
+
+
 def test_a_lesion_that_fills_most_of_its_cropped_mask_is_not_the_background():
     notched = np.zeros(SHAPE, np.uint8)
     notched[1:5, 3:9, 4:8] = MASK[1:5, 3:9, 4:8]

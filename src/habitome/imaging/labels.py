@@ -66,7 +66,7 @@ def read_label_map(mask: Stored, scan: Stored) -> LabelMap:
         labels = {value for value in held if value > 0}
     elif surround < 0 or (surround and 0 not in held):
         background, labels = surround, held - {surround, 0} or {0}
-    elif labels == {surround} and (mask.placed or surround != 1):  # in an array, 1 is True
+    elif labels == {surround}:
         labels, may_be_inverted = held, True
     is_whole = all(label % 1 == 0 for label in labels)
     if len(labels - {0}) > 1 and (not is_whole or (min(labels) < 0 and len(labels) > _FEW_LABELS)):

@@ -56,18 +56,17 @@ def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
 def _labelled_region(mask: Stored, label_map: LabelMap, label: Label) -> Region:
     if not label_map.labels:
         return region_of(mask.name, [], mask.affine)
-    if label is None and label_map.may_be_inverted:
-        surround = label_map.labels[-1]
-        raise InputError(
-            f"{mask.name} may be inverted: {surround:g} fills its edges, and 0 lies within. "
-            f"Give --label 0 if the lesion is the part within, or --label {surround:g} if it is the rest."
-        )
-    value = choose(mask.name, [Segment(value) for value in label_map.labels], label).number
-    region = region_of(mask.name, label_map.patches(value), mask.affine)
+    notes = []
     if label_map.background:
-        note = f"The mask's edges hold {label_map.background:g}, which was taken as its background."
-        return replace(region, notes=(note,))
-    return region
+        notes.append(f"The mask's edges hold {label_map.background:g}, which was taken as its background.")
+    if label is None and label_map.may_be_inverted:
+        label = label_map.labels[-1]
+        doubt = f"may be inverted: {label:g} fills its edges. If the lesion is the 0 within, give --label 0"
+        if label != 1:  # 1 means true in every program, whereas 255 may be a picture's white paper
+            raise InputError(f"{mask.name} {doubt}; otherwise give --label {label:g}.")
+        notes.append(f"The mask {doubt}.")
+    value = choose(mask.name, [Segment(value) for value in label_map.labels], label).number
+    return replace(region_of(mask.name, label_map.patches(value), mask.affine), notes=tuple(notes))
 
 
 def patches_of(planes: Iterable[Array]) -> Iterator[Patch]:
