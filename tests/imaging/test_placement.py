@@ -166,6 +166,15 @@ def test_pairs_in_any_case_and_gzipped(tmp_path, names):
     for path in paths:
         assert np.array_equal(load_lesion(path, placed(MASK), margin=100).image.array, IMAGE)
         assert scan_digest(path).count("+") == 1
+    paths[0].unlink()
+    with pytest.raises(InputError, match=r"lacks the \.hdr"):
+        load_lesion(paths[1], MASK)
+
+
+def test_a_metaimages_slope_and_offset_are_applied(tmp_path):
+    lines = "ElementToIntensityFunctionSlope = 0.5\nElementToIntensityFunctionOffset = -1024"
+    lesion = load_lesion(with_lines(tmp_path / "a.mha", placed(IMAGE), lines), MASK, margin=100)
+    assert np.array_equal(lesion.image.array, IMAGE * 0.5 - 1024)
 
 
 SOUND_BUT_UNREADABLE = {

@@ -168,6 +168,8 @@ def test_repeats_keyholes_and_exclusive_contours(tmp_path):
     outer, hole, crossing = (1, 10, 1, 10), (3, 8, 3, 8), (5, 12, 5, 12)
     ring = block(*outer) & ~block(*hole)
     assert np.array_equal(filled(tmp_path, [rectangle(2, *box) for box in (outer, hole) * 2])[2], ring)
+    a_hair_wider = rectangle(2, *np.add(outer, (-0.1, 0.1, -0.1, 0.1)))
+    assert np.array_equal(filled(tmp_path, [rectangle(2, *outer), a_hair_wider])[2], block(*outer))
     three = [rectangle(2, *box) for box in (hole, crossing, outer)]
     assert np.array_equal(filled(tmp_path, three)[2], ring | block(*crossing))
     for contour in three:

@@ -96,6 +96,20 @@ def test_thick_frames_leave_no_stripes_and_foci_stay_separate(tmp_path, drawn, m
     assert np.array_equal(mask, [MASK[2] * (z in expected) for z in range(14)])
 
 
+def test_frames_on_every_few_thin_slices_are_joined(tmp_path):
+    sources = slices(np.zeros((12, *SHAPE[1:])), SliceThickness=1)
+    for z, source in enumerate(sources):
+        source.ImagePositionPatient[2] = ORIGIN[2] + z
+    drawn = np.array([MASK[2] * (z in (1, 4, 8, 10)) for z in range(12)])
+    mask = read(made(tmp_path, {"Tumour": drawn}, sources), saved_series(sources, tmp_path / "series"))
+    assert np.array_equal(mask, [MASK[2] * (1 <= z <= 10) for z in range(12)])
+
+
+def test_a_fractional_segment_below_one_half_is_refused_as_such(tmp_path):
+    with pytest.raises(InputError, match="no voxel reaches half"):
+        read(made(tmp_path, {"Tumour": MASK * 0.3}, kind="FRACTIONAL"))
+
+
 def test_slices_that_the_file_shows_to_be_empty_stay_empty(tmp_path):
     stripes = MASK[[2] * 7] * np.array([1, 0, 1, 0, 1, 0, 0], np.uint8)[:, None, None]
     header = made(tmp_path, {"Tumour": stripes, "Rest": 1 - stripes})

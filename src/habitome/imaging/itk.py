@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -103,8 +104,19 @@ def open_metaimage(path: Path) -> Stored:
         is_there = stated.isdecimal() and int(stated) <= length
         return is_there and _unpacked_length(voxels, start, int(stated)) >= _byte_count(reader)
 
-    stored = _stored_file(path, reader, is_whole)
+    stored = _rescaled(_stored_file(path, reader, is_whole), fields)
     return in_millimetres(stored, _millimetres_per_unit(path, [fields.get("DistanceUnits", "")]))
+
+
+def _rescaled(stored: Stored, fields: dict[str, str]) -> Stored:
+    """A MetaImage with its slope and offset applied, which ITK leaves out."""
+    texts = fields.get("ElementToIntensityFunctionSlope", "1"), fields.get("ElementToIntensityFunctionOffset", "0")
+    if not all(map(_NUMBER.fullmatch, texts)):
+        raise InputError(f"{stored.name} has a damaged header: its slope or offset is no number. Export it again.")
+    slope, offset = map(np.float64, texts)
+    if slope == 1 and offset == 0:
+        return stored
+    return replace(stored, planes=lambda wanted: (plane * slope + offset for plane in stored.planes(wanted)))
 
 
 def _names_many_files(where: str) -> bool:

@@ -11,6 +11,8 @@ from habitome.imaging.geometry import SAME_PLACE
 _NUDGE = 5e-5
 # In pixels. Coordinates rounded to 0.1 mm stray this far from the centres of 0.5 mm pixels.
 _NEAR_CENTRE = 0.11
+# In pixels: two lines that never part by more than this are one contour, given twice.
+_SAME_LINE = 0.3
 _PAIRS_AT_ONCE = 200_000
 
 
@@ -72,10 +74,10 @@ def _outlines_with_holes(polygons: Sequence[Array]) -> list[tuple[Array, list[Ar
 def _repeats(inner: Array, outer: Array) -> bool:
     # A ring one pixel thick is traced twice, once each way round.
     is_thin_ring = is_traced(inner) and _signed_area(inner) * _signed_area(outer) < 0
-    return not is_thin_ring and _lies_within(outer, inner)
+    return not is_thin_ring and _lies_within(outer, inner, _SAME_LINE)
 
 
-def _lies_within(inner: Array, outer: Array) -> bool:
+def _lies_within(inner: Array, outer: Array, tolerance: float = SAME_PLACE) -> bool:
     """Whether the whole line of `inner` lies inside `outer` or on its line."""
     starts, ends = _edges(outer)
     sides = ends - starts
@@ -88,7 +90,7 @@ def _lies_within(inner: Array, outer: Array) -> bool:
         outside = offsets[(spans_row & (turn * sides[:, 0] > 0)).sum(axis=1) % 2 == 0]
         along = np.clip((outside * sides).sum(axis=2) / squared_lengths, 0, 1)
         distances = np.linalg.norm(outside - along[..., None] * sides, axis=2).min(axis=1)
-        if (distances > SAME_PLACE).any():
+        if (distances > tolerance).any():
             return False
     return True
 

@@ -45,7 +45,7 @@ def _placed_frames(path: Path, header: Dataset, scan: Stored) -> list[dicom.Fram
     def has_position(index: int) -> bool:
         return bool(dicom.frame_value(header, index, "PlanePositionSequence", "ImagePositionPatient"))
 
-    if not dicom.has_pixels(header):
+    if header.get("NumberOfFrames") == 0:
         raise InputError(f"{path} is empty: it has no frames. Export the segmentation again.")
     if not has_position(0):  # the source images then give the size of the pixels too
         header.PixelSpacing = np.linalg.norm(scan.affine[:3, 1:3], axis=0).round(6).tolist()
@@ -110,6 +110,11 @@ def _region(
         patches.append(((plane_of_frame[index], top + row, left + column), part))
     packed = region_of(str(path), patches, np.eye(4))
     if not patches:
+        if own and _is_fractional(first.header):
+            raise InputError(
+                f"{path}: the segment is empty: it is fractional, and no voxel reaches half of its "
+                "MaximumFractionalValue. Export it as a binary segmentation."
+            )
         return packed
     lowest, *corner = packed.affine[:3, 3].astype(int)
     nothing = np.zeros_like(packed.voxels[0])

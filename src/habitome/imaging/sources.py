@@ -72,6 +72,8 @@ def _open_file(path: Path, scan: Stored | None) -> Stored:
         from habitome.imaging import itk
 
         return itk.open_nrrd(path) if start.startswith(b"NRRD") else itk.open_metaimage(path)
+    if path.name.lower().endswith((".img", ".img.gz")):
+        raise InputError(f"{path} lacks the .hdr file that describes it. Copy the two files together.")
     raise InputError(
         f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file, whatever its name says. Export it in one of these."
     )

@@ -15,9 +15,10 @@ from habitome.imaging.stored import Region, require_small_box
 
 # Slices are up to 10 mm thick, and MR may leave a gap of a fifth. Planes farther apart belong to separate foci.
 MOST_APART_MM = 12.1
+_MOST_APART_IN_A_MASK_MM = 6.1
+_NARROW_GAP_MM = 3.1
 # A focus is ending where its last plane has less than this share of the area of the one before.
 _TAPER = 0.8
-_NARROW_GAP_MM = 2.4
 _ROUNDING_MM = 0.1
 
 
@@ -104,19 +105,21 @@ def _fitted_step(levels: Array, step: float, rounding: float) -> float | None:
 
 def _across_gaps(planes: dict[int, Array], spacing: Array, of_voxels: bool) -> tuple[dict[int, Array], int]:
     """The planes of the slices that were skipped, and how many slices between nearby foci stay empty."""
+
+    def is_within(lower: int, upper: int, millimetres: float) -> bool:
+        return upper - lower == 2 or bool((upper - lower) * spacing[0] <= millimetres)
+
     gaps = [
         (lower, upper)
         for lower, upper in pairwise(sorted(planes))
-        if upper - lower > 1
-        and (upper - lower == 2 or (upper - lower) * spacing[0] <= MOST_APART_MM)
-        and (planes[lower] & planes[upper]).any()
+        if upper - lower > 1 and is_within(lower, upper, MOST_APART_MM) and (planes[lower] & planes[upper]).any()
     ]
-    fillable = [(lower, upper) for lower, upper in gaps if upper - lower == 2 or not of_voxels]
+    fillable = [gap for gap in gaps if not of_voxels or is_within(*gap, _MOST_APART_IN_A_MASK_MM)]
     lone_planes = {lower for lower, _ in fillable} & {upper for _, upper in fillable}
     filled: dict[int, Array] = {}
     for lower, upper in fillable:
         is_stripe = lower in lone_planes or upper in lone_planes
-        is_narrow = upper - lower == 2 or (upper - lower - 1) * spacing[0] <= _NARROW_GAP_MM
+        is_narrow = is_within(lower, upper, _NARROW_GAP_MM)
         is_skipped = len(planes) == 2 or (is_narrow and not _both_taper(planes, lower, upper))
         if is_stripe or (is_skipped and not of_voxels):
             between = _interpolated(planes[lower], planes[upper], upper - lower, spacing[1:])
