@@ -8,9 +8,10 @@ from measure import SHARED, Row, best_time, command_row
 from habitome import feature_maps, screen
 from habitome.cohort import read_manifest
 from habitome.habitats import Recipe, describe, draw_sample, fit_model
-from habitome.habitats.pictures import label_files
-from habitome.habitats.scans import load_scans
-from habitome.habitats.summaries import divide, summarise
+from habitome.habitats.division import divide
+from habitome.habitats.labelling import paint_supervoxels
+from habitome.habitats.summaries import summarise
+from habitome.preparation import on_one_grid, prepare
 from habitome.synthetic import write_cohort
 
 
@@ -18,8 +19,8 @@ def after_the_maps(manifest, precise):
     """Supervoxels, fitting, labels, descriptors and label files, against the precise features' maps. One core."""
     rows, recipe = read_manifest(manifest).rows, Recipe.from_precise(precise)
     texture, features = recipe.channels[0].texture, precise.features
-    lesions = [load_scans([row], recipe.preparation) for row in rows]
-    summaries = [summarise(scans, divide(scans), recipe, 1) for scans in lesions]
+    lesions = [on_one_grid([prepare(row.files, recipe.preparation)], 1) for row in rows]
+    summaries = [summarise(scans, divide(scans), recipe.channels, 1) for scans in lesions]
 
     def maps():
         for row in rows:
@@ -37,9 +38,8 @@ def after_the_maps(manifest, precise):
         samples = [draw_sample(summary, row.subject, len(rows)) for row, summary in zip(rows, summaries, strict=True)]
         model = fit_model(samples, recipe)
         for scans, summary in zip(lesions, summaries, strict=True):
-            divide(scans)  # a run divides each lesion twice: to summarise it, and to paint it
             describe(summary, model)
-            label_files(scans, model.label(summary)[divide(scans) - 1] * scans.mask)
+            paint_supervoxels(scans, divide(scans), model.label(summary), shown=False)
 
     task, peer = f"Habitats after the maps, {manifest.name}, one core", f"its {len(features)} precise maps"
     yield Row(task, best_time(the_rest, 2), peer, best_time(maps, 2))

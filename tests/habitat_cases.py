@@ -37,12 +37,9 @@ def write_cases(folder, cases):
 
 def label_maps(result, folder):
     """The result's maps by file name, as SimpleITK reads them."""
-    maps = {}
-    for name, content in result.maps.items():
-        if content:
-            (folder / "map.nii.gz").write_bytes(content)
-            maps[name.removeprefix("maps/").removesuffix(".nii.gz")] = sitk.ReadImage(folder / "map.nii.gz")
-    return maps
+    for name, labels in result.maps.items():
+        write_volume(labels, folder / f"map-{name}.nii.gz")
+    return {name: sitk.ReadImage(folder / f"map-{name}.nii.gz") for name in result.maps}
 
 
 def label_arrays(result, folder):

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 import SimpleITK as sitk
 
-from habitome.cohort.preparation import load
 from habitome.imaging import Volume, resample, sample, write_volume
-from habitome.screening.retest import retest_image
+from habitome.preparation import prepare
+from habitome.preparation.simulation import retest_image
 from habitome.synthetic import synthetic_lesion
 
 MEAN, CONTRAST = "original_firstorder_Mean", "original_glcm_Contrast"
@@ -21,7 +21,7 @@ def lesion(seed=0, diameter=16, spacing=(1.0, 1.0, 1.0)):
 
 def simulate_retest(row, preparation, seed):
     """A row's simulated retest over the whole prepared lesion."""
-    native = load(row, preparation)
+    (native,) = prepare(row.files, preparation).foci
     prepared = resample(native, preparation.spacing)
     return replace(prepared, image=retest_image(native, prepared.image.grid, seed))
 

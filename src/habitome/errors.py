@@ -7,6 +7,10 @@ class InputError(ValueError):
     """Input that cannot be used. The message names the file or value, the cause and the remedy."""
 
 
+class EmptyLesionError(InputError):
+    """No voxel of the lesion is left to analyse."""
+
+
 def listed(items: Iterable[object], most: int = 8) -> str:
     """Join items for a sentence, cutting a long list short.
 

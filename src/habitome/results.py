@@ -1,14 +1,14 @@
-"""What the result of every stage can do: save itself, and show itself in a notebook. And reading it back."""
+"""What the result of every stage can do: save itself, and show itself in a notebook."""
 
 import html
 import json
 import platform
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar
 
 from habitome import __version__
 from habitome.errors import InputError
@@ -17,7 +17,6 @@ from habitome.output import OutputFolder
 if TYPE_CHECKING:
     import pandas as pd
 
-Content = TypeVar("Content")
 
 RUN_FORMAT = 1
 _PREPARATORY = ("manifest", "check")  # another stage may take over their folder
@@ -92,24 +91,3 @@ def require_own_folder(directory: str | Path, stage: str) -> None:
         return
     if earlier not in (stage, *_PREPARATORY):
         raise InputError(f"{directory} holds the results of `habitome {earlier}`. Choose another output folder.")
-
-
-def stored_file(path: str | Path, name: str) -> Path:
-    """`path` itself or, if it is a folder, its file `name`."""
-    return Path(path, name) if Path(path).is_dir() else Path(path)
-
-
-def read_stored(path: Path, parse: Callable[[Any], Content], what: str, remedy: str) -> Content:
-    """`parse` applied to a JSON file that should be `what`. Whatever is wrong with it becomes a refusal."""
-    try:
-        return parse(json.loads(path.read_bytes()))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}. {remedy}") from None
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError) as error:
-        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
-        raise InputError(f"{path} is not {what}: {cause}. {remedy}") from None
-
-
-def require_format(found: object, readable: int) -> None:
-    if found != readable:
-        raise ValueError(f"its format is {found}, and this version of Habitome reads {readable}")

@@ -6,17 +6,10 @@ import pytest
 import SimpleITK as sitk
 
 from habitome import InputError
-from habitome.cohort import (
-    Preparation,
-    Runner,
-    check_bin_width,
-    default_bin_widths,
-    prepare,
-    read_manifest,
-    require_one_scale,
-    survey,
-)
-from habitome.cohort.checking import CONTOUR, check_cohort
+from habitome.cohort import CohortOptions, check_bin_width, default_bin_widths, open_cohort, require_one_scale
+from habitome.cohort.checking import check_cohort
+from habitome.cohort.thumbnails import CONTOUR
+from habitome.preparation import Preparation
 
 
 def cohort(folder, modality, scales, offsets=None, sides=None):
@@ -34,7 +27,8 @@ def cohort(folder, modality, scales, offsets=None, sides=None):
 
 
 def surveyed(table, normalise=False):
-    return survey(read_manifest(table), Runner(1), Preparation(normalise=normalise))
+    with open_cohort(table, Preparation(normalise=normalise), CohortOptions(jobs=1)) as opened:
+        return opened
 
 
 @pytest.mark.parametrize(
@@ -87,24 +81,11 @@ def test_real_variation_between_tumours_is_not_taken_for_scale(shared, name):
     assert len(found.profiles) == len(pd.read_csv(shared / "sarcoma" / name))
 
 
-def test_normalising_removes_gain_and_offset_but_leaves_ct_alone(tmp_path):
-    def prepared(modality, scale, offset):
-        row = read_manifest(cohort(tmp_path, modality, [scale], [offset])).rows[0]
-        return prepare(row, Preparation(normalise=True)).image.array
-
-    np.testing.assert_allclose(prepared("MR", 100, 0), prepared("MR", 700, 50), atol=1e-3)
-    assert 100 <= prepared("CT", 100, 0).min() < 101
-    with pytest.raises(InputError, match="spacing"):
-        Preparation(0)
-
-
 def test_bad_rows_are_announced_once_and_a_cohort_of_them_is_refused(tmp_path, caplog):
     table = cohort(tmp_path, "CT", [1, 1, 1], sides=[6, 0, 6])
     (tmp_path / "image2.nrrd").write_text("cut")
-    runner = Runner(1)
     with caplog.at_level(logging.INFO):
-        for _ in range(2):
-            found = survey(read_manifest(table), runner, Preparation())
+        found = surveyed(table)
     assert [message[:12] for message in caplog.messages] == ["Left out: S1", "Left out: S2"]
     assert [profile.millilitres for profile in found.only(["S0"]).profiles.values()] == [0.216]
     with pytest.raises(InputError, match=r"No lesion can be used:\n  S1.*\n  S2"):

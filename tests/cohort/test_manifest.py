@@ -3,7 +3,7 @@ import pytest
 import SimpleITK as sitk
 
 from habitome import InputError
-from habitome.cohort import read_manifest
+from habitome.cohort import first_rows, read_manifest
 from habitome.synthetic import write_cohort
 
 FILES = "P001/image.nii.gz,P001/mask.nii.gz"
@@ -88,7 +88,10 @@ def test_rows_are_grouped_by_lesion(folder):
     manifest = read(folder, "subject,modality,rater,image,mask\n" + "".join(f"{row},{FILES}\n" for row in rows))
     assert manifest.modalities == ("PET", "MR")
     assert [len(rows) for rows in manifest.lesions()] == [3, 1]
-    assert [row.name for row in manifest.primary().only("a").rows] == ["a, PET, rater x", "a, MR, rater x"]
+    assert [row.name for row in first_rows(manifest.lesions()[0], ["PET", "MR"])] == [
+        "a, PET, rater x",
+        "a, MR, rater x",
+    ]
 
 
 @pytest.mark.parametrize("header", ["mhd", "nhdr", "hdr"])

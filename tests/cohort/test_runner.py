@@ -1,4 +1,7 @@
+import ast
 import errno
+import hashlib
+import json
 import logging
 import shutil
 import time
@@ -7,26 +10,44 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
 from habitome import InputError
-from habitome.cohort import Failure, Preparation, Runner, Task, failure_table, read_manifest, runner
-from habitome.cohort.kept import Kept, key_of
+from habitome.cohort import CohortOptions, Failure, Task, failure_table, open_cohort, runner, tasks, versions
+from habitome.cohort.packing import packed, unpacked
+from habitome.cohort.tasks import key_of
+from habitome.imaging import Grid, Volume
+from habitome.preparation import Preparation
+from habitome.preparation.retest import Alignment
 from habitome.synthetic import write_cohort
 
 
-def logged(task, jobs):
-    """The size of the image's file. `settings` is a folder that gets a file for each call, and a factor."""
-    log, factor = task.settings
-    (Path(log) / f"{task.rows[0].subject}-{time.monotonic_ns()}").touch()
-    return {"size": np.array(task.rows[0].image.stat().st_size * factor)}
+def logged(scans, settings):
+    """The sum of the image. `settings` is a folder that gets a file for each call, and a factor."""
+    log, factor = settings
+    subject = Path(scans.prepared[0].foci[0].name).parent.name
+    (Path(log) / f"{subject}-{time.monotonic_ns()}").touch()
+    return scans.images[0].sum() * factor
 
 
-def troubled(task, jobs):
-    if task.rows[0].subject == "P001":
+def troubled(subject):
+    if subject == "P001":
         raise InputError("It is\ntoo small.")
-    return {"value": np.array(1 / (task.rows[0].subject != "P002"))}
+    return 1 / (subject != "P002")
+
+
+def opened(folder, **options):
+    return open_cohort(folder, Preparation(), CohortOptions(**options))
+
+
+def brighten(path):
+    sitk.WriteImage(sitk.ReadImage(path) * 2, path)
+
+
+def logged_results(folder):
+    return sorted(folder.glob("kept/*/*test_runner-*"))
 
 
 @pytest.fixture(scope="module")
@@ -47,16 +68,16 @@ def run(cohort, tmp_path):
     def run(factor=1, folder=cohort, subjects=None, keep=tmp_path / "kept", jobs=2):
         shutil.rmtree(log, ignore_errors=True)
         log.mkdir()
-        manifest = read_manifest(folder / "manifest.csv")
-        tasks = [Task((row,), (str(log), factor)) for row in manifest.only(subjects or manifest.subjects).rows]
-        results = [int(summary["size"]) for _, summary in Runner(jobs, keep=keep).map(logged, tasks, "Testing")]
+        with opened(folder, keep=keep, jobs=jobs) as whole:
+            chosen = whole.only(subjects or whole.manifest.subjects)
+            results = [total for _, total in chosen.map(logged, (str(log), factor), "Testing")]
         return results, sorted(file.name[:4] for file in log.iterdir())
 
     return run
 
 
 def test_results_come_in_order_and_are_computed_once(run, cohort):
-    sizes = [path.stat().st_size for path in sorted(cohort.glob("*/image.nii.gz"))]
+    sizes = [run(subjects=[f"P00{number}"], keep=None)[0][0] for number in (1, 2, 3, 4)]
     assert run(subjects=["P001", "P002", "P004"])[1] == ["P001", "P002", "P004"]
     assert run(jobs=1) == (sizes, ["P003"])
     assert run(folder=cohort.rename(cohort.with_name("moved"))) == (sizes, [])
@@ -64,19 +85,19 @@ def test_results_come_in_order_and_are_computed_once(run, cohort):
 
 def test_a_changed_file_setting_or_code_is_never_served_an_old_result(run, cohort, monkeypatch):
     run()
-    shutil.copy(cohort / "P001/image.nii.gz", cohort / "P002/image.nii.gz")
-    shutil.copy(cohort / "P003/truth.nii.gz", cohort / "P003/mask.nii.gz")
+    brighten(cohort / "P002/image.nii.gz")
+    brighten(cohort / "P003/mask.nii.gz")
     assert run()[1] == ["P002", "P003"]
     assert len(run(factor=2)[1]) == 4
-    monkeypatch.setattr(runner, "code_version", lambda: "another")
+    monkeypatch.setattr(tasks, "code_version", lambda module: "0")
     assert len(run()[1]) == 4
 
 
 def test_damaged_results_alone_are_computed_again(run, tmp_path):
     expected, _ = run()
-    cut, flipped, swapped, whole = sorted(tmp_path.glob("kept/*/*"))
-    cut.write_bytes(cut.read_bytes()[:50])
-    flipped.write_bytes(bytes(byte ^ (place == 120) for place, byte in enumerate(flipped.read_bytes())))
+    cut, flipped, swapped, whole = logged_results(tmp_path)
+    cut.write_bytes(cut.read_bytes()[:-5])
+    flipped.write_bytes(bytes(byte ^ (place == 36) for place, byte in enumerate(flipped.read_bytes())))
     shutil.copy(whole, swapped)
     results, computed = run()
     assert (results, len(computed)) == (expected, 3)
@@ -102,23 +123,24 @@ def test_a_full_disk_loses_neither_the_run_nor_what_was_kept(run, tmp_path, monk
 
 def test_a_failure_stops_no_other_lesion(cohort):
     (cohort / "P003/image.nii.gz").unlink()
-    tasks = [Task((row,), None) for row in read_manifest(cohort / "manifest.csv").rows]
-    *failures, good = (outcome for _, outcome in Runner().map(troubled, tasks, "Testing"))
+    with opened(cohort) as whole:
+        ((_, good),) = whole.run([Task(row, troubled, (row.subject,)) for row in whole.manifest.rows], "Testing")
+    failures = whole.failures
     assert failures[0] == Failure("P001", "1", "It is too small.")
     assert failures[1].cause.startswith("ZeroDivisionError")
     assert "image.nii.gz" in failures[2].cause
-    assert good["value"] == 1
+    assert good == 1
     assert failure_table(failures * 2)["subject"].tolist() == ["P001", "P002", "P003"]
 
 
-def greedy(task, jobs):
+def greedy(scans, settings):
     raise MemoryError
 
 
 def test_a_lesion_that_exhausts_memory_fails_with_a_remedy(cohort):
-    tasks = [Task((row,), None) for row in read_manifest(cohort / "manifest.csv").rows[:1]]
-    ((_, failure),) = Runner().map(greedy, tasks, "")
-    assert "fewer --jobs" in failure.cause
+    with opened(cohort) as whole:
+        assert not list(whole.map(greedy, None, ""))
+    assert "fewer --jobs" in whole.failures[0].cause
 
 
 def test_progress_is_shown_on_a_terminal_only(run, capsys, monkeypatch):
@@ -140,11 +162,60 @@ def test_keys_tell_settings_apart():
         key_of({1, 2})
 
 
-def test_kept_arrays_come_back_as_they_were(tmp_path):
-    summary = {"words": np.array(["é", ""]), "table": np.array([[np.nan, 1]], "f4"), "none": np.empty((0, 3), int)}
-    Kept(tmp_path).write("abc", summary)
-    for name, array in Kept(tmp_path).read("abc").items():
-        np.testing.assert_array_equal(array, summary[name], strict=True)
+def test_plain_values_come_back_as_they_were():
+    arrays = {"words": np.array(["é", ""]), "table": np.array([[np.nan, 1]], "f4").T, "none": np.empty((0, 3), int)}
+    for name, array in unpacked(packed(arrays)).items():
+        np.testing.assert_array_equal(array, arrays[name], strict=True)
+    value = {("a", "b"): (Alignment(True, 0.1, 1e-300, np.inf), b"\0\n", None), 3: Grid((1, 2, 3))}
+    assert unpacked(packed(value)) == value
+    assert unpacked(packed(Volume(np.ones((1, 1, 1)), Grid((1, 1, 1))))).array.flags.writeable
+
+
+def test_only_plain_values_are_packed_or_unpacked():
+    with pytest.raises(TypeError, match="not a plain value"):
+        packed(Path())
+    for module, name in [("pathlib", "Path"), ("habitome.errors", "listed")]:
+        with pytest.raises(ValueError, match="not a plain value"):
+            unpacked(json.dumps({"record": [module, name], "fields": {}}).encode())
+
+
+@pytest.mark.parametrize("step", ["preparation.prepared", "screening.lesion", "habitats.summaries"])
+def test_a_step_depends_on_its_own_code_and_on_no_statistic_of_models(step):
+    behind = versions.modules_behind(f"habitome.{step}")
+    assert {f"habitome.{step}", "habitome.imaging.nifti", "habitome.imaging.dicom"} <= behind
+    assert ("habitome.texture.glcm" in behind) == (step != "preparation.prepared")
+    unrelated = ("stats.discrimination", "stats.calibration", "evaluation", "learning", "study", "report", "cli")
+    assert not [name for name in behind if name.removeprefix("habitome.").startswith(unrelated)]
+
+
+def test_every_import_in_the_package_is_seen():
+    for file in (versions.SOURCE_ROOT / "habitome").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(file.read_text("utf-8"))))
+        assert not [node for node in nodes if isinstance(node, ast.Import) and "habitome" in ast.unparse(node)]
+        statements = [node for node in nodes if isinstance(node, ast.ImportFrom)]
+        assert not any(statement.level for statement in statements)
+        seen = {origin for origin, _ in versions._IMPORT.findall(file.read_text("utf-8"))}
+        assert {statement.module for statement in statements if statement.module.startswith("habitome")} <= seen
+
+
+def test_what_nothing_can_use_is_pruned_and_nothing_else(run, cohort, tmp_path):
+    run()
+    first, *_ = before = logged_results(tmp_path)
+    of_other_code = shutil.copy(first, first.with_name("habitome.screening.lesion-0-0"))
+    of_first_release = tmp_path / "kept/ab" / ("ab" * 32)
+    of_first_release.parent.mkdir()
+    of_first_release.write_bytes(hashlib.sha256(of_first_release.name.encode() + b"old").digest() + b"old")
+    the_users = [tmp_path / "kept/ab" / name for name in ("cd" * 32, "notes.txt")]
+    for file in the_users:
+        file.write_text("mine")
+    count = len(list(tmp_path.glob("kept/*/habitome.prep*")))
+    brighten(cohort / "P002/image.nii.gz")
+    assert run()[1] == ["P002"]
+    assert not of_other_code.exists()
+    assert not of_first_release.exists()
+    assert all(file.exists() for file in the_users)
+    assert len(list(tmp_path.glob("kept/*/habitome.prep*"))) == count
+    assert len(set(before) & set(logged_results(tmp_path))) >= 3
 
 
 @given(st.integers(1, 64), st.lists(st.floats(0.001, 5000), min_size=1, max_size=40))

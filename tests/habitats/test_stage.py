@@ -9,7 +9,7 @@ from habitat_cases import label_arrays, label_maps, wedges, write_case, write_ca
 from screened_lesions import simulate_retest
 
 from habitome import InputError, fit_habitats, screen
-from habitome.cohort import Runner, read_manifest
+from habitome.cohort import CohortOptions, open_cohort, read_manifest
 from habitome.habitats import describe, describe_map, mean_dice, read_model, summarise_lesions
 from habitome.imaging import Grid, Volume, sample
 
@@ -51,7 +51,8 @@ def test_neither_cores_nor_row_order_change_the_result(fitted, manifest):
 
 
 def test_a_summary_of_more_features_gives_the_same_row(fitted, manifest):
-    _, summary = next(summarise_lesions(read_manifest(manifest[:1]), fitted.recipe.unscreened(), Runner(1)))
+    with open_cohort(manifest[:1], fitted.recipe.preparation, CohortOptions()) as cohort:
+        ((_, summary),) = summarise_lesions(cohort, fitted.recipe.unscreened())
     assert describe(summary, fitted.model) == pytest.approx(fitted.features.iloc[0, 2:].to_dict(), rel=1e-12)
 
 
@@ -85,13 +86,6 @@ def test_results_serve_in_place_of_their_files(fitted, manifest):
         fit_habitats(manifest, model=replace(fitted, model=None))
 
 
-def test_maps_of_patients_who_left_the_cohort_are_pointed_out(fitted, manifest, tmp_path, caplog):
-    fitted.save(tmp_path)
-    assert "earlier run" not in caplog.text
-    fit_habitats(manifest[1:], model=fitted.model, stability=False).save(tmp_path)
-    assert f"also holds {manifest.subject[0]}.nii.gz of an earlier run" in caplog.text
-
-
 def test_scans_unlike_the_training_scans_are_not_labelled_in_silence(fitted, cases, tmp_path):
     image, truth = cases[0]
     scans = write_cases(tmp_path, [(each, truth) for each in (image, image + 130, image + 1024, image / 1000)])
@@ -99,11 +93,8 @@ def test_scans_unlike_the_training_scans_are_not_labelled_in_silence(fitted, cas
     assert result.features.subject.tolist() == ["S0", "S1"]
     assert result.cautions.subject.tolist() == ["S1"]
     assert [(failure.subject, "unlike" in failure.cause) for failure in result.failures] == [("S2", True), ("S3", True)]
-    stale = tmp_path / "out" / "maps" / "S2.nii.gz"
-    stale.parent.mkdir(parents=True)
-    stale.write_bytes(b"an earlier map")
     assert "S3" in result.save(tmp_path / "out").read_text()
-    assert not stale.exists()
+    assert list(result.maps) == ["S0", "S1"]
     with pytest.raises(InputError, match="fitted on CT, but the manifest has PET"):
         fit_habitats(scans.assign(modality="PET"), model=fitted.model)
     assert len(fit_habitats(scans[:1].drop(columns="modality"), model=fitted.model, stability=False).features) == 1
@@ -202,10 +193,12 @@ def test_refusals_that_depend_on_the_scans(fitted, manifest, cases, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "format is 2"),
-        ({"medians": [1.0] * 9}, "medians are not"),
+        ({"format_version": 9}, "format is 9"),
+        ({"weights": [float("nan"), 1]}, "weights must be a finite number"),
+        ({"per_lesion": "false"}, "must be true or false"),
+        ({"medians": [1.0] * 9}, "medians must be"),
         ({"weights": [0, 1]}, "positive"),
-        ({"recipe": {}}, "no 'channels'"),
+        ({"recipe": {}}, "no recipe.channels"),
     ],
 )
 def test_a_damaged_model_is_refused(fitted, tmp_path, change, message):

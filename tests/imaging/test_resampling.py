@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scan_files import ORIENTATIONS, placed, reoriented, voxels
 
 from habitome import InputError
-from habitome.imaging import Grid, Volume, canonical, load_lesion, normalised, resample, sample
+from habitome.imaging import Volume, canonical, load_lesion, resample, sample
 
 IMAGE, MASK = voxels()
 
@@ -97,12 +97,3 @@ def test_labels_are_sampled_onto_a_larger_grid():
     volume = Volume.from_sitk(placed(MASK * 3))
     part = volume.cut(np.s_[1:5, 3:9, 4:12])
     assert np.array_equal(sample(part, volume.grid, interpolator="nearest").array, volume.array)
-
-
-def test_normalising_undoes_gain_and_offset_and_ignores_the_field_of_view():
-    image, mask = np.pad(IMAGE, 16, mode="wrap"), np.pad(MASK, 16)
-    wider = np.pad(image * 3.7 + 40, 9, constant_values=9000), np.pad(mask, 9)
-    first, second = normalised(lesion_of(image, mask, 12)), normalised(lesion_of(*wider, 100))
-    np.testing.assert_allclose(first.image.array[first.mask], second.image.array[second.mask], atol=1e-3)
-    with pytest.raises(InputError, match="flat"):
-        normalised(load_lesion(Volume(image * 0, Grid(image.shape)), mask))

@@ -7,6 +7,7 @@ from screened_lesions import CONTRAST, MEAN, changed, found, lesion, manifest, s
 
 from habitome import feature_maps, screen
 from habitome.imaging import load_lesion
+from habitome.preparation import Prepared
 from habitome.screening.contours import dice, simulated_contours
 from habitome.stats.agreement import icc2_1_estimate
 
@@ -58,7 +59,7 @@ def test_raters_who_outline_different_things_fail_that_lesion(tmp_path):
 @pytest.mark.parametrize("diameter", [5, 24])
 def test_simulated_contours_are_plausible_and_seeded(diameter):
     original = load_lesion(*lesion(diameter=diameter))
-    contours, again, other = (simulated_contours(original, seed) for seed in (0, 0, 1))
+    contours, again, other = (simulated_contours(Prepared((original,)), 1, seed) for seed in (0, 0, 1))
     size = {name: contour.mask.sum() for name, contour in contours.items()}
     assert size["original"] / 2 <= size["shrunk"] < size["original"] < size["grown"]
     assert dice(contours["displaced"], again["displaced"]) == 1 > dice(contours["displaced"], other["displaced"])

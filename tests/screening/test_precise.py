@@ -4,10 +4,12 @@ import pytest
 from screened_lesions import CONTRAST, MEAN
 
 from habitome import InputError
+from habitome.preparation import Preparation
 from habitome.screening import FeatureSet, PreciseFeatures, read_precise
 
 BOTH = PreciseFeatures(
-    {"CT": FeatureSet((MEAN, CONTRAST), {MEAN: 0.1}, 3, 12.0), "PET": FeatureSet((MEAN,), {}, 2, 0.25)}, 2.0, True
+    {"CT": FeatureSet((MEAN, CONTRAST), {MEAN: 0.1}, 3, 12.0), "PET": FeatureSet((MEAN,), {}, 2, 0.25)},
+    Preparation(2.0, True),
 )
 
 
@@ -40,11 +42,13 @@ def test_a_list_is_not_carried_to_another_modality():
     ("content", "cause"),
     [
         ("subject,image", "Expecting value"),
-        ({}, "no 'features'"),
+        ({}, "no features"),
         ({"features": ["Meen"]}, "Meen"),
         ({"features": [MEAN], "format_version": 9}, "format is 9"),
         ({"features": [MEAN], "radius": 0}, "radius"),
         ({"features": [MEAN], "spacing": -1}, "spacing"),
+        ({"features": [MEAN], "normalise": "true"}, "normalise must be true or false"),
+        ({"features": [MEAN], "bin_width": float("nan")}, "bin_width must be a finite number"),
         ([MEAN], "JSON object"),
     ],
 )

@@ -5,7 +5,7 @@ from screened_lesions import MEAN, changed, found, lesion, manifest, rescanned, 
 
 from habitome import screen
 from habitome.imaging import bounding_box, load_lesion
-from habitome.screening.registration import register
+from habitome.preparation.registration import register
 
 
 def worst_error(first, motion, truth):

@@ -9,8 +9,9 @@ import SimpleITK as sitk
 from screened_lesions import CONTRAST, MEAN, changed, found, lesion, manifest, simulate_retest, stored
 
 from habitome import InputError, feature_maps, screen
-from habitome.cohort import Preparation, read_manifest
+from habitome.cohort import read_manifest
 from habitome.imaging import Grid, Volume
+from habitome.preparation import Preparation
 from habitome.screening import read_precise
 from habitome.stats.agreement import icc2_1, icc3a_1, icc3c_1
 
@@ -91,7 +92,7 @@ def test_the_seed_changes_only_the_retest(rows, result):
 
 def test_kept_lesions_serve_a_subset_and_another_threshold(rows, tmp_path, monkeypatch):
     screen(manifest(*rows), features="Mean", keep=tmp_path)
-    monkeypatch.setattr("habitome.screening.lesion.load", None)
+    monkeypatch.setattr("habitome.screening.lesion.gather", None)
     again = screen(manifest(*rows[1:]), features="Mean", keep=tmp_path, threshold=1, protocol="prior2024")
     assert not again.failures
     assert again.precise.features == ()
@@ -157,11 +158,14 @@ def test_the_command_writes_its_files_and_goes_on_past_bad_lesions(rows, tmp_pat
     assert {path.name for path in (out / "figures").iterdir()} >= {"forest-CT.svg", "examples-CT.png"}
 
 
-def test_a_report_outlives_its_scans(tmp_path):
+def test_saving_reads_no_scan(tmp_path):
     row = stored(tmp_path, "a", *lesion(diameter=8))
     result = screen(manifest(row), features="Mean")
+    result.save(tmp_path / "before")
     Path(row["image"]).unlink()
-    assert "Example maps" not in result.save(tmp_path / "out").read_text()
+    result.save(tmp_path / "after")
+    before, after = ((tmp_path / name / "figures/examples-CT.png").read_bytes() for name in ("before", "after"))
+    assert before == after
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import pytest
 import SimpleITK as sitk
 
 from habitome import InputError, predict, run_study, stats
-from habitome.cohort import runner
 from habitome.study.model import fit_risks
 from habitome.study.risk import stratified_folds
 from habitome.synthetic import write_cohort
@@ -115,11 +114,8 @@ def test_shuffled_outcomes_give_chance(study):
     assert np.mean(aucs) == pytest.approx(0.5, abs=0.09)  # three standard errors
 
 
-def test_without_a_kept_folder_no_lesion_is_computed_twice(run, manifest, outcomes, monkeypatch):
-    calls, attempt = [], runner._attempt
-    monkeypatch.setattr(runner, "_attempt", lambda *work: calls.append((work[0], work[1].rows)) or attempt(*work))
+def test_neither_order_nor_cores_nor_a_kept_folder_change_the_risks(run, manifest, outcomes):
     first = run(manifest[:6], outcomes, keep=None, jobs=1)
-    assert len(calls) == len(set(calls)) == 6 * len({function for function, _ in calls})
     again = run(manifest[:6][::-1], outcomes[::-1], jobs=2)
     pd.testing.assert_frame_equal(first.predictions, again.predictions, check_exact=True)
 
@@ -143,7 +139,7 @@ def test_the_flow_of_patients(run, manifest, outcomes):
 def test_modalities_are_used_together_and_a_lesion_that_lacks_one_is_announced(run, manifest, outcomes, caplog):
     with caplog.at_level("INFO"):
         study = run(pd.concat([manifest[:7], manifest[:6].assign(modality="MRI")]), outcomes[:7], normalise=True)
-    assert caplog.messages[0] == "Left out: P007: It has no MR scan."
+    assert caplog.messages[0] == "Left out: P007: It has no MR scan. Add its row."
     assert [channel.modality for channel in study.model.habitats.recipe.channels] == ["CT", "MR"]
     assert study.model.to_json()["habitats"]["recipe"]["preparation"]["normalise"]
     assert (study.failures["subject"].tolist(), len(study.predictions)) == (["P007"], 6)

@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from habitome.cli import options
 
 
+@options.cohort_command()
 def command(
     manifest: options.Manifest,
     output: options.Output,
@@ -34,15 +35,8 @@ def command(
         float | None,
         typer.Option(metavar="WIDTH", help="Bin width for --features.  [default: 12 for CT, otherwise from the scans]"),
     ] = None,
-    spacing: Annotated[
-        float | None, typer.Option(metavar="MM", help="Voxel size to resample to.  [default: 1]")
-    ] = None,
-    normalise: options.Normalise = False,
-    label: options.Label = None,
-    encoding: options.Encoding = None,
     seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    **shared: Any,
 ) -> None:
     """Divide each lesion into habitats, and describe them.
 
@@ -64,13 +58,7 @@ def command(
         compare_all=compare_all,
         radius=radius,
         bin_width=bin_width,
-        spacing=spacing,
-        normalise=normalise,
-        label=label,
-        encoding=encoding,
         seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-        keep=output / ".kept",
+        **shared,
     )
     options.finish(result, output)

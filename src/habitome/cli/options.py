@@ -1,7 +1,10 @@
 """Options that mean the same in every command, and how every command ends."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import typer
 
@@ -49,7 +52,7 @@ Normalise = Annotated[
         help="Put each scan's intensities on one scale. For MR, whose units are arbitrary.",
     ),
 ]
-Spacing = Annotated[float, typer.Option(metavar="MM", help="Voxel size to resample to.")]
+Spacing = Annotated[float | None, typer.Option(metavar="MM", help="Voxel size to resample to.  [default: 1]")]
 BinWidths = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
@@ -63,6 +66,34 @@ Positive = Annotated[
 ]
 Split = Annotated[str | None, typer.Option(metavar="COL", help="Column that divides the patients into sets.")]
 Train = Annotated[str | None, typer.Option(metavar="VALUE", help="The value of --split that marks the training set.")]
+
+Command: TypeAlias = Callable[..., None]
+
+# The fields of `CohortOptions`, each with its declaration and default. A saved model brings its own preparation.
+_PREPARING = {"spacing": (Spacing, None), "normalise": (Normalise, False)}
+_RUNNING = {"label": (Label, None), "encoding": (Encoding, None), "jobs": (Jobs, None), "scheduler": (Scheduler, None)}
+
+
+def cohort_command(*, prepares: bool = True) -> Callable[[Command], Command]:
+    """Add the options that cohort commands share. They arrive in the command's `**shared`, along with `keep`."""
+    declared: dict[str, tuple[Any, Any]] = {**_PREPARING, **_RUNNING} if prepares else {**_RUNNING}
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        for name, (annotation, default) in declared.items()
+    ]
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_shared_options(**given: Any) -> None:
+            command(**given, keep=given["output"] / ".kept")
+
+        *own, _ = inspect.signature(command).parameters.values()
+        parameters = [*own, *added]
+        vars(with_shared_options)["__signature__"] = inspect.Signature(parameters)
+        with_shared_options.__annotations__ = {each.name: each.annotation for each in parameters}
+        return with_shared_options
+
+    return decorate
 
 
 def finish(result: "Result", output: Path) -> None:

@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from habitome.cli import options
 
 
+@options.cohort_command(prepares=False)
 def command(
     manifest: options.Manifest,
     output: options.Output,
@@ -13,10 +14,7 @@ def command(
     clinical: Annotated[
         Path | None, typer.Option(metavar="TABLE", help="Table with subject and the study's clinical columns.")
     ] = None,
-    label: options.Label = None,
-    encoding: options.Encoding = None,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    **shared: Any,
 ) -> None:
     """Give risks for new patients from a study's model."""
     from habitome.study import predict
@@ -25,10 +23,6 @@ def command(
         manifest,
         model,
         clinical=clinical,
-        label=label,
-        encoding=encoding,
-        jobs=jobs,
-        scheduler=scheduler,
-        keep=output / ".kept",
+        **shared,
     )
     options.finish(result, output)

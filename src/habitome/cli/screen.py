@@ -1,10 +1,11 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from habitome.cli import options
 
 
+@options.cohort_command()
 def command(
     manifest: options.Manifest,
     output: options.Output,
@@ -26,13 +27,8 @@ def command(
     simulate_contours: Annotated[
         bool, typer.Option("--simulate-contours", help="Test against simulated contours where there is one rater.")
     ] = False,
-    spacing: options.Spacing = 1.0,
-    normalise: options.Normalise = False,
-    label: options.Label = None,
-    encoding: options.Encoding = None,
     seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    **shared: Any,
 ) -> None:
     """Find the voxel features that are precise in your scans.
 
@@ -51,13 +47,7 @@ def command(
         radii=radii,
         bin_widths=bin_widths,
         simulate_contours=simulate_contours,
-        spacing=spacing,
-        normalise=normalise,
-        label=label,
-        encoding=encoding,
         seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-        keep=output / ".kept",
+        **shared,
     )
     options.finish(result, output)

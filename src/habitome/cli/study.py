@@ -1,11 +1,12 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from habitome.cli import options
 
 
+@options.cohort_command()
 def command(
     context: typer.Context,
     manifest: options.Manifest,
@@ -28,13 +29,8 @@ def command(
         str, typer.Option(metavar="NAME", help="The screen's protocol: strict, or prior2024 as published.")
     ] = "strict",
     bin_widths: options.BinWidths = None,
-    spacing: options.Spacing = 1.0,
-    normalise: options.Normalise = False,
-    label: options.Label = None,
-    encoding: options.Encoding = None,
     seed: options.Seed = 0,
-    jobs: options.Jobs = None,
-    scheduler: options.Scheduler = None,
+    **shared: Any,
 ) -> None:
     """Go from scans and outcomes to an evaluated model.
 
@@ -60,13 +56,7 @@ def command(
         features=features,
         protocol=protocol,
         bin_widths=bin_widths,
-        spacing=spacing,
-        normalise=normalise,
-        label=label,
-        encoding=encoding,
         seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-        keep=output / ".kept",
+        **shared,
     )
     options.finish(result, output)

@@ -2,34 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.ndimage import binary_erosion, map_coordinates
 
-from habitome.cohort.intensities import (
-    Profile,
-    Survey,
-    bin_width_trouble,
-    collect_survey,
-    default_bin_widths,
-    profile_summary,
-    scale_problems,
-)
-from habitome.cohort.kept import Summary
-from habitome.cohort.manifest import Manifest, ManifestSource, Row, bulleted, read_manifest
-from habitome.cohort.preparation import Preparation, load
-from habitome.cohort.runner import Failure, Runner, Task, failure_table
+from habitome.cohort.cohort import Cohort, open_cohort
+from habitome.cohort.failures import failure_table
+from habitome.cohort.intensities import bin_width_trouble, default_bin_widths, scale_problems
+from habitome.cohort.manifest import ManifestSource, Row, bulleted
+from habitome.cohort.options import CohortOptions
+from habitome.cohort.profile import Profile
+from habitome.cohort.tasks import Task
+from habitome.cohort.thumbnails import thumbnail
 from habitome.errors import counted, listed
-from habitome.imaging import Lesion
 from habitome.results import Result, Run
 from habitome.texture import TextureSettings
 
-CONTOUR = 255  # in a thumbnail; the image takes the values below it
-_THUMBNAIL_PIXELS = 128
 _SMALL_VOXELS = 27  # one kernel of radius 1
 _OUTLIER_SDS = 3.5
 _FEWEST_FOR_OUTLIERS = 5
@@ -68,21 +58,11 @@ class CohortCheck(Result):
         return {"check.csv": self.lesions, "problems.csv": self.problems, **failures}
 
 
-def check_cohort(
-    manifest: ManifestSource,
-    *,
-    bin_width: float | None = None,
-    spacing: float = 1.0,
-    normalise: bool = False,
-    label: str | int | None = None,
-    encoding: str | None = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    keep: str | Path | None = None,
-) -> CohortCheck:
+def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **shared: Any) -> CohortCheck:
     """Load every row of a manifest, and gather what is wrong or unusual. No texture is computed.
 
-    Grey levels are counted at `bin_width`, by default the screen's finer width. The other options are the screen's.
+    Grey levels are counted at `bin_width`, by default the screen's finer width.
+    The `shared` keywords are those of `CohortOptions`.
 
     >>> from tempfile import TemporaryDirectory
     >>> from habitome.synthetic import write_cohort
@@ -92,29 +72,29 @@ def check_cohort(
     """
     if bin_width is not None:
         TextureSettings(bin_width=bin_width)  # refuses an impossible width
-    preparation, runner = Preparation(spacing, normalise), Runner(jobs, scheduler, keep)
-    cohort = read_manifest(manifest, encoding=encoding, label=label)
-    tasks = [Task((row,), preparation) for row in cohort.rows]
-    outcomes = [(task.rows[0], outcome) for task, outcome in runner.map(_look_at, tasks, "Reading scans")]
-    found = collect_survey(outcomes, preparation)
-    widths = {modality: bin_width or default_bin_widths(found, modality)[0] for modality in cohort.modalities}
-    lesions = pd.DataFrame([_describe(row, profile, widths[row.modality]) for row, profile in found.profiles.items()])
+    options = CohortOptions(**shared)
+    with open_cohort(manifest, options.preparation(), options, announce_failures=False) as cohort:
+        tasks = [Task(row, thumbnail, (cohort.prepared(row),)) for row in cohort.profiles]
+        thumbnails = tuple(picture for _, picture in cohort.run(tasks, "Drawing lesions"))
+    widths = {name: bin_width or default_bin_widths(cohort, name)[0] for name in cohort.manifest.modalities}
+    lesions = pd.DataFrame([_describe(row, profile, widths[row.modality]) for row, profile in cohort.profiles.items()])
     problems = [
-        *(("failure", row.name, failure.cause) for row, failure in found.failures.items()),
-        *(("caution", *caution) for caution in _cohort_cautions(cohort, found, widths)),
+        *(("failure", row.name, failure.cause) for row, failure in cohort.unusable.items()),
+        *(("caution", *caution) for caution in _cohort_cautions(cohort, widths)),
         *(("caution", *caution) for caution in _lesion_cautions(lesions)),
-        *(("note", row.name, note) for row, profile in found.profiles.items() for note in profile.notes),
+        *(("note", row.name, note) for row, profile in cohort.profiles.items() for note in profile.notes),
     ]
-    voxels = 1000 * lesions["volume_ml"].sum() / spacing**3
-    settings = {"bin_widths": widths, "spacing": spacing, "normalise": normalise, "label": label}
+    voxels = 1000 * lesions["volume_ml"].sum() / cohort.preparation.spacing**3
+    core_seconds = voxels * _CORE_SECONDS_PER_VOXEL + len(lesions) * _CORE_SECONDS_PER_LESION
+    settings = {"bin_widths": widths, **cohort.preparation.to_json(), "label": options.label}
     return CohortCheck(
-        run=Run("check", settings, cohort.inputs),
+        run=Run("check", settings, cohort.manifest.inputs),
         lesions=lesions,
-        thumbnails=tuple(outcome["thumbnail"] for _, outcome in outcomes if not isinstance(outcome, Failure)),
+        thumbnails=thumbnails,
         problems=pd.DataFrame(problems, columns=["kind", "where", "problem"]),
-        failures=failure_table(found.failures.values()),
-        screen_seconds=(voxels * _CORE_SECONDS_PER_VOXEL + len(lesions) * _CORE_SECONDS_PER_LESION) / runner.jobs,
-        jobs=runner.jobs,
+        failures=failure_table(cohort.unusable.values()),
+        screen_seconds=core_seconds / cohort.runner.jobs,
+        jobs=cohort.runner.jobs,
     )
 
 
@@ -129,29 +109,6 @@ def duration(seconds: float) -> str:
     return counted(round(seconds / 60), "minute") if seconds < 7200 else counted(round(seconds / 3600), "hour")
 
 
-def _look_at(task: Task[Preparation], jobs: int) -> Summary:
-    lesion = load(task.rows[0], task.settings)
-    return profile_summary(lesion) | {"thumbnail": thumbnail(lesion)}
-
-
-def thumbnail(lesion: Lesion) -> NDArray[np.uint8]:
-    """The lesion's largest slice in square pixels, with its outline."""
-    axis = int(np.argmin(lesion.mask.shape)) if 1 in lesion.mask.shape else 0
-    masks, images = np.moveaxis(lesion.mask, axis, 0), np.moveaxis(lesion.image.array, axis, 0)
-    largest = masks.sum(axis=(1, 2)).argmax()
-    mask, image = masks[largest], np.nan_to_num(images[largest].astype(float), posinf=0, neginf=0)
-    steps, shape = np.delete(lesion.image.grid.spacing, axis), np.array(mask.shape)
-    across = np.linspace(-0.5, 0.5, _THUMBNAIL_PIXELS) * (shape * steps).max()
-    where = np.meshgrid(*(across / step + (n - 1) / 2 for step, n in zip(steps, shape, strict=True)), indexing="ij")
-    low, high = np.percentile(image[mask], (1, 99))
-    room = 0.5 * (high - low) or 1.0
-    darkest, brightest = max(low - room, image.min()), min(high + room, image.max())
-    grey = np.interp(image, (darkest, brightest), (0, CONTOUR - 1))
-    inside = map_coordinates(mask, where, order=0, mode="grid-constant")
-    outline = inside & ~binary_erosion(inside)
-    return np.where(outline, CONTOUR, map_coordinates(grey, where, order=1, mode="grid-constant")).astype(np.uint8)
-
-
 def _describe(row: Row, profile: Profile, bin_width: float) -> dict[str, object]:
     return {
         **{name: getattr(row, name) for name in ("subject", "lesion", "modality", "rater", "scan")},
@@ -164,16 +121,16 @@ def _describe(row: Row, profile: Profile, bin_width: float) -> dict[str, object]
     }
 
 
-def _cohort_cautions(cohort: Manifest, found: Survey, widths: Mapping[str, float]) -> Iterator[tuple[str, str]]:
-    for problem in scale_problems(found):
+def _cohort_cautions(cohort: Cohort, widths: Mapping[str, float]) -> Iterator[tuple[str, str]]:
+    for problem in scale_problems(cohort):
         yield "Cohort", problem
     for modality, width in widths.items():
-        if trouble := bin_width_trouble(found, modality, width):
+        if trouble := bin_width_trouble(cohort, modality, width):
             yield modality or "Cohort", trouble
-        present = {row.subject for row in cohort.rows if row.modality == modality}
-        if absent := [subject for subject in cohort.subjects if subject not in present]:
+        present = {row.subject for row in cohort.manifest.rows if row.modality == modality}
+        if absent := [subject for subject in cohort.manifest.subjects if subject not in present]:
             yield listed(absent), f"No {modality} is listed. Habitats need every modality of a lesion."
-    for subjects in cohort.shared_images():
+    for subjects in cohort.manifest.shared_images():
         yield listed(subjects), "They have the very same image. If they are one patient, give them one subject."
 
 

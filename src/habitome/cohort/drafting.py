@@ -11,9 +11,9 @@ from pathlib import Path
 import pandas as pd
 
 from habitome.cohort.manifest import bulleted
-from habitome.cohort.modality import modality_family, modality_name
 from habitome.errors import InputError, counted
 from habitome.output import OutputFolder
+from habitome.preparation import modality_family, modality_name
 
 _SUFFIX = re.compile(r"\.(nii|nii\.gz|nrrd|nhdr|mha|mhd|hdr)\Z", re.IGNORECASE)
 _WORD = re.compile(r"[^\W_]+")

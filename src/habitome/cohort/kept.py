@@ -1,93 +1,110 @@
-"""Finished lesions on disk, each under a key made from everything that could change it."""
+"""Finished steps on disk, in a folder for each lesion."""
 
-import dataclasses
 import hashlib
-import io
+import json
 import logging
-from collections.abc import Mapping
-from functools import cache
-from importlib.metadata import version
+import re
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
+from isal import isal_zlib
 
-from habitome.output import OutputFolder
+from habitome.cohort.manifest import Row
+from habitome.cohort.packing import packed, unpacked
+from habitome.cohort.tasks import Task, key_of
+from habitome.cohort.versions import code_version
 
-Summary: TypeAlias = dict[str, NDArray[Any]]
-
-_PACKAGE = Path(__file__).parents[1]
-_LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "nibabel", "pydicom")
 _CHECKSUM_BYTES = 32
-
-
-@cache
-def code_version() -> str:
-    """A digest of the code that computes results, so that neither an upgrade nor an edit is served old ones."""
-    sources = sorted(_PACKAGE.rglob("*.py"), key=Path.as_posix)
-    texts = [file.read_text("utf-8") for file in sources if file.parent.name not in ("cli", "report")]
-    return key_of([texts, [version(library) for library in _LIBRARIES]])
-
-
-def key_of(value: object) -> str:
-    """A digest of nested settings that is the same in every process."""
-    return hashlib.sha256(repr(_plain(value)).encode()).hexdigest()
-
-
-def _plain(value: object) -> object:
-    if value is None or isinstance(value, str | bool):
-        return value
-    if isinstance(value, int | float):
-        return int(value) if float(value).is_integer() else float(value)
-    if isinstance(value, np.generic):
-        return _plain(value.item())
-    if isinstance(value, np.ndarray):
-        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, Mapping):
-        return _plain(list(value.items()))
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if field.metadata.get("in_key", True)]
-        return type(value).__name__, _plain({name: getattr(value, name) for name in names})
-    raise TypeError(f"A {type(value).__name__} cannot be part of a task's settings.")
+_KEY = re.compile(r"(?P<module>habitome[\w.]+)-(?P<version>[0-9a-f]+)-[0-9a-f]+")
+_FOLDERS = "[0-9a-f][0-9a-f]*"
+_SOURCES = ".sources"  # in a lesion's folder: what each of its files held when it was last used
 
 
 class Kept:
-    """A folder of summaries. Each is written whole, so any number of runs may share it."""
+    """Each result is written whole and with a checksum, so any number of runs may share the folder."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self._warned = False
 
-    def has(self, key: str) -> bool:
-        return (self.root / key[:2] / key).is_file()
+    def has(self, task: Task[Any]) -> bool:
+        return self._file(task).is_file()
 
-    def read(self, key: str) -> Summary | None:
-        """The summary, or None if it is absent or damaged."""
-        try:
-            content = (self.root / key[:2] / key).read_bytes()
-        except OSError:
-            return None
-        archive = content[_CHECKSUM_BYTES:]
-        if content[:_CHECKSUM_BYTES] != _checksum(key, archive):
-            return None
-        with np.load(io.BytesIO(archive)) as arrays:
-            return dict(arrays)
+    def read(self, task: Task[Any]) -> Any:
+        """The task's result, or None if it is absent or damaged."""
+        content = _verified(self._file(task))
+        return None if content is None else unpacked(isal_zlib.decompress(content))
 
-    def write(self, key: str, summary: Summary) -> None:
-        """Keep the summary if the disk allows. The run does not depend on it."""
-        buffer = io.BytesIO()
-        np.savez_compressed(buffer, **summary)  # type: ignore[arg-type]
-        archive = buffer.getvalue()
+    def write(self, task: Task[Any], value: object) -> None:
+        content = isal_zlib.compress(packed(value), 1)
+        self._put(self._file(task), _checksum(task.key, content) + content)
+
+    def prune(self, lesions: Iterable[Sequence[Row]]) -> None:
+        """Remove the results of code that has changed, and of these lesions where a file has."""
+        for rows in lesions:
+            self._prune_if_changed(rows)
+        for file in self.root.glob(f"{_FOLDERS}/[!.]*"):
+            if _is_outdated(file):
+                _remove(file)
+
+    def _prune_if_changed(self, rows: Sequence[Row]) -> None:
+        record = self._folder(rows[0]) / _SOURCES
+        before = json.loads(_verified(record) or "{}")
+        now = {_whereabouts(row): row.digest for row in rows if row.digest}
+        if any(before.get(place, digest) != digest for place, digest in now.items()):
+            for file in filter(lambda file: _KEY.fullmatch(file.name), record.parent.iterdir()):
+                _remove(file)
+        if (updated := before | now) != before:
+            content = json.dumps(updated).encode()
+            self._put(record, _checksum(record.name, content) + content)
+
+    def _folder(self, row: Row) -> Path:
+        return self.root / key_of([row.subject, row.lesion])[:16]
+
+    def _file(self, task: Task[Any]) -> Path:
+        return self._folder(task.row) / task.key
+
+    def _put(self, file: Path, content: bytes) -> None:
+        """Write if the disk allows. The run does not depend on it."""
+        draft = file.with_name(f".draft-{uuid.uuid4().hex}")
         try:
-            OutputFolder(self.root).write_bytes(f"{key[:2]}/{key}", _checksum(key, archive) + archive)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(content)
+            draft.replace(file)
         except OSError as error:
+            _remove(draft)
             if not self._warned:
                 self._warned = True
                 logging.getLogger(__name__).warning(f"Finished lesions cannot be kept in {self.root}: {error}")
 
 
-def _checksum(key: str, archive: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + archive).digest()
+def _whereabouts(row: Row) -> str:
+    return key_of([str(row.image.absolute()), str(row.mask.absolute()), row.label])
+
+
+def _is_outdated(file: Path) -> bool:
+    """A file with no key of today's is Habitome's only if its checksum says so."""
+    if key := _KEY.fullmatch(file.name):
+        return key["version"] != code_version(key["module"])
+    return bool(re.fullmatch("[0-9a-f]{64}", file.name)) and _verified(file) is not None
+
+
+def _verified(file: Path) -> bytes | None:
+    try:
+        stored = file.read_bytes()
+    except OSError:
+        return None
+    checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
+    return content if checksum == _checksum(file.name, content) else None
+
+
+def _checksum(name: str, content: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + content).digest()
+
+
+def _remove(file: Path) -> None:
+    with suppress(OSError):
+        file.unlink()

@@ -1,19 +1,18 @@
 """The manifest: a table that says which image and mask belong to which patient."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
 import pandas as pd
 
-from habitome.cohort.kept import key_of
-from habitome.cohort.modality import modality_name
 from habitome.errors import InputError, listed
 from habitome.imaging import check_files, scan_digest
 from habitome.parallel import in_threads
+from habitome.preparation import ScanFiles, matching_modalities, modality_name
 from habitome.tables import Table, read_table
 
 _REQUIRED = ("subject", "image", "mask")
@@ -30,12 +29,16 @@ class Row:
     modality: str
     rater: str
     scan: str
-    image: Path = field(metadata={"in_key": False})
-    mask: Path = field(metadata={"in_key": False})
+    image: Path
+    mask: Path
     label: str | None = None
     digest: str = ""
     image_digest: str = ""
     problem: str = ""
+
+    @property
+    def files(self) -> ScanFiles:
+        return ScanFiles(self.image, self.mask, self.label, self.modality, self.digest)
 
     @property
     def name(self) -> str:
@@ -69,10 +72,6 @@ class Manifest:
         """The rows sorted by subject and lesion, so that the order of the table changes no result."""
         return replace(self, rows=tuple(sorted(self.rows, key=lambda row: (row.subject, row.lesion))))
 
-    def primary(self) -> "Manifest":
-        """Each lesion once in each modality: the rater and scan listed first."""
-        return replace(self, rows=tuple(rows[0] for rows in self.lesions(by_modality=True)))
-
     def shared_images(self) -> list[tuple[str, ...]]:
         """Groups of subjects who have the very same image, and so are one patient."""
         alike = _grouped((row for row in self.rows if not row.problem), lambda row: row.image_digest)
@@ -85,6 +84,24 @@ class Manifest:
 
 
 ManifestSource: TypeAlias = str | Path | pd.DataFrame | Manifest
+
+
+def first_rows(lesion: Sequence[Row], modalities: Sequence[str]) -> tuple[Row, ...]:
+    """A lesion's first row in each modality, or one row whose `problem` names what is lacking."""
+    first = {row.modality: row for row in reversed(lesion)}
+    names = matching_modalities(modalities, first)
+    if missing := [modality for modality in modalities if modality not in names]:
+        return (replace(lesion[0], problem=f"It has no {listed(missing)} scan. Add its row."),)
+    return tuple(first[names[modality]] for modality in modalities)
+
+
+def later_scans(lesion: Sequence[Row], first: Row) -> tuple[Row, ...]:
+    """A row for each other scan in the modality of `first`, by the same rater where there is a choice."""
+    scans: dict[str, Row] = {}
+    for row in sorted(lesion, key=lambda row: row.rater != first.rater):
+        if row.modality == first.modality and row.scan != first.scan:
+            scans.setdefault(row.scan, row)
+    return tuple(scans.values())
 
 
 def read_manifest(source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None) -> Manifest:
@@ -212,5 +229,5 @@ def _checked(row: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str,
         image, mask = digest_of(row.image), digest_of(row.mask)
     except (InputError, OSError) as error:
         return replace(row, problem=str(error)), {str(row.image): "unread", str(row.mask): "unread"}
-    checked = replace(row, digest=key_of([image, mask, row.label]), image_digest=image)
+    checked = replace(row, digest=f"{image} {mask} {row.label!r}", image_digest=image)
     return checked, {str(row.image): image, str(row.mask): mask}

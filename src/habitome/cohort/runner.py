@@ -1,83 +1,42 @@
-"""One function over a cohort's lesions, here or on a Dask cluster. A lesion that fails stops no other."""
+"""Tasks run side by side, here or on a Dask cluster, and each at most once. One that fails stops no other."""
 
 import logging
 import math
 import sys
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from itertools import accumulate
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeAlias, TypeVar
+from threading import Lock
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
-import numpy as np
-import pandas as pd
-
-from habitome.cohort.kept import Kept, Summary, code_version, key_of
-from habitome.cohort.manifest import Row, bulleted
-from habitome.errors import InputError
+from habitome.cohort.failures import Failure
+from habitome.cohort.kept import Kept
+from habitome.cohort.tasks import Task
+from habitome.cohort.workers import Cause, Worker, call_here, on_cluster
 from habitome.parallel import thread_count
 
-Settings = TypeVar("Settings")
+Value = TypeVar("Value")
 
 _MILLILITRES_AT_ONCE = 4000  # bounds memory: larger lesions run fewer at a time, each on more cores
-_LESIONS_ON_CLUSTER = 256
+_LESIONS_ON_CLUSTER = 64  # their prepared scans pass through this process
 _WAITING_PER_LANE = 8  # finished lesions may queue behind a slow one
 
 
-@dataclass(frozen=True)
-class Task(Generic[Settings]):
-    """The rows of one lesion, and settings made of dataclasses, tuples, mappings, arrays, numbers and text."""
-
-    rows: tuple[Row, ...]
-    settings: Settings
-
-
-@dataclass(frozen=True)
-class Failure:
-    subject: str
-    lesion: str
-    cause: str
-
-    def __str__(self) -> str:
-        name = self.subject if self.lesion in ("", "1") else f"{self.subject}, lesion {self.lesion}"
-        return f"{name}: {self.cause}"
-
-
-Function: TypeAlias = Callable[[Task[Any], int], Summary]
-Attempt: TypeAlias = Callable[[Function, Task[Any], int], Summary | Failure]
-
-
-def failure_table(failures: Iterable[Failure]) -> pd.DataFrame:
-    """The content of failures.csv."""
-    return pd.DataFrame(map(astuple, dict.fromkeys(failures)), columns=["subject", "lesion", "cause"])
-
-
-def require_some(finished: int, failures: Iterable[Failure]) -> None:
-    """Refuse, with every cause, if no lesion finished."""
-    if not finished:
-        raise InputError(f"No lesion can be used:{bulleted(map(str, failures))}")
-
-
 class Runner:
-    """Runs lesions on `jobs` cores or on the Dask `scheduler`, and keeps finished ones in the folder `keep`."""
+    """Runs tasks on `jobs` cores or on the Dask `scheduler`, and keeps their results in the folder `keep`."""
 
-    def __init__(self, jobs: int | None = None, scheduler: str | None = None, keep: str | Path | None = None) -> None:
+    def __init__(self, keep: str | Path, jobs: int | None = None, scheduler: str | None = None) -> None:
+        self.kept = Kept(Path(keep))
         self.jobs = thread_count(jobs)
         self.scheduler = scheduler
-        self.kept = None if keep is None else Kept(Path(keep))
-        self.millilitres: dict[str, float] = {}  # by row digest; a survey fills it in, and cores are shared out by it
+        self._causes: dict[str, Cause] = {}  # never kept on disk, since a later run may fare better
+        self._locks: WeakValueDictionary[str, Lock] = WeakValueDictionary()
+        self._taking_lock = Lock()
         self._said: set[str] = set()
-
-    @classmethod
-    @contextmanager
-    def keeping(cls, jobs: int | None, scheduler: str | None, keep: str | Path | None) -> Iterator["Runner"]:
-        """A runner for a stage that asks for a lesion more than once. Without `keep`, a temporary folder serves."""
-        with TemporaryDirectory(ignore_cleanup_errors=True) if keep is None else nullcontext(keep) as kept:
-            yield cls(jobs, scheduler, kept)
 
     def say_once(self, message: str) -> None:
         """Log a message, unless an earlier stage or fold has."""
@@ -85,50 +44,67 @@ class Runner:
             self._said.add(message)
             logging.getLogger(__name__).info(message)
 
-    def map(
-        self, function: Callable[[Task[Settings], int], Summary], tasks: Iterable[Task[Settings]], description: str
-    ) -> Iterator[tuple[Task[Settings], Summary | Failure]]:
-        """Each task, in order, with the result of `function(task, jobs)`, a module-level function."""
-        tasks = list(tasks)
-        stem = key_of([code_version(), function.__module__, function.__qualname__])
-        keys = _keys(stem, tasks)
-        fresh = [not (self.kept and self.kept.has(key)) for key in keys]
-        sizes = [
-            self.millilitres.get(task.rows[0].digest, 1.0) if new else 0 for task, new in zip(tasks, fresh, strict=True)
-        ]
-        lanes, shares = share_cores(self.jobs, sizes)
+    def run(
+        self, tasks: Sequence[Task[Value]], millilitres: Sequence[float], description: str
+    ) -> Iterator[Value | Failure]:
+        """Each task's result, in order. Cores are shared out by the lesions' volumes."""
+        fresh = [not self.kept.has(task) for task in tasks]
+        lanes, shares = share_cores(self.jobs, [size * new for size, new in zip(millilitres, fresh, strict=True)])
         with ExitStack() as stack:
-            attempt: Attempt = _attempt
+            worker: Worker = call_here
             if self.scheduler and any(fresh):
-                attempt, lanes = stack.enter_context(_on_cluster(self.scheduler)), _LESIONS_ON_CLUSTER
+                worker, lanes = stack.enter_context(on_cluster(self.scheduler)), _LESIONS_ON_CLUSTER
             advance = stack.enter_context(_progress(description, len(tasks), shown=any(fresh)))
             pool = ThreadPoolExecutor(lanes)
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C does not wait for a large lesion
-            waiting: deque[Future[Summary | Failure]] = deque()
-            submitted = 0
-            for task in tasks:
-                while submitted < len(tasks) and len(waiting) < _WAITING_PER_LANE * lanes:
-                    work = (function, tasks[submitted], shares[submitted], keys[submitted])
-                    waiting.append(pool.submit(self._outcome, attempt, *work))
-                    waiting[-1].add_done_callback(advance)
-                    submitted += 1
-                yield task, waiting.popleft().result()
+            waiting: deque[Future[Value | Failure]] = deque()
+            for task, jobs in zip(tasks, shares, strict=True):
+                waiting.append(pool.submit(self._outcome, task, worker, jobs))
+                waiting[-1].add_done_callback(advance)
+                if len(waiting) >= _WAITING_PER_LANE * lanes:
+                    yield waiting.popleft().result()
+            while waiting:
+                yield waiting.popleft().result()
 
-    def _outcome(self, attempt: Attempt, function: Function, task: Task[Any], jobs: int, key: str) -> Summary | Failure:
-        if problems := [row.problem for row in task.rows if row.problem]:
-            return _failure(task, " ".join(dict.fromkeys(problems)))
-        if self.kept and (summary := self.kept.read(key)) is not None:
-            return summary
-        outcome = attempt(function, task, jobs)
-        if self.kept and not isinstance(outcome, Failure):
-            self.kept.write(key, outcome)
-        return outcome
+    def _outcome(self, task: Task[Value], worker: Worker, jobs: int) -> Value | Failure:
+        result: Value | Cause = self._result(task, worker, jobs)
+        if isinstance(result, Cause):
+            return Failure(task.row.subject, task.row.lesion, task.preface + " ".join(result.text.split()))
+        return result
 
+    def _result(self, task: Task[Any], worker: Worker, jobs: int) -> Any:
+        """The kept result or else a new one, or the cause of a failure in this task or one that it needs."""
+        if task.row.problem:
+            return Cause(task.row.problem)
+        name = repr([task.row.subject, task.row.lesion, task.key])
+        with self._lock_of(name):
+            if name in self._causes:
+                return self._causes[name]
+            if (result := self.kept.read(task)) is not None:
+                return result
+            arguments = self._resolved(task.arguments, worker, jobs)
+            if isinstance(arguments, Cause):
+                return arguments
+            result = worker(task.function, arguments, jobs)
+            if isinstance(result, Cause):
+                self._causes[name] = result
+            else:
+                self.kept.write(task, result)
+            return result
 
-def _keys(stem: str, tasks: Sequence[Task[Any]]) -> list[str]:
-    distinct = {id(task.settings): task.settings for task in tasks}  # most tasks share theirs, which may be large
-    settings_keys = {identity: key_of(settings) for identity, settings in distinct.items()}
-    return [key_of([stem, replace(task, settings=settings_keys[id(task.settings)])]) for task in tasks]
+    def _resolved(self, argument: object, worker: Worker, jobs: int) -> Any:
+        if isinstance(argument, Task):
+            return self._result(argument, worker, jobs)
+        if type(argument) is not tuple:
+            return argument
+        items = tuple(self._resolved(item, worker, jobs) for item in argument)
+        causes = dict.fromkeys(item.text for item in items if isinstance(item, Cause))
+        return Cause(" ".join(causes)) if causes else items
+
+    def _lock_of(self, name: str) -> Lock:
+        """Two tasks that need the same result must not both compute it."""
+        with self._taking_lock:
+            return self._locks.setdefault(name, Lock())
 
 
 def share_cores(jobs: int, sizes: Sequence[float]) -> tuple[int, list[int]]:
@@ -141,58 +117,6 @@ def share_cores(jobs: int, sizes: Sequence[float]) -> tuple[int, list[int]]:
     left = list(accumulate(reversed(sizes)))[::-1]
     shares = [round(jobs * size / rest) if size else 0 for size, rest in zip(sizes, left, strict=True)]
     return lanes, [max(share, math.ceil(jobs / lanes)) for share in shares]
-
-
-def _attempt(function: Function, task: Task[Any], jobs: int) -> Summary | Failure:
-    try:
-        summary = {name: np.asarray(value) for name, value in function(task, jobs).items()}
-    except InputError as error:
-        return _failure(task, str(error))
-    except MemoryError:
-        return _failure(task, "It does not fit in memory. Run again with fewer --jobs, or a larger --spacing.")
-    except Exception as error:
-        logging.getLogger(__name__).debug("%s failed", task.rows[0].name, exc_info=True)
-        return _failure(task, f"{type(error).__name__}: {error}")
-    if any(array.dtype.hasobject for array in summary.values()):
-        raise TypeError(f"{function.__name__} returned Python objects, which cannot be kept.")
-    return summary
-
-
-def _failure(task: Task[Any], cause: str) -> Failure:
-    return Failure(task.rows[0].subject, task.rows[0].lesion, " ".join(cause.split()))
-
-
-def _attempt_as_worker(version: str, function: Function, task: Task[Any]) -> Summary | Failure:
-    if version != code_version():
-        raise InputError("A Dask worker has other versions of Habitome or its libraries. Use one environment for all.")
-    return _attempt(function, task, 1)  # a worker fills its cores with lesions
-
-
-@contextmanager
-def _on_cluster(address: str) -> Iterator[Attempt]:
-    try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise InputError("A scheduler needs Dask. Install it with: pip install distributed") from None
-    try:
-        client = Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address} ({error}). Start one: dask scheduler") from None
-
-    def attempt(function: Function, task: Task[Any], jobs: int) -> Summary | Failure:
-        try:
-            return client.submit(_attempt_as_worker, code_version(), function, task, pure=False).result()  # type: ignore[no-any-return]
-        except KilledWorker:
-            return _failure(task, "Every Dask worker that tried this lesion died. Give the workers more memory.")
-        except CancelledError:
-            raise InputError(f"The Dask scheduler at {address} was lost. Run the command again to continue.") from None
-
-    try:
-        if not client.nthreads():
-            logging.getLogger(__name__).info(f"Waiting for workers to join {address}.")
-        yield attempt
-    finally:
-        client.close()
 
 
 @contextmanager

@@ -1,13 +1,14 @@
 """Habitats: the subregions of each lesion, their descriptors and their stability."""
 
-from habitome.habitats.cohort import apply_model
+from habitome.habitats.applying import apply_model
+from habitome.habitats.descriptors import describe_map
+from habitome.habitats.dice import mean_dice
 from habitome.habitats.fitting import Sample, draw_sample, fit_model
-from habitome.habitats.labelling import describe_map, mean_dice
+from habitome.habitats.lesions import summarise_lesions
 from habitome.habitats.model import HabitatModel, describe, read_model
 from habitome.habitats.recipe import Channel, Recipe
 from habitome.habitats.result import Habitats
 from habitome.habitats.stage import fit_habitats
-from habitome.habitats.summaries import summarise_lesions
 
 __all__ = [
     "Channel",

@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.habitats.supervoxels import components
+from habitome.habitats.supervoxels import components, connected_pieces, shared_faces
 
 
 def describe_layout(labels: Array, sizes: Array, faces: Array, count: int, voxel_ml: float) -> dict[str, float]:
@@ -59,3 +59,16 @@ def _msi(labels: Array, voxels: Array, faces: Array) -> dict[str, float]:
         "msi_energy": (shares**2).sum(),
         "msi_correlation": centred @ shares @ centred / (margin @ centred**2),
     }
+
+
+def describe_map(labels: Array, voxel_ml: float) -> dict[str, float]:
+    """The volumes, diversity, pieces, ITH score and MSI of a 3-D array of labels, 0 outside the lesion.
+
+    >>> describe_map(np.array([[[1, 1, 2, 1]]]), voxel_ml=0.001)["pieces"]
+    3
+    """
+    pieces = connected_pieces(labels.astype(np.int32))
+    sizes = np.bincount(pieces.ravel())[1:]
+    habitat = np.zeros(len(sizes) + 1, int)
+    habitat[pieces] = labels
+    return describe_layout(habitat[1:], sizes, shared_faces(pieces), int(labels.max()), voxel_ml)

@@ -15,10 +15,10 @@ from scipy.linalg import block_diag, eigh
 from threadpoolctl import threadpool_limits
 
 from habitome.arrays import Array
-from habitome.cohort import Summary
 from habitome.errors import InputError
 from habitome.habitats.model import MOST_HABITATS, HabitatModel, likeliest, scaled
 from habitome.habitats.recipe import INTENSITY, MEAN, Channel, Recipe, column_name
+from habitome.habitats.summaries import Summary
 
 METHODS = ("kmeans", "gmm")
 COUNTS = range(2, 7)
@@ -50,7 +50,7 @@ class Sample:
 
 def draw_sample(summary: Summary, subject: str, lesions: int) -> Sample:
     """As many draws from a small lesion as from a large one; the more `lesions` the cohort has, the fewer."""
-    sizes, (low, high, faces) = summary["sizes"], summary["faces"][:, summary["faces"][0] > 0] - [[1], [1], [0]]
+    sizes, (low, high, faces) = summary.sizes, summary.faces[:, summary.faces[0] > 0] - [[1], [1], [0]]
     alone = np.setdiff1d(np.arange(len(sizes)), np.r_[low, high])
     own, other, faces = np.r_[low, high, alone], np.r_[high, low, alone], np.r_[faces, faces, np.ones(len(alone))]
     reach = np.cumsum(sizes[own] * faces / np.bincount(own, faces)[own])
@@ -58,8 +58,8 @@ def draw_sample(summary: Summary, subject: str, lesions: int) -> Sample:
     random = np.random.default_rng(zlib.crc32(sizes.tobytes()))  # the lesion's own, whatever its name or place
     steps = (random.random() + np.arange(draws) * _GOLDEN) % 1  # these spread evenly, however few of the first are used
     drawn, elsewhere = np.searchsorted(reach, np.array([steps, random.random(draws)]) * reach[-1])
-    trios = summary["values"].T[[own[drawn], other[drawn], own[elsewhere]]]
-    return Sample(subject, summary["columns"].tolist(), trios, summary["percentiles"])
+    trios = summary.values.T[[own[drawn], other[drawn], own[elsewhere]]]
+    return Sample(subject, list(summary.columns), trios, summary.percentiles)
 
 
 def check_choices(habitats: int | None, method: str) -> None:

@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.cohort import Summary
 from habitome.errors import InputError
+from habitome.formats import Entry, Format
 from habitome.habitats.descriptors import describe_layout
 from habitome.habitats.recipe import INTENSITY, Recipe, column_name
-from habitome.habitats.summaries import values_of
-from habitome.results import read_stored, require_format, stored_file
-from habitome.texture import FEATURE_NAMES
+from habitome.habitats.summaries import Summary
 
-FORMAT = 1
 MOST_HABITATS = 20
 CLIP = 2.0
 _FITTING = ("method", "patients", "lesions", "candidates", "chosen", "curve")
@@ -49,15 +46,15 @@ class HabitatModel:
 
     def label(self, summary: Summary) -> Array:
         """The habitat of each supervoxel, from 1."""
-        points = scaled(values_of(summary, self.recipe.columns), self.medians, self.scales) @ self.projection
-        points = _evened(points, summary["faces"])
+        points = scaled(summary.values_of(self.recipe.columns), self.medians, self.scales) @ self.projection
+        points = _evened(points, summary.faces)
         return (likeliest(points, self.centres, self.covariances, self.weights) + 1).astype(np.uint8)
 
     def unlike(self, summary: Summary) -> str:
         """A sentence if the lesion's intensities lie outside the training lesions'. Refuses those far outside."""
         remarks = []
-        for channel, found, limits in zip(self.recipe.channels, summary["percentiles"], self.limits, strict=True):
-            (low, median, high), (lowest, highest, narrowest, widest) = found, limits
+        for channel, percentiles, limits in zip(self.recipe.channels, summary.percentiles, self.limits, strict=True):
+            (low, median, high), (lowest, highest, narrowest, widest) = percentiles, limits
             remark = (
                 f"Its {channel.modality or 'scan'} intensities ({low:.4g} to {high:.4g}) are unlike those that the "
                 f"model was fitted on ({lowest:g} to {highest:g})."
@@ -70,41 +67,45 @@ class HabitatModel:
         return " ".join(remarks)
 
     def to_json(self) -> dict[str, Any]:
-        head = {"format_version": FORMAT, "habitats": self.count, "features": self.recipe.columns}
+        head = {"format_version": MODEL_FORMAT.version, "habitats": self.count, "features": self.recipe.columns}
         arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
         return head | {"recipe": self.recipe.to_json(), **arrays, "fitting": self.fitting}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "HabitatModel":
-        require_format(content["format_version"], FORMAT)
-        if content.get("per_lesion"):
+    def from_entry(cls, entry: Entry) -> "HabitatModel":
+        if entry.get("per_lesion", False).flag():
             raise ValueError("it comes from --per-lesion, which shares no model between lesions")
-        arrays = {name: np.array(content[name], float) for name in _ARRAYS}
-        fitting = {name: content["fitting"][name] for name in _FITTING}
-        model = cls(Recipe.from_json(content["recipe"]), fitting=fitting, **arrays)
-        model._check()
-        return model
-
-    def _check(self) -> None:
-        channels, width, (count, axes) = self.recipe.channels, len(self.recipe.columns), self.centres.shape
-        shapes = [(width,), (width,), (width, axes), (count, axes), (count, axes, axes), (count,), (len(channels), 4)]
-        for name, shape in zip(_ARRAYS, shapes, strict=True):
-            if getattr(self, name).shape != shape or not np.isfinite(getattr(self, name)).all():
-                raise ValueError(f"its {name} are not {' by '.join(map(str, shape))} numbers")
-        if unknown := {name for channel in channels for name in channel.features} - {INTENSITY, *FEATURE_NAMES}:
-            raise ValueError(f"there is no feature {min(unknown)}")
-        positive = np.r_[self.scales, self.weights, np.linalg.eigvalsh(self.covariances).ravel()]
+        recipe, centres = Recipe.from_entry(entry["recipe"]), entry["centres"].numbers(None, None)
+        columns, (count, axes) = len(recipe.columns), centres.shape
+        model = cls(
+            recipe=recipe,
+            medians=entry["medians"].numbers(columns),
+            scales=entry["scales"].numbers(columns),
+            projection=entry["projection"].numbers(columns, axes),
+            centres=centres,
+            covariances=entry["covariances"].numbers(count, axes, axes),
+            weights=entry["weights"].numbers(count),
+            limits=entry["limits"].numbers(len(recipe.channels), 4),
+            fitting={name: entry["fitting"][name].value for name in _FITTING},
+        )
+        positive = np.r_[model.scales, model.weights, np.linalg.eigvalsh(model.covariances).ravel()]
         if count > MOST_HABITATS or (positive <= 0).any():
             raise ValueError(f"it needs positive scales, weights and covariances, and at most {MOST_HABITATS} habitats")
+        return model
 
 
 _ARRAYS = tuple(field.name for field in fields(HabitatModel) if field.name not in ("recipe", "fitting"))
+MODEL_FORMAT = Format(
+    "model.json",
+    "a habitat model",
+    "`habitome habitats` writes one, and a study has one in its folder habitats.",
+    HabitatModel.from_entry,
+)
 
 
 def read_model(path: str | Path) -> HabitatModel:
     """Read a model.json, or the one in a folder."""
-    remedy = "`habitome habitats` writes one, and a study has one in its folder habitats."
-    return read_stored(stored_file(path, "model.json"), HabitatModel.from_json, "a habitat model", remedy)
+    return MODEL_FORMAT.read(path)
 
 
 def scaled(values: Array, medians: Array, scales: Array) -> Array:
@@ -136,11 +137,11 @@ def likeliest(points: Array, centres: Array, covariances: Array, weights: Array)
 
 def describe(summary: Summary, model: HabitatModel) -> dict[str, float]:
     """A lesion's row of habitat_features.csv. The means of a habitat that it lacks are NaN."""
-    labels, sizes = model.label(summary), summary["sizes"]
-    row = describe_layout(labels, sizes, summary["faces"], model.count, float(summary["voxel_ml"]))
-    measures = dict(zip(model.recipe.columns, values_of(summary, model.recipe.columns).T, strict=True))
+    labels, sizes = model.label(summary), summary.sizes
+    row = describe_layout(labels, sizes, summary.faces, model.count, summary.voxel_ml)
+    measures = dict(zip(model.recipe.columns, summary.values_of(model.recipe.columns).T, strict=True))
     intensities = [column_name(channel.modality, INTENSITY) for channel in model.recipe.channels]
-    measures |= dict(zip(intensities, summary["means"], strict=True))
+    measures |= dict(zip(intensities, summary.means, strict=True))
     voxels = np.bincount(labels, sizes, model.count + 1)[1:]
     for name in dict.fromkeys([*intensities, *measures]):
         means = np.bincount(labels, sizes * measures[name], model.count + 1)[1:] / np.where(voxels, voxels, np.nan)

@@ -1,15 +1,66 @@
 """The published method: a Gaussian mixture for each lesion's own voxels (doi:10.1148/ryai.230118)."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
 import numpy as np
 
 from habitome.arrays import Array
+from habitome.habitats.descriptors import describe_map
+from habitome.habitats.dice import mean_dice
 from habitome.habitats.fitting import one_thread, without_redundant
+from habitome.habitats.pictures import Pictures, pictures_of
 from habitome.habitats.recipe import Recipe
-from habitome.habitats.scans import Scans, feature_slabs
+from habitome.habitats.voxels import feature_slabs
+from habitome.preparation import Rescan, Scans, retest_scans
 
 REDUNDANT = 0.7
 MOST_VOXELS = 10_000
 _VOXELS_AT_ONCE = 200_000
+# Labels mean nothing between lesions, so only descriptors that do not depend on the numbering are given.
+_DESCRIPTORS = ("volume_ml", "habitats", "shannon", "simpson", "pieces", "ith_score", "msi_energy")
+
+
+@dataclass(frozen=True, eq=False)
+class OwnHabitats:
+    """A lesion's labels, from the first of the `recipes`, which are pruned for this lesion."""
+
+    labels: Array
+    bic: Array
+    recipes: tuple[Recipe, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    descriptors: Mapping[str, float]
+    notes: tuple[str, ...]
+    bic: Array
+    pictures: Pictures
+
+
+def cluster_lesion(scans: Scans, recipes: Sequence[Recipe], count: int | None, seed: int, jobs: int) -> OwnHabitats:
+    pruned = tuple(distinct_features(scans, recipe, jobs, seed) for recipe in recipes)
+    return OwnHabitats(*cluster_voxels(scans, pruned[0], count, jobs, seed), pruned)
+
+
+def describe_own_habitats(scans: Scans, own: OwnHabitats, shown: bool) -> Description:
+    layout = describe_map(own.labels, scans.mosaic.voxel_volume / 1000)
+    descriptors = {name: layout[name] for name in _DESCRIPTORS}
+    return Description(descriptors, scans.notes, own.bic, pictures_of(scans, own.labels, shown))
+
+
+def retest_own_habitats(
+    scans: Scans, rescans: Sequence[Rescan | None], own: OwnHabitats, seed: int, jobs: int
+) -> tuple[float, ...]:
+    """The Dice for each recipe. The retest gets a new mixture, on the same features and with as many habitats."""
+    retest, count = retest_scans(scans, rescans, seed), int(own.labels.max())
+
+    def labels_of(which: Scans, recipe: Recipe) -> Array:
+        return cluster_voxels(which, recipe, count, jobs, seed)[0]
+
+    first = [own.labels, *(labels_of(scans, recipe) for recipe in own.recipes[1:])]
+    second = [labels_of(retest, recipe) for recipe in own.recipes]
+    return tuple(mean_dice(*pair, match=True) for pair in zip(first, second, strict=True))
 
 
 def distinct_features(scans: Scans, recipe: Recipe, jobs: int, seed: int) -> Recipe:
@@ -38,10 +89,10 @@ def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, s
         bic = np.array([mixture.fit(drawn).bic(drawn) for mixture in mixtures.values()])
     mixture = mixtures[count or bend(bic)]
     parts = np.array_split(values, len(values) // _VOXELS_AT_ONCE + 1)
-    found = np.unique(np.concatenate([mixture.predict(part) for part in parts]), return_inverse=True)[1]
-    brightness = np.bincount(found, scans.images[0][scans.mask]) / np.bincount(found)
+    clusters = np.unique(np.concatenate([mixture.predict(part) for part in parts]), return_inverse=True)[1]
+    brightness = np.bincount(clusters, scans.images[0][scans.mask]) / np.bincount(clusters)
     labels = np.zeros(scans.mask.shape, np.uint8)
-    labels[scans.mask] = np.argsort(np.argsort(brightness))[found] + 1
+    labels[scans.mask] = np.argsort(np.argsort(brightness))[clusters] + 1
     return labels, np.zeros(0) if count else bic
 
 
@@ -58,11 +109,17 @@ def _drawn(voxels: int, seed: int) -> Array:
     return np.sort(np.random.default_rng(seed).choice(voxels, min(voxels, MOST_VOXELS), replace=False))
 
 
+def _in_single_precision(_: slice, values: Array) -> Array:
+    return values.astype(np.float32)
+
+
 def _voxel_features(scans: Scans, recipe: Recipe, centres: Array, jobs: int) -> Array:
     """Voxels by features. An undefined value becomes the feature's median."""
     rows = []
     for channel, image in zip(recipe.channels, scans.images, strict=True):
-        parts = feature_slabs(image, scans.mask, scans.grid, channel, centres, lambda _, part: part.astype("f4"), jobs)
+        parts = feature_slabs(
+            image, scans.mask, scans.mosaic.voxel_volume, channel, centres, _in_single_precision, jobs
+        )
         rows += list(np.concatenate(list(parts), axis=1))
     for row in rows:
         defined = np.isfinite(row)

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from habitome.cohort import Preparation, modality_family
+from habitome.formats import Entry
+from habitome.preparation import Preparation, reference_first
 from habitome.screening.precise import EDGE_BOUND, PreciseFeatures
-from habitome.texture import Feature, TextureSettings, select_features, short_name
+from habitome.texture import FEATURE_NAMES, Feature, TextureSettings, select_features, short_name
 
 INTENSITY = "intensity"
 MEAN = "original_firstorder_Mean"
@@ -20,6 +21,21 @@ class Channel:
     modality: str
     features: tuple[str, ...]
     texture: TextureSettings
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> "Channel":
+        features, kernel = entry["features"].texts(), entry["texture"]
+        if unknown := set(features) - {INTENSITY, *FEATURE_NAMES}:
+            raise ValueError(f"there is no feature {min(unknown)}")
+        texture = TextureSettings(
+            radius=kernel["radius"].whole(),
+            bin_width=kernel["bin_width"].positive(),
+            bin_count=kernel["bin_count"].unless_null(Entry.whole),
+            masked_kernel=kernel["masked_kernel"].flag(),
+            plane=kernel["plane"].unless_null(Entry.whole),
+            intensity_shift=kernel["intensity_shift"].number(),
+        )
+        return cls(entry["modality"].text(), features, texture)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -38,31 +54,36 @@ class Recipe:
         """The precise features that describe tissue, or `as_published` all. Plain intensity where there is none."""
         channels = []
         for modality in reference_first(precise.modalities):
-            found = precise.modalities[modality]
-            edged = {name for name, value in found.edge_correlation.items() if abs(value) >= EDGE_BOUND}
-            names = [name for name in comparable(found.names) if name not in edged or is_average(name)]
-            texture = TextureSettings(radius=found.radius, bin_width=found.bin_width or TextureSettings().bin_width)
-            channels.append(Channel(modality, tuple(found.names if as_published else names) or (INTENSITY,), texture))
-        return cls(tuple(channels), Preparation(precise.spacing, precise.normalise))
+            screened = precise.modalities[modality]
+            edged = {name for name, value in screened.edge_correlation.items() if abs(value) >= EDGE_BOUND}
+            names = [name for name in comparable(screened.names) if name not in edged or is_average(name)]
+            texture = TextureSettings(
+                radius=screened.radius, bin_width=screened.bin_width or TextureSettings().bin_width
+            )
+            channels.append(
+                Channel(modality, tuple(screened.names if as_published else names) or (INTENSITY,), texture)
+            )
+        return cls(tuple(channels), precise.preparation)
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Recipe":
-        channels = [
-            Channel(str(entry["modality"]), tuple(entry["features"]), TextureSettings(**entry["texture"]))
-            for entry in content["channels"]
-        ]
-        return cls(tuple(channels), Preparation(**content["preparation"]))
+    def from_entry(cls, entry: Entry) -> "Recipe":
+        channels = tuple(map(Channel.from_entry, entry["channels"].each()))
+        return cls(channels, Preparation.from_entry(entry["preparation"]))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @property
+    def modalities(self) -> tuple[str, ...]:
+        return tuple(channel.modality for channel in self.channels)
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return tuple(column for channel in self.channels for column in channel.columns)
 
-    def unscreened(self, *, as_published: bool = False) -> "Recipe":
-        """The same settings with every feature that `from_precise` could keep."""
-        names = select_features(None) if as_published else comparable(select_features(None))
+    def unscreened(self, features: Iterable[str] | None = None, *, as_published: bool = False) -> "Recipe":
+        """The same settings with every feature that `from_precise` could keep, from a screen of `features`."""
+        names = select_features(features) if as_published else comparable(select_features(features))
         return replace(self, channels=tuple(replace(channel, features=names) for channel in self.channels))
 
     def joined(self, other: "Recipe") -> "Recipe":
@@ -110,11 +131,6 @@ def chosen_features(features: str | Iterable[str]) -> tuple[str, ...]:
         matches = (INTENSITY,) if request.lower() == INTENSITY else select_features(request)
         names += comparable(matches) if len(matches) > 1 else matches
     return tuple(dict.fromkeys(names))
-
-
-def reference_first(modalities: Iterable[str]) -> list[str]:
-    """CT, MR, others, then PET: the first gives the mask and the grid, so it should be the sharpest."""
-    return sorted(set(modalities), key=lambda name: (("CT", "MR", "", "PET").index(modality_family(name)), name))
 
 
 def column_name(modality: str, feature: str) -> str:

@@ -1,19 +1,20 @@
 """What the habitat stage found."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar
 
 import pandas as pd
 
 from habitome.arrays import Array
-from habitome.cohort import Failure, Summary, failure_table
-from habitome.errors import counted, listed
-from habitome.habitats.model import FORMAT, HabitatModel
-from habitome.habitats.pictures import Spool
+from habitome.cohort import Failure, failure_table
+from habitome.errors import counted
+from habitome.habitats.model import MODEL_FORMAT, HabitatModel
+from habitome.habitats.pictures import View
 from habitome.habitats.recipe import Recipe
-from habitome.output import OutputFolder
+from habitome.imaging import Volume, write_volume
+from habitome.output import OutputFolder, file_name
 from habitome.results import Result
 from habitome.screening import Screen
 
@@ -23,8 +24,8 @@ class Habitats(Result):
     """`features` and `stability` have a row for each lesion. `model` is None where each was clustered alone.
 
     `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and `views` holds slices
-    of some lesions by name. `bic` has the curve of each lesion that was clustered alone, and
-    `screen` is the screen that was run first, if one was.
+    of some lesions by name. `maps` has the labels on each scan's own grid, by the name of their file.
+    `bic` has the curve of each lesion that was clustered alone, and `screen` is any screen that was run first.
     """
 
     page: ClassVar[str] = "habitats"
@@ -34,8 +35,8 @@ class Habitats(Result):
     stability: pd.DataFrame
     cautions: pd.DataFrame
     failures: tuple[Failure, ...]
-    views: Mapping[str, Summary]
-    maps: Spool
+    views: Mapping[str, View]
+    maps: Mapping[str, Volume]
     bic: Array
     screen: Screen | None = None
 
@@ -62,20 +63,12 @@ class Habitats(Result):
         return tables | ({"failures.csv": failure_table(self.failures)} if self.failures else {})
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        alone = {"format_version": FORMAT, "per_lesion": True, "recipe": self.recipe.to_json()}
+        alone = {"format_version": MODEL_FORMAT.version, "per_lesion": True, "recipe": self.recipe.to_json()}
         # A saved model may be applied in its own folder, where it already is what would be written.
-        if str((folder.root / "model.json").resolve()) != self.run.settings.get("model"):
+        if (folder.root / "model.json").resolve() != Path(str(self.run.settings.get("model"))).resolve():
             folder.write_json("model.json", self.model.to_json() if self.model else alone)
-        for name, content in self.maps.items():
-            if content:
-                folder.write_bytes(name, content)
-            else:  # the lesion failed
-                folder.remove(name)
-        if older := [
-            file.name for file in folder.root.glob("maps/[!.]*.nii.gz") if f"maps/{file.name}" not in self.maps
-        ]:
-            logging.getLogger(__name__).warning(
-                f"{folder.root / 'maps'} also holds {listed(sorted(older), 3)} of an earlier run, not in the tables."
-            )
+        for name, labels in self.maps.items():
+            with folder.writing(f"maps/{file_name(name)}.nii.gz") as draft:
+                write_volume(labels, draft)
         if self.screen:
             self.screen.save(folder.root / "screen")

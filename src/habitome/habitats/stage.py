@@ -1,33 +1,33 @@
 """From a manifest and a choice of features to habitats."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from habitome.cohort import (
-    Failure,
+    Cohort,
+    CohortOptions,
     Manifest,
     ManifestSource,
-    Preparation,
-    Runner,
-    Survey,
     check_bin_width,
     default_bin_widths,
-    read_manifest,
+    open_cohort,
     require_one_scale,
-    require_some,
-    survey,
 )
 from habitome.errors import InputError, listed
-from habitome.habitats.cohort import apply_model, cluster_each
-from habitome.habitats.fitting import check_choices, draw_sample, fit_model
-from habitome.habitats.model import HabitatModel, read_model
-from habitome.habitats.recipe import INTENSITY, RADIUS, Channel, Recipe, chosen_features, reference_first
+from habitome.habitats.applying import apply_model, cluster_each
+from habitome.habitats.fitting import draw_sample, fit_model
+from habitome.habitats.lesions import summarise_lesions
+from habitome.habitats.model import MODEL_FORMAT, HabitatModel
+from habitome.habitats.options import HabitatOptions
+from habitome.habitats.recipe import INTENSITY, Channel, Recipe
 from habitome.habitats.result import Habitats
-from habitome.habitats.summaries import summarise_lesions
 from habitome.output import digest
-from habitome.results import Run, stored_file
-from habitome.screening import PreciseFeatures, Screen, ScreenOptions, read_precise, screen_cohort
+from habitome.preparation import matching_modalities
+from habitome.results import Run
+from habitome.screening import PreciseFeatures, Screen, ScreenOptions, screen_cohort
+from habitome.screening.precise import PRECISE_FORMAT
 from habitome.texture import TextureSettings, depends_on_bins
 
 
@@ -45,14 +45,8 @@ def fit_habitats(
     compare_all: bool = False,
     radius: int | None = None,
     bin_width: float | None = None,
-    spacing: float | None = None,
-    normalise: bool = False,
-    label: str | int | None = None,
-    encoding: str | None = None,
     seed: int = 0,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    keep: str | Path | None = None,
+    **shared: Any,
 ) -> Habitats:
     """Divide a cohort's lesions into habitats, describe them, and measure how well they survive a retest.
 
@@ -60,7 +54,7 @@ def fit_habitats(
     and `bin_width`, or from plain `intensity`; with none of these the screen is run first. A saved `model` labels new
     patients instead. One model serves the cohort, by the `method` "kmeans" (the default) or "gmm", unless `per_lesion`
     asks for the published method (Prior et al. 2024, doi:10.1148/ryai.230118). `habitats` fixes their number, and
-    `compare_all` also measures stability without the screen. Finished lesions are kept in the folder `keep`.
+    `compare_all` also measures stability without the screen. The `shared` keywords are those of `CohortOptions`.
 
     Returns `Habitats`, with `.features`, `.stability`, `.model` and `.save(folder)`.
 
@@ -71,154 +65,118 @@ def fit_habitats(
     >>> result.model.count
     3
     """
-    options: dict[str, object] = {"precise": precise, "features": features, "intensity": intensity, "model": model}
-    options |= {"method": method, "per_lesion": per_lesion, "compare_all": compare_all, "no_stability": not stability}
-    options |= {"habitats": habitats, "radius": radius, "bin_width": bin_width}
-    _refuse_conflicts([name for name, value in options.items() if value is not None and value is not False])
-    check_choices(habitats, method or "kmeans")
-    screening = ScreenOptions.checked(seed=seed)
-    names = (INTENSITY,) if intensity else None if features is None else chosen_features(features)
-    texture = TextureSettings(
-        radius=RADIUS if radius is None else radius, bin_width=1 if bin_width is None else bin_width
+    options = HabitatOptions(
+        precise=precise,
+        features=features,
+        intensity=intensity,
+        model=model,
+        habitats=habitats,
+        method=method,
+        per_lesion=per_lesion,
+        stability=stability,
+        compare_all=compare_all,
+        radius=radius,
+        bin_width=bin_width,
+        seed=seed,
     )
-    files = {
-        name: _file(name, value) for name in ("precise", "model") if isinstance(value := options[name], str | Path)
-    }
-    precise, model = _as_precise(precise), _as_model(model)
-    preparation = _preparation(spacing, normalise, model.recipe.preparation if model else precise)
-    cohort, screened = read_manifest(manifest, encoding=encoding, label=label), None
-    with Runner.keeping(jobs, scheduler, keep) as runner:
-        if model:
-            _require_modalities(cohort, model.recipe)
-        found = survey(cohort, runner, preparation)
-        if model:
-            result = apply_model(cohort, model, runner, stability=stability, seed=seed)
+    cohort_options = CohortOptions(**shared)
+    stage = _fit if model is None else _apply_saved
+    result = stage(manifest, options, cohort_options)
+    return replace(result, run=_record(result, options, cohort_options))
+
+
+def _apply_saved(source: ManifestSource, options: HabitatOptions, shared: CohortOptions) -> Habitats:
+    model = _saved_model(options.model)
+    preparation, manifest = shared.preparation(model.recipe.preparation), shared.read_manifest(source)
+    _require_modalities(manifest, model.recipe)
+    with open_cohort(manifest, preparation, shared) as cohort:
+        return apply_model(cohort, model, stability=options.stability, seed=options.seed)
+
+
+def _fit(source: ManifestSource, options: HabitatOptions, shared: CohortOptions) -> Habitats:
+    names, texture, screening = options.feature_names(), options.texture(), ScreenOptions.checked(seed=options.seed)
+    precise, screen = _saved_precise(options.precise), None
+    with open_cohort(source, shared.preparation(precise.preparation if precise else None), shared) as cohort:
+        if not options.per_lesion:
+            require_one_scale(cohort)
+        if names:
+            recipe = _named_recipe(cohort, names, texture, options.bin_width)
         else:
-            if not per_lesion:
-                require_one_scale(found)
-            if names:
-                recipe = _named_recipe(found, names, texture, bin_width, runner)
-            else:
-                if precise is None:
-                    screened = screen_cohort(cohort, runner, found, screening, label=label)
-                    precise = screened.precise
-                recipe = _precise_recipe(found, precise, per_lesion, runner)
-            recipes = [recipe, recipe.unscreened(as_published=per_lesion)] if compare_all else [recipe]
-            if per_lesion:
-                result = cluster_each(cohort, recipes, runner, habitats=habitats, stability=stability, seed=seed)
-            else:
-                result = _fit_and_apply(cohort, recipes, runner, habitats, method or "kmeans", stability, seed)
-    source = "model" if model else "features" if names else "screen" if screened else "precise"
-    record = {"source": source, "habitats": habitats, "per_lesion": per_lesion, "label": label, **files}
+            if precise is None:
+                screen = screen_cohort(cohort, screening, label=shared.label)
+                precise = screen.precise
+            recipe = _precise_recipe(cohort, precise, as_published=options.per_lesion)
+        recipes = [recipe, recipe.unscreened(as_published=options.per_lesion)] if options.compare_all else [recipe]
+        cluster = cluster_each if options.per_lesion else _cluster_together
+        return replace(cluster(cohort, recipes, options), screen=screen)
+
+
+def _cluster_together(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOptions) -> Habitats:
+    """The first recipe makes the habitats. A second makes a rival model with as many."""
+    both, lesions = recipes[0].joined(recipes[-1]), len(cohort.manifest.lesions())
+    samples = [draw_sample(summary, row.subject, lesions) for row, summary in summarise_lesions(cohort, both)]
+    method, seed = options.method or "kmeans", options.seed
+    model = fit_model(samples, recipes[0], habitats=options.habitats, method=method, seed=seed)
+    rival = fit_model(samples, recipes[1], habitats=model.count, method=method, seed=seed) if recipes[1:] else None
+    return apply_model(cohort, model, recipe=both, rival=rival, stability=options.stability, seed=seed)
+
+
+def _record(result: Habitats, options: HabitatOptions, shared: CohortOptions) -> Run:
+    files = {}
+    if isinstance(options.precise, str | Path):
+        files["precise"] = str(PRECISE_FORMAT.path_in(options.precise))
+    if isinstance(options.model, str | Path):
+        files["model"] = str(MODEL_FORMAT.path_in(options.model))
+    sources = {"model": options.model, "precise": options.precise, "screen": result.screen}
+    source = next((name for name, given in sources.items() if given is not None), "features")
+    settings = {"source": source, "habitats": options.habitats, "per_lesion": options.per_lesion, "label": shared.label}
     inputs = {path: digest(path) for path in files.values()}
-    run = Run("habitats", {**result.run.settings, **record}, {**cohort.inputs, **inputs})
-    return replace(result, run=run, screen=screened)
+    return Run("habitats", {**result.run.settings, **settings, **files}, {**result.run.inputs, **inputs})
 
 
-_CONFLICTS = {
-    "model": ("precise", "features", "intensity", "habitats", "method", "per_lesion", "compare_all"),
-    "precise": ("features", "intensity"),
-    "features": ("intensity",),
-    "per_lesion": ("method",),
-    "compare_all": ("no_stability",),
-}
-
-
-def _refuse_conflicts(given: list[str]) -> None:
-    for name in given:
-        if clashes := [other for other in _CONFLICTS.get(name, ()) if other in given]:
-            flags = listed(f"--{option.replace('_', '-')}" for option in (name, clashes[0]))
-            raise InputError(f"{flags} cannot be used together. Leave one out.")
-    if {"radius", "bin_width"} & set(given) and "features" not in given:
-        raise InputError("--radius and --bin-width go with --features. A screen or a model brings its own.")
-
-
-def _file(name: str, path: str | Path) -> str:
-    return str(stored_file(path, f"{name}.json").resolve())
-
-
-def _as_precise(source: str | Path | Screen | PreciseFeatures | None) -> PreciseFeatures | None:
+def _saved_precise(source: str | Path | Screen | PreciseFeatures | None) -> PreciseFeatures | None:
     if isinstance(source, Screen):
         return source.precise
-    return read_precise(source) if isinstance(source, str | Path) else source
+    return PRECISE_FORMAT.read(source) if isinstance(source, str | Path) else source
 
 
-def _as_model(source: str | Path | Habitats | HabitatModel | None) -> HabitatModel | None:
-    if not isinstance(source, Habitats):
-        return read_model(source) if isinstance(source, str | Path) else source
-    if source.model is None:
+def _saved_model(source: str | Path | Habitats | HabitatModel | None) -> HabitatModel:
+    if isinstance(source, str | Path):
+        return MODEL_FORMAT.read(source)
+    model = source.model if isinstance(source, Habitats) else source
+    if model is None:
         raise InputError("These habitats were clustered per lesion, so they have no model. Fit without per_lesion.")
-    return source.model
+    return model
 
 
-def _preparation(spacing: float | None, normalise: bool, saved: Preparation | PreciseFeatures | None) -> Preparation:
-    if saved is None:
-        return Preparation(1.0 if spacing is None else spacing, normalise)
-    if spacing not in (None, saved.spacing) or (normalise and not saved.normalise):
-        raise InputError(
-            f"The saved features are for {saved.spacing:g} mm, {'' if saved.normalise else 'not '}normalised. "
-            "Leave out --spacing and --normalise, or screen and fit again with them."
-        )
-    return Preparation(saved.spacing, saved.normalise)
-
-
-def _require_modalities(cohort: Manifest, recipe: Recipe) -> None:
-    needed, held = [channel.modality for channel in recipe.channels], cohort.modalities
-    if not (set(needed) <= set(held) or (len(needed) == len(held) == 1 and "" in (*needed, *held))):
+def _require_modalities(manifest: Manifest, recipe: Recipe) -> None:
+    needed, held = recipe.modalities, manifest.modalities
+    if len(matching_modalities(needed, held)) < len(needed):
         raise InputError(
             f"The model was fitted on {listed(needed) or 'one unstated modality'}, but the manifest has "
             f"{listed(held) or 'no modality column'}. Correct its modality column, or fit a new model."
         )
 
 
-def _modalities(found: Survey) -> list[str]:
-    return reference_first(row.modality for row in (*found.profiles, *found.failures))
-
-
-def _named_recipe(
-    found: Survey, names: tuple[str, ...], texture: TextureSettings, bin_width: float | None, runner: Runner
-) -> Recipe:
+def _named_recipe(cohort: Cohort, names: tuple[str, ...], texture: TextureSettings, bin_width: float | None) -> Recipe:
+    binned = any(name != INTENSITY and depends_on_bins(name) for name in names)
     channels = []
-    for modality in _modalities(found):
-        width = bin_width or default_bin_widths(found, modality)[0]
-        binned = any(name != INTENSITY and depends_on_bins(name) for name in names)
-        if binned and (warning := check_bin_width(found, modality, width)):
-            runner.say_once(warning)
+    for modality in cohort.modalities:
+        width = bin_width or default_bin_widths(cohort, modality)[0]
+        if binned and (warning := check_bin_width(cohort, modality, width)):
+            cohort.say_once(warning)
         channels.append(Channel(modality, names, replace(texture, bin_width=width)))
-    return Recipe(tuple(channels), found.preparation)
+    return Recipe(tuple(channels), cohort.preparation)
 
 
-def _precise_recipe(found: Survey, precise: PreciseFeatures, per_lesion: bool, runner: Runner) -> Recipe:
-    sets = {modality: precise.of(modality) for modality in _modalities(found)}
-    sets = {
-        name: replace(one, bin_width=one.bin_width or default_bin_widths(found, name)[0]) for name, one in sets.items()
-    }
-    recipe = Recipe.from_precise(replace(precise, modalities=sets), as_published=per_lesion)
+def _precise_recipe(cohort: Cohort, precise: PreciseFeatures, *, as_published: bool) -> Recipe:
+    sets = {}
+    for modality in cohort.modalities:
+        screened = precise.of(modality)
+        sets[modality] = replace(screened, bin_width=screened.bin_width or default_bin_widths(cohort, modality)[0])
+    recipe = Recipe.from_precise(replace(precise, modalities=sets), as_published=as_published)
     for channel in recipe.channels:
         if channel.features == (INTENSITY,):
             scans = f"the {channel.modality} scans" if channel.modality else "these scans"
-            runner.say_once(f"No precise feature of {scans} describes tissue, so plain intensity is used.")
+            cohort.say_once(f"No precise feature of {scans} describes tissue, so plain intensity is used.")
     return recipe
-
-
-def _fit_and_apply(
-    cohort: Manifest,
-    recipes: list[Recipe],
-    runner: Runner,
-    habitats: int | None,
-    method: str,
-    stability: bool,
-    seed: int,
-) -> Habitats:
-    """The first recipe makes the habitats. A second makes a rival model with as many."""
-    both = recipes[0].joined(recipes[-1])
-    samples, failures, lesions = [], [], len(cohort.lesions())
-    for task, outcome in summarise_lesions(cohort, both, runner):
-        if isinstance(outcome, Failure):
-            failures.append(outcome)
-        else:
-            samples.append(draw_sample(outcome, task.rows[0].subject, lesions))
-    require_some(len(samples), failures)
-    model = fit_model(samples, recipes[0], habitats=habitats, method=method, seed=seed)
-    rival = fit_model(samples, recipes[1], habitats=model.count, method=method, seed=seed) if recipes[1:] else None
-    return apply_model(cohort, model, runner, recipe=both, rival=rival, stability=stability, seed=seed)

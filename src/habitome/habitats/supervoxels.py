@@ -13,13 +13,14 @@ _ROUNDS = 4
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
 
 
-def supervoxels(guides: Sequence[Array], mask: Array, sides: Sequence[int]) -> Array:
+def supervoxels(guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Array | None = None) -> Array:
     """Number the mask's voxels from 1 by supervoxel; 0 is outside. Each supervoxel is connected through faces.
 
     This is SLIC (Achanta et al. 2012, doi:10.1109/TPAMI.2012.120) from a lattice of `sides` voxels. A difference
-    of 1 in a guide image counts as much as a distance of one side.
+    of 1 in a guide image counts as much as a distance of one side. `places` are the indices of the mask's voxels
+    on that lattice, where they are not those in the array.
     """
-    parts = connected_pieces(_slic(guides, mask, sides))
+    parts = connected_pieces(_slic(guides, mask, sides, np.argwhere(mask) if places is None else places))
     sizes = np.bincount(parts.ravel())
     low, high, faces = shared_faces(parts)
     source, target, faces = np.r_[low, high], np.r_[high, low], np.r_[faces, faces]
@@ -31,20 +32,19 @@ def supervoxels(guides: Sequence[Array], mask: Array, sides: Sequence[int]) -> A
     return merged
 
 
-def _slic(guides: Sequence[Array], mask: Array, sides: Sequence[int]) -> Array:
+def _slic(guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Array) -> Array:
     """A seed starts at each corner of the lattice, and a cell's voxels choose among its eight: one matrix product."""
-    where = np.nonzero(mask)
-    cell, within = np.divmod(np.array(where, np.int32), np.array(sides, np.int32)[:, None])
+    cell, within = np.divmod(places.T.astype(np.int32), np.array(sides, np.int32)[:, None])
     lattice = tuple(cell.max(axis=1) + 2)
     cells, row = np.unique(np.ravel_multi_index(tuple(cell), lattice), return_inverse=True)
     column = np.ravel_multi_index(tuple(within), tuple(sides))
-    corners = cells[:, None] + np.ravel_multi_index(tuple(_CORNERS.T), lattice)
-    values = [*(axis / side for axis, side in zip(where, sides, strict=True)), *(guide[where] for guide in guides)]
+    seeds, corners = np.unique(cells[:, None] + np.ravel_multi_index(tuple(_CORNERS.T), lattice), return_inverse=True)
+    values = [*(axis / side for axis, side in zip(places.T, sides, strict=True)), *(guide[mask] for guide in guides)]
     points = np.zeros((len(cells), np.prod(sides), len(values)))
     points[row, column] = np.stack(values, axis=1)
     seed = corners[row, np.ravel_multi_index(tuple(2 * within // np.array(sides)[:, None]), (2, 2, 2))]
     for _ in range(_ROUNDS):
-        sizes = np.bincount(seed, minlength=np.prod(lattice))
+        sizes = np.bincount(seed, minlength=len(seeds))
         centres = (
             np.stack([np.bincount(seed, value, len(sizes)) for value in values], 1) / np.maximum(sizes, 1)[:, None]
         )
@@ -53,7 +53,7 @@ def _slic(guides: Sequence[Array], mask: Array, sides: Sequence[int]) -> Array:
         closeness -= handicap[corners][:, None]
         seed = corners[row, closeness.argmax(axis=2)[row, column]]
     labels = np.zeros(mask.shape, np.int32)
-    labels[where] = seed + 1
+    labels[mask] = seed + 1
     return labels
 
 

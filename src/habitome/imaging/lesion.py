@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.errors import InputError, counted
+from habitome.errors import EmptyLesionError, InputError, counted
 from habitome.imaging.alignment import align
 from habitome.imaging.geometry import (
     MOST_SKEW,
     Grid,
     Volume,
-    bounding_box,
     skew,
     towards_lps,
     voxels_across,
@@ -22,10 +21,6 @@ from habitome.imaging.masks import Label, read_region
 from habitome.imaging.placement import lined_up, require_kept_geometry
 from habitome.imaging.sources import Source, open_source
 from habitome.imaging.stored import Region, Stored, dimensions
-
-NORMALISING_RIM_MM = 10.0
-NORMALISING_PERCENTILES = (2, 98)
-NORMALISED_RANGE = 1000.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +117,7 @@ def _finite(lesion: Lesion, name: str) -> Lesion:
         return lesion
     mask = lesion.mask & finite
     if not mask.any():
-        raise InputError(f"{name} holds only NaN or infinity in the lesion. Check the image and the mask.")
+        raise EmptyLesionError(f"{name} holds only NaN or infinity in the lesion. Check the image and the mask.")
     notes = lesion.notes
     if lost := int(np.count_nonzero(lesion.mask & ~finite)):
         notes += (f"Left out {counted(lost, 'voxel')} of the lesion with NaN or infinity.",)
@@ -141,22 +136,3 @@ def canonical(lesion: Lesion) -> Lesion:
     image = Volume(turned(lesion.image.array), Grid.from_affine(view.shape, affine))
     missing = None if lesion.missing is None else turned(lesion.missing)
     return replace(lesion, image=image, mask=turned(lesion.mask), missing=missing)
-
-
-def normalised(lesion: Lesion) -> Lesion:
-    """The lesion on a scale that no gain or offset of the scanner changes. For MR, whose units are arbitrary.
-
-    The 2nd and 98th percentiles of the lesion's bounding box, widened by 10 mm, become 0 and 1000; nothing is clipped.
-    The rest of the scan plays no part, so neither does its field of view.
-
-    >>> scan = np.arange(101.0).reshape(1, 1, 101)
-    >>> normalised(load_lesion(7 * scan + 3, scan >= 0)).image.array[0, 0, [2, 50, 98]].tolist()
-    [0.0, 500.0, 1000.0]
-    """
-    array = lesion.image.array.astype(float)
-    near = array[bounding_box(lesion.mask, voxels_across(NORMALISING_RIM_MM, lesion.image.grid))]
-    low, high = np.percentile(near, NORMALISING_PERCENTILES)
-    if high == low:
-        raise InputError(f"{lesion.name}: the image is flat around the lesion, so it cannot be normalised. Check it.")
-    scaled = ((array - low) / (high - low) * NORMALISED_RANGE).astype(np.float32)
-    return replace(lesion, image=Volume(scaled, lesion.image.grid), units="normalised")

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from habitome.arrays import Array
-from habitome.errors import InputError
+from habitome.errors import EmptyLesionError, InputError
 from habitome.imaging.alignment import nearest
 from habitome.imaging.geometry import SAME_SPACING, Grid, Volume, affine_of, corners
 from habitome.imaging.lesion import Lesion
@@ -36,7 +36,9 @@ def resample(lesion: Lesion, spacing: ArrayLike) -> Lesion:
     to_old = affine_of(np.diag(ratio), first)
     mask = nearest(lesion.mask, to_old, shape)
     if not mask.any():
-        raise InputError(f"{lesion.name}: the lesion is too small for voxels of that size. Choose a smaller --spacing.")
+        raise EmptyLesionError(
+            f"{lesion.name}: the lesion is too small for voxels of that size. Choose a smaller --spacing."
+        )
     array = lesion.image.array
     for axis in sorted(np.flatnonzero(ratio != 1), key=lambda axis: ratio[axis], reverse=True):  # shrink first
         weights = _spline_weights(first[axis] + ratio[axis] * np.arange(shape[axis]), grid.shape[axis])

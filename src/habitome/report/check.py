@@ -7,7 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 from numpy.typing import NDArray
 
-from habitome.cohort.checking import CONTOUR, CohortCheck
+from habitome.cohort.checking import CohortCheck
+from habitome.cohort.thumbnails import CONTOUR
 from habitome.report.figures import COLOURS, new_figure
 from habitome.report.page import Report, picture_uri
 

@@ -14,8 +14,8 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from habitome.arrays import Array
-from habitome.cohort import Summary
 from habitome.habitats.fitting import LEAST_COHERENCE
+from habitome.habitats.pictures import View
 from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH, new_figure
 
 PALETTE = (*COLOURS, *map(to_hex, colormaps["Set3"](range(12))))
@@ -50,16 +50,16 @@ def _short(name: str, most: int = 18) -> str:
     return name if len(name) <= most else f"…{name[1 - most :]}"
 
 
-def gallery(views: Mapping[str, Summary], count: int) -> Figure:
+def gallery(views: Mapping[str, View], count: int) -> Figure:
     """The largest slice of the first lesions: each scan, and below them the habitats."""
     shown = dict(islice(views.items(), _GALLERY_COLUMNS))
-    rows, side = len(next(iter(shown.values()))["grey_slices"]) + 1, PAGE_WIDTH / _GALLERY_COLUMNS
+    rows, side = len(next(iter(shown.values())).greys) + 1, PAGE_WIDTH / _GALLERY_COLUMNS
     height = rows * side + 0.55
     figure = new_figure(height)
     for column, (name, view) in enumerate(shown.items()):
-        largest = np.count_nonzero(view["label_slices"], axis=(1, 2)).argmax()
-        greys = [np.dstack([grey] * 3) for grey in view["grey_slices"][:, largest]]
-        colours = coloured(view["label_slices"][largest])
+        largest = np.count_nonzero(view.labels, axis=(1, 2)).argmax()
+        greys = [np.dstack([grey] * 3) for grey in view.greys[:, largest]]
+        colours = coloured(view.labels[largest])
         opacity = 0.55 * colours[..., 3:] / 255
         overlay = (greys[0] * (1 - opacity) + colours[..., :3] * opacity).astype(np.uint8)
         left = (column + (_GALLERY_COLUMNS - len(shown)) / 2) / _GALLERY_COLUMNS

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 
 from habitome.arrays import Array
-from habitome.cohort import Summary, failure_table
+from habitome.cohort import failure_table
 from habitome.habitats import HabitatModel, Habitats, fitting, per_lesion
+from habitome.habitats.division import SUPERVOXEL_MM
+from habitome.habitats.pictures import View
 from habitome.habitats.recipe import INTENSITY, column_label, column_name
-from habitome.habitats.summaries import SUPERVOXEL_MM
 from habitome.report import habitat_figures as draw
 from habitome.report.page import Report, number, picture_uri
 
@@ -125,10 +126,10 @@ def _signed_rank_p(stability: pd.DataFrame) -> float | None:
     return float(wilcoxon(stability.dice, stability.dice_all).pvalue)
 
 
-def _view(name: str, view: Summary) -> dict[str, object]:
+def _view(name: str, view: View) -> dict[str, object]:
     """Each stack of slices as one tall picture."""
-    labels = view["label_slices"]
-    scans = [picture_uri(np.dstack([np.concatenate(grey)] * 3), "jpeg", quality=80) for grey in view["grey_slices"]]
+    labels = view.labels
+    scans = [picture_uri(np.dstack([np.concatenate(grey)] * 3), "jpeg", quality=80) for grey in view.greys]
     return {
         "name": name,
         "slices": len(labels),

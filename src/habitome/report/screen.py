@@ -11,20 +11,17 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from habitome.cohort import failure_table
-from habitome.errors import InputError, listed
+from habitome.errors import listed
 from habitome.output import file_name
 from habitome.report.page import Report, interval, number
 from habitome.report.screen_figures import TITLES, class_title, example_figure, forest_figure
 from habitome.screening import EDGE_BOUND, Screen
 from habitome.screening.contours import CHANGE_MM
-from habitome.screening.example import example_slice
 from habitome.screening.medians import RESAMPLES
-from habitome.screening.options import PROTOCOLS
+from habitome.screening.protocols import PROTOCOLS
+from habitome.screening.typical import Example
 from habitome.screening.verdict import Verdict
 from habitome.texture import feature_class, short_name
-
-_EXAMPLE_MM3 = 30_000  # large enough to show texture, small enough to be quick
-_ICC_PER_TENFOLD = 0.1  # how much more typical an example must be to make up for being ten times that size, or a tenth
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +30,7 @@ class Section:
 
     verdict: Verdict
     table: pd.DataFrame
+    chosen: Example | None
 
     @property
     def suffix(self) -> str:
@@ -43,17 +41,8 @@ class Section:
         return self.verdict.options.protocol
 
     @cached_property
-    def lower(self) -> NDArray[np.float64]:
-        """Median lower limits under the chosen protocol: (experiment, feature)."""
-        return self.verdict.medians[:, PROTOCOLS.index(self.protocol), 1]
-
-    @cached_property
     def precise(self) -> NDArray[np.bool_]:
         return self.verdict.precise(self.protocol)
-
-    @cached_property
-    def traces_edge(self) -> NDArray[np.bool_]:
-        return np.abs(self.verdict.edge_correlation) >= EDGE_BOUND
 
     @cached_property
     def labels(self) -> list[str]:
@@ -67,9 +56,9 @@ class Section:
         """Each class's title, and the number and names of its precise features."""
         kinds = np.array([feature_class(name) for name in self.verdict.settings.features])
         for kind in dict.fromkeys(kinds):
-            found = np.flatnonzero(self.precise & (kinds == kind))
-            names = [self.labels[i].split()[-1] + ("†" if self.traces_edge[i] else "") for i in found]
-            yield class_title(kind), f"{len(found)} of {np.sum(kinds == kind)}", ", ".join(names)
+            precise = np.flatnonzero(self.precise & (kinds == kind))
+            names = [self.labels[i].split()[-1] + ("†" if self.verdict.traces_edge[i] else "") for i in precise]
+            yield class_title(kind), f"{len(precise)} of {np.sum(kinds == kind)}", ", ".join(names)
 
     def experiments(self) -> pd.DataFrame:
         lesions = self.table.groupby("experiment")["lesions"].max()
@@ -125,15 +114,15 @@ class Section:
         rows = []
         for feature in np.flatnonzero(passed[0] != passed[1]):
             failing = int(passed[0][feature])
-            found = self.verdict.medians[..., feature]
-            worst = int(np.argmin(found[:, failing, 1]))
-            cells = [interval(*each) for each in found[worst]]
+            medians = self.verdict.medians[..., feature]
+            worst = int(np.argmin(medians[:, failing, 1]))
+            cells = [interval(*each) for each in medians[worst]]
             rows.append((self.labels[feature], PROTOCOLS[failing], TITLES[self.verdict.experiments[worst]], *cells))
         return pd.DataFrame(rows, columns=["Feature", "Fails under", "Experiment", *(f"ICC, {p}" for p in PROTOCOLS)])
 
     def edge_features(self) -> pd.DataFrame:
         edges = self.verdict.edge_correlation
-        order = [feature for feature in np.argsort(-np.abs(edges), kind="stable") if self.traces_edge[feature]]
+        order = [feature for feature in np.argsort(-np.abs(edges), kind="stable") if self.verdict.traces_edge[feature]]
         rows = [(self.labels[i], number(edges[i]), "yes" if self.precise[i] else "no") for i in order]
         return pd.DataFrame(rows, columns=["Feature", "Correlation with the kernel's voxel count", "Precise"])
 
@@ -158,41 +147,20 @@ class Section:
 
     @cached_property
     def example(self) -> tuple[str, Figure] | None:
-        """A lesion's name and its maps, unless its files have gone since it was screened."""
-        verdict, roles = self.verdict, self._example_features()
-        voxels = np.array([detail["voxels"].max() for detail in verdict.details])
-        iccs = verdict.iccs[:, 0, PROTOCOLS.index(self.protocol), 0]
-        lesion = typical_lesion(iccs[:, list(roles)], voxels * verdict.settings.preparation.spacing**3)
-        try:
-            found = example_slice(verdict.lesions[lesion], verdict.settings, verdict.names[list(roles)].tolist())
-        except (InputError, OSError):
+        """A lesion's name and its maps."""
+        if self.chosen is None:
             return None
-        columns = [(role, self.labels[feature], iccs[lesion, feature]) for feature, role in roles.items()]
-        return verdict.rows[lesion].name, example_figure(found, columns)
-
-    def _example_features(self) -> dict[int, str]:
-        """The best precise feature of first order and of texture, the most edge-bound, and the least repeatable."""
-        texture = np.array([feature_class(name) != "firstorder" for name in self.verdict.settings.features])
-        sound, weakest = self.verdict.passed(self.protocol) & ~self.traces_edge, self.lower.min(axis=0)
-        wanted = [
-            ("Precise", sound & ~texture, weakest),
-            ("Precise", sound & texture, weakest),
-            ("Traces the edge", self.traces_edge, np.abs(self.verdict.edge_correlation)),
-            ("Not precise", ~self.verdict.passed(self.protocol), -np.nan_to_num(self.lower[0])),
-        ]
-        return {int(np.argmax(np.where(among, merit, -np.inf))): role for role, among, merit in wanted if among.any()}
-
-
-def typical_lesion(iccs: NDArray[np.float64], volumes: NDArray[np.float64]) -> int:
-    """The lesion whose ICCs (lesion, feature) all lie near the cohort's medians, favouring a moderate volume."""
-    table = pd.DataFrame(iccs)
-    furthest = (table - table.median()).abs().fillna(2).max(axis=1)  # a lesion with no retest comes last
-    return int(np.argmin(furthest + _ICC_PER_TENFOLD * np.abs(np.log10(volumes / _EXAMPLE_MM3))))
+        lesion, iccs = self.chosen.lesion, self.verdict.retest_iccs
+        columns = [(role, self.labels[feature], iccs[lesion, feature]) for feature, role in self.chosen.roles.items()]
+        return self.verdict.rows[lesion].name, example_figure(self.chosen.pictures, columns)
 
 
 def build(result: Screen) -> Report:
-    table, preparation = result.table, result.verdicts[0].settings.preparation
-    sections = [Section(verdict, table[table["modality"] == verdict.modality]) for verdict in result.verdicts]
+    table, preparation = result.table, result.preparation
+    sections = [
+        Section(verdict, table[table["modality"] == verdict.modality], result.examples.get(verdict.modality))
+        for verdict in result.verdicts
+    ]
     figures = {f"forest{section.suffix}": forest_figure(section.verdict) for section in sections}
     figures |= {f"examples{section.suffix}": section.example[1] for section in sections if section.example}
     noted = defaultdict(list)

@@ -11,8 +11,8 @@ from habitome.report.figures import PAGE_WIDTH, new_figure
 from habitome.report.forest import Panel, forest_plot
 from habitome.report.page import number
 from habitome.screening import EDGE_BOUND
-from habitome.screening.example import Example
-from habitome.screening.options import PROTOCOLS
+from habitome.screening.example import ExampleSlice
+from habitome.screening.protocols import PROTOCOLS
 from habitome.screening.verdict import Verdict
 from habitome.texture import feature_class, short_name
 
@@ -32,8 +32,8 @@ def forest_figure(verdict: Verdict) -> Figure:
     kinds = [feature_class(name) for name in verdict.settings.features]
     order = np.lexsort((-verdict.medians[:, chosen, 1].min(axis=0), [kinds.index(kind) for kind in kinds]))
     panels = [
-        Panel(f"{TITLES[name]}\nICC", found[chosen], passes[chosen], threshold, found[1 - chosen, 1])
-        for name, found, passes in zip(
+        Panel(f"{TITLES[name]}\nICC", medians[chosen], passes[chosen], threshold, medians[1 - chosen, 1])
+        for name, medians, passes in zip(
             verdict.experiments, verdict.medians[..., order], verdict.passes[..., order], strict=True
         )
     ]
@@ -45,7 +45,7 @@ def forest_figure(verdict: Verdict) -> Figure:
     )
 
 
-def example_figure(example: Example, columns: Sequence[tuple[str, str, float]]) -> Figure:
+def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, float]]) -> Figure:
     """The scan above its retest, then each map over them. `columns` give each map's role, name and ICC."""
     aspect = example.scans.shape[1] / example.scans.shape[2]
     width, height = _TILE * min(1, 1.4 / aspect), _TILE * min(aspect, 1.4)

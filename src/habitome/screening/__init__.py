@@ -3,7 +3,7 @@
 from habitome.screening.options import ScreenOptions
 from habitome.screening.precise import EDGE_BOUND, FeatureSet, PreciseFeatures, read_precise
 from habitome.screening.result import Screen
-from habitome.screening.stage import screen, screen_cohort
+from habitome.screening.stage import precise_features, screen, screen_cohort
 
 __all__ = [
     "EDGE_BOUND",
@@ -11,6 +11,7 @@ __all__ = [
     "PreciseFeatures",
     "Screen",
     "ScreenOptions",
+    "precise_features",
     "read_precise",
     "screen",
     "screen_cohort",

@@ -2,34 +2,37 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from habitome.arrays import Floats
+from habitome.arrays import Array, Floats
 from habitome.parallel import in_threads
 from habitome.stats.agreement import coefficient, estimate, prior_estimate
 from habitome.stats.voxel_limits import lesion_squares, spatial_limits, without_dust
 from habitome.stats.voxel_sums import Layout, VoxelSums, slab_sums
 from habitome.texture import slabs
 
-Source = Callable[[NDArray[Any]], Sequence[Floats]]
-
 CONFIDENCE = 0.95
 FEWEST_VOXELS = 16  # two in each block
 _MOST_THREADS = 16  # on one lesion, at about 40 MB each
 
 
+class Agreement(NamedTuple):
+    """`iccs` is (protocol, statistic, feature), clipped to [0, 1]. `voxels` counts those behind each feature."""
+
+    iccs: Floats
+    voxels: Floats
+
+
 def gather(
-    source: Source, comparisons: Sequence[Sequence[int]], mask: NDArray[np.bool_], jobs: int
+    maps_of: Callable[[slice], Sequence[Floats]], comparisons: Sequence[Sequence[int]], centres: Array, jobs: int
 ) -> tuple[list[VoxelSums], Layout]:
-    """The sums of each comparison between the maps that `source(centres)` gives, over the voxels of `mask`."""
-    centres = np.argwhere(mask)
+    """The sums of each comparison between the maps of the voxels `centres`, which `maps_of` gives by slab."""
     layout = Layout.of(centres)
 
     def sums(slab: slice) -> list[VoxelSums]:
-        return slab_sums(source(centres[slab]), comparisons, layout, slab)
+        return slab_sums(maps_of(slab), comparisons, layout, slab)
 
     halves = [half for slab in slabs(centres) for half in _halved(slab)]  # a thread holds several maps of its slab
     return reduce(_merged, in_threads(sums, halves, min(jobs, _MOST_THREADS))), layout
@@ -44,8 +47,7 @@ def _merged(earlier: Iterable[VoxelSums], later: Iterable[VoxelSums]) -> list[Vo
     return [first.merged(second) for first, second in zip(earlier, later, strict=True)]
 
 
-def both_protocols(experiment: str, sums: VoxelSums, layout: Layout) -> tuple[Floats, Floats]:
-    """(protocol, estimate and limits, feature), clipped to [0, 1], and the voxels behind each feature."""
+def both_protocols(experiment: str, sums: VoxelSums, layout: Layout) -> Agreement:
     absolute = experiment in ("repeatability", "delineation")
     form = "ICC2" if absolute else "ICC3"
     compared = without_dust(sums, min_max=not absolute)
@@ -58,5 +60,5 @@ def both_protocols(experiment: str, sums: VoxelSums, layout: Layout) -> tuple[Fl
     if experiment == "delineation":  # the raters are a sample too, which only Satterthwaite's limits allow for
         lower, upper = np.minimum(lower, published.lower), np.maximum(upper, published.upper)
     voxels = sums.moments.n.sum(axis=0)
-    found = np.clip([(coefficient(squares, form), lower, upper), published[:3]], 0, 1)
-    return np.where(voxels >= FEWEST_VOXELS, found, np.nan), voxels
+    iccs = np.clip([(coefficient(squares, form), lower, upper), published[:3]], 0, 1)
+    return Agreement(np.where(voxels >= FEWEST_VOXELS, iccs, np.nan), voxels)

@@ -1,20 +1,19 @@
 """Other people's contours of a lesion, real or simulated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.cohort import Preparation, Row, prepare
 from habitome.errors import InputError
-from habitome.imaging import Grid, Lesion, bounding_box, sample
-from habitome.imaging.geometry import SAME_PLACE, Volume, corners, voxels_across
-from habitome.screening.retest import lesion_random
-
-if TYPE_CHECKING:
-    import SimpleITK as sitk
+from habitome.imaging import Lesion, bounding_box
+from habitome.imaging.geometry import SAME_PLACE, corners, voxels_across
+from habitome.preparation import Prepared, Scans
+from habitome.preparation.foci import cut_close
+from habitome.preparation.mosaic import Mosaic
+from habitome.preparation.scans import resampled_foci
+from habitome.preparation.simulation import lesion_random
 
 CHANGE_MM = 1.0
 _WAVES = 24
@@ -22,30 +21,28 @@ _WAVELENGTH_MM = 40.0
 _MOST_SHRINKAGE = 0.5  # of the volume: nobody outlines a small lesion as nothing
 
 
-def cut_close(lesion: Lesion, margin: Array | int = 0) -> Lesion:
-    """The lesion cut to its bounding box and `margin` voxels."""
-    box = bounding_box(lesion.mask, margin)
-    image = Volume(lesion.image.array[box].copy(), lesion.image.grid.cut(box))
-    return replace(lesion, image=image, mask=lesion.mask[box].copy())
-
-
-def rater_contours(rows: Sequence[Row], preparation: Preparation) -> dict[str, Lesion]:
-    """Each rater's lesion by name, all on one lattice."""
-    lesions = {row.rater: cut_close(prepare(row, preparation)) for row in rows}
-    first = lesions[rows[0].rater]
-    for rater, lesion in lesions.items():
-        own = corners(lesion.mask.shape)
-        offsets = first.image.grid.indices(lesion.image.grid.points(own)) - own
+def require_one_lattice(contours: Mapping[str, Scans]) -> None:
+    """Raters can be compared voxel by voxel only if their images were resampled alike."""
+    grids = [(rater, scans.mosaic.bounds) for rater, scans in contours.items()]
+    for rater, grid in grids[1:]:
+        first_rater, first_grid = grids[0]
+        own = corners(grid.shape)
+        offsets = first_grid.indices(grid.points(own)) - own
         if np.abs(offsets - np.rint(offsets[0])).max() > SAME_PLACE:
             raise InputError(
-                f"Raters {rows[0].rater} and {rater} have images on different grids. Give every rater the same image, "
-                "or tell the scans apart in a column scan."
+                f"Raters {first_rater} and {rater} have images on different grids. Give every rater the same "
+                "image, or tell the scans apart in a column scan."
             )
-    return lesions
 
 
-def simulated_contours(lesion: Lesion, seed: int) -> dict[str, Lesion]:
+def simulated_contours(prepared: Prepared, spacing: float, seed: int) -> dict[str, Scans]:
     """The contour as it is, grown, shrunk, and with its surface pushed in and out in smooth waves."""
+    by_focus = [redrawn(focus, seed) for focus in resampled_foci(prepared, spacing)]
+    return {name: Scans.from_foci(prepared, [contours[name] for contours in by_focus]) for name in by_focus[0]}
+
+
+def redrawn(lesion: Lesion, seed: int) -> dict[str, Lesion]:
+    """One focus under each of the simulated contours."""
     from scipy.ndimage import distance_transform_edt
 
     change = max(CHANGE_MM, *np.compress(np.array(lesion.mask.shape) > 1, lesion.image.grid.spacing))
@@ -57,11 +54,11 @@ def simulated_contours(lesion: Lesion, seed: int) -> dict[str, Lesion]:
     outside = (distance_transform_edt(~padded, spacing) - distance_transform_edt(padded, spacing))[inner]
     outside -= np.sign(outside) * min(spacing) / 2  # from the surface, which lies between voxels
     random = lesion_random(near, seed)
-    contours = {"original": cut_close(near)}
+    contours = {"original": near}
     for name, mean, spread in (("grown", 1, 0.3), ("shrunk", -1, 0.3), ("displaced", 0, 1.5)):
         beyond = outside - change * (mean + spread * _waves(near, random))
         level = max(0, np.quantile(beyond[near.mask], 1 - _MOST_SHRINKAGE))
-        contours[name] = cut_close(replace(near, mask=beyond <= level))
+        contours[name] = replace(near, mask=beyond <= level)
     return contours
 
 
@@ -76,19 +73,14 @@ def _waves(lesion: Lesion, random: np.random.Generator) -> Array:
     return np.stack([np.einsum("yw,xw->yx", y * plane, x).real for plane in z])
 
 
-def mask_on(lesion: Lesion, other: Lesion) -> Array:
-    """A lesion's mask on another's grid."""
-    return sample(Volume(lesion.mask, lesion.image.grid), other.image.grid, interpolator="nearest").array
+def addresses(contours: Sequence[Scans]) -> list[Array]:
+    """A number for each voxel of each contour. It is the same for the same place in the patient."""
+    bounds = Mosaic(tuple(tile for contour in contours for tile in contour.mosaic.tiles)).bounds
+    each_places = (contour.mosaic.places(contour.mask, bounds) for contour in contours)
+    return [np.asarray(np.ravel_multi_index(tuple(places.T), bounds.shape)) for places in each_places]
 
 
-def dice(first: Lesion, second: Lesion) -> float:
-    """The overlap of two masks on one lattice."""
-    return float(2 * np.sum(first.mask & mask_on(second, first)) / (first.mask.sum() + second.mask.sum()))
-
-
-def overlap(mask: Array, grid: Grid, other: Lesion, motion: "sitk.Transform | None" = None) -> tuple[float, float]:
-    """Dice of a mask with that of another scan, and the share of the mask that lies within that scan."""
-    marks = Volume(other.mask.astype(np.uint8) + 1, other.image.grid)
-    seen: Array = sample(marks, grid, transform=motion, interpolator="nearest").array[mask]
-    size = other.mask.sum() * other.image.grid.voxel_volume / grid.voxel_volume
-    return min(1.0, float(2 * np.sum(seen == 2) / (seen.size + size))), float(np.mean(seen > 0))
+def dice(first: Scans, second: Scans) -> float:
+    """The overlap of two contours on one lattice."""
+    own, other = addresses([first, second])
+    return 2 * len(np.intersect1d(own, other, assume_unique=True)) / (len(own) + len(other))

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from habitome.errors import InputError, listed
+from habitome.screening.protocols import PROTOCOLS
 from habitome.texture import FEATURE_NAMES, TextureSettings, select_features
-
-PROTOCOLS = ("strict", "prior2024")
-EXPERIMENTS = ("repeatability", "radius", "bin_width", "delineation")
 
 Names: TypeAlias = str | Iterable[str] | None
 

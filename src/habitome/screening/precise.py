@@ -1,16 +1,15 @@
 """The screen's verdict as a file, precise.json, which the habitat stage reads."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from habitome.cohort import Preparation, modality_name
 from habitome.errors import InputError, listed
-from habitome.results import read_stored, require_format, stored_file
+from habitome.formats import Entry, Format, Json
+from habitome.preparation import Preparation, matching_modalities, modality_name
 from habitome.texture import TextureSettings, select_features
 
-FORMAT = 1
 # From this correlation with the kernel's voxel count, the mask's edge alone explains a quarter of a map's variance.
 EDGE_BOUND = 0.5
 
@@ -33,37 +32,34 @@ class PreciseFeatures:
     """The precise features by modality ("" where unstated), and how the scans were prepared."""
 
     modalities: Mapping[str, FeatureSet]
-    spacing: float = 1.0
-    normalise: bool = False
+    preparation: Preparation = field(default_factory=Preparation)
 
     @property
     def features(self) -> tuple[str, ...]:
         """The features that are precise in any modality."""
-        return _names([name for found in self.modalities.values() for name in found.names])
+        return _names([name for chosen in self.modalities.values() for name in chosen.names])
 
     def of(self, modality: str) -> FeatureSet:
         """The features of one modality. Where either side leaves it unstated, a lone list serves."""
-        if modality in self.modalities:
-            return self.modalities[modality]
-        if len(self.modalities) == 1 and "" in (modality, *self.modalities):
-            return next(iter(self.modalities.values()))
+        if names := matching_modalities([modality], self.modalities):
+            return self.modalities[names[modality]]
         raise InputError(
             f"The precise features are for {listed(self.modalities)}, not for {modality or 'an unstated modality'}. "
             "Screen these scans, or correct the manifest's modality column."
         )
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self) -> Json:
         modalities = {
             modality: {
-                "features": list(found.names),
-                "radius": found.radius,
-                "bin_width": found.bin_width,
-                "edge_correlation": dict(found.edge_correlation),
+                "features": list(chosen.names),
+                "radius": chosen.radius,
+                "bin_width": chosen.bin_width,
+                "edge_correlation": dict(chosen.edge_correlation),
             }
-            for modality, found in self.modalities.items()
+            for modality, chosen in self.modalities.items()
         }
-        prepared = {"spacing": self.spacing, "normalise": self.normalise}
-        return {"format_version": FORMAT, "features": list(self.features), **prepared, "modalities": modalities}
+        head = {"format_version": PRECISE_FORMAT.version, "features": list(self.features)}
+        return head | self.preparation.to_json() | {"modalities": modalities}
 
 
 def read_precise(path: str | Path) -> PreciseFeatures:
@@ -71,32 +67,43 @@ def read_precise(path: str | Path) -> PreciseFeatures:
 
     That list has the last word: a name taken out of it leaves every modality, and one added joins them all.
     """
-    file = stored_file(path, "precise.json")
-    return read_stored(file, _from_json, "a list of precise features", "`habitome screen` writes one.")
+    return PRECISE_FORMAT.read(path)
 
 
-def _from_json(content: Any) -> PreciseFeatures:
-    if not isinstance(content, dict):
-        raise ValueError('it must be a JSON object, such as {"features": ["original_firstorder_Mean"]}')
-    require_format(content.get("format_version", FORMAT), FORMAT)
-    names = _names(content["features"])
-    entries = content.get("modalities") or {"": content}
-    owned = {modality: _names(entry["features"]) for modality, entry in entries.items()}
-    added = set(names).difference(*owned.values())
-    modalities = {
-        modality_name(modality): _feature_set(entry, tuple(n for n in names if n in added or n in owned[modality]))
-        for modality, entry in entries.items()
-    }
-    preparation = Preparation(float(content.get("spacing", 1)), content.get("normalise") is True)
-    return PreciseFeatures(modalities, preparation.spacing, preparation.normalise)
+def _parse(content: Entry) -> PreciseFeatures:
+    names = _names(content["features"].texts())
+    by_modality = content.get("modalities")
+    entries = dict(by_modality.items()) if by_modality.value else {"": content}
+    own_names = {modality: _names(entry["features"].texts()) for modality, entry in entries.items()}
+    added = set(names).difference(*own_names.values())
+    modalities = {}
+    for modality, entry in entries.items():
+        kept = tuple(name for name in names if name in added or name in own_names[modality])
+        modalities[modality_name(modality)] = _feature_set(entry, kept)
+    return PreciseFeatures(modalities, Preparation.from_entry(content))
 
 
-def _names(features: list[str]) -> tuple[str, ...]:
+def _names(features: Sequence[str]) -> tuple[str, ...]:
     return select_features(features) if features else ()
 
 
-def _feature_set(entry: dict[str, Any], names: tuple[str, ...]) -> FeatureSet:
-    radius, bin_width = entry.get("radius", 3), entry.get("bin_width")
-    TextureSettings(radius=radius, bin_width=1 if bin_width is None else bin_width)  # refuses what cannot be computed
-    edges = {name: float(value) for name, value in entry.get("edge_correlation", {}).items()}
-    return FeatureSet(names, edges, radius, bin_width)
+def _feature_set(entry: Entry, names: tuple[str, ...]) -> FeatureSet:
+    radius = entry.get("radius", 3).whole()
+    TextureSettings(radius=radius)  # refuses what cannot be computed
+    edges = {name: _correlation(value) for name, value in entry.get("edge_correlation", {}).items()}
+    return FeatureSet(names, edges, radius, entry.get("bin_width").unless_null(Entry.positive))
+
+
+def _correlation(entry: Entry) -> float:
+    """A feature that is the same everywhere has none."""
+    undefined = isinstance(entry.value, float) and math.isnan(entry.value)
+    return math.nan if undefined else entry.number()
+
+
+PRECISE_FORMAT = Format(
+    "precise.json",
+    "a list of precise features",
+    '`habitome screen` writes one; the least is {"features": ["original_firstorder_Mean"]}.',
+    _parse,
+    written_by_hand=True,
+)

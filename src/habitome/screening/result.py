@@ -9,29 +9,33 @@ import pandas as pd
 from habitome.cohort import Failure, Row, failure_table
 from habitome.errors import counted, listed
 from habitome.output import OutputFolder
+from habitome.preparation import Preparation
 from habitome.results import Result
-from habitome.screening.options import PROTOCOLS, ScreenOptions
+from habitome.screening.options import ScreenOptions
 from habitome.screening.precise import PreciseFeatures
+from habitome.screening.protocols import PROTOCOLS
+from habitome.screening.typical import Example
 from habitome.screening.verdict import Verdict
 from habitome.texture import short_name
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Screen(Result):
-    """A screen's findings: one `Verdict` for each modality. Tables are made when first asked for."""
+    """A screen's findings: one `Verdict` and `Example` for each modality. Tables are made when first asked for."""
 
     page = "screen"
     options: ScreenOptions
+    preparation: Preparation
     verdicts: tuple[Verdict, ...]
+    examples: Mapping[str, Example]
     failures: tuple[Failure, ...]
     notes: Mapping[Row, tuple[str, ...]]
 
     @cached_property
     def precise(self) -> PreciseFeatures:
         """The verdict of the chosen protocol, as `fit_habitats` takes it."""
-        preparation = self.verdicts[0].settings.preparation
         modalities = {verdict.modality: verdict.feature_set() for verdict in self.verdicts}
-        return PreciseFeatures(modalities, preparation.spacing, preparation.normalise)
+        return PreciseFeatures(modalities, self.preparation)
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -1,32 +1,31 @@
 """The screen of a cohort: each lesion on its own, then the medians."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
 
 from habitome.cohort import (
     CT_BIN_WIDTHS,
-    Failure,
-    Manifest,
+    Cohort,
+    CohortOptions,
     ManifestSource,
-    Preparation,
     Row,
-    Runner,
-    Summary,
-    Survey,
     Task,
     check_bin_width,
     default_bin_widths,
-    modality_family,
-    read_manifest,
-    require_some,
-    survey,
+    open_cohort,
 )
 from habitome.errors import InputError
+from habitome.preparation import modality_family
 from habitome.results import Run
-from habitome.screening.lesion import LesionSettings, screen_lesion
+from habitome.screening.example import example_slice
+from habitome.screening.lesion import LesionScreen, LesionSettings, screen_lesion
 from habitome.screening.options import Names, ScreenOptions
+from habitome.screening.precise import PreciseFeatures
 from habitome.screening.result import Screen
+from habitome.screening.typical import Example, example_features, typical_lesion
 from habitome.screening.verdict import Verdict
 
 
@@ -41,14 +40,8 @@ def screen(
     radii: Sequence[int] = (1, 3),
     bin_widths: Sequence[float] | None = None,
     simulate_contours: bool = False,
-    spacing: float = 1.0,
-    normalise: bool = False,
-    label: str | int | None = None,
-    encoding: str | None = None,
     seed: int = 0,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    keep: str | Path | None = None,
+    **shared: Any,
 ) -> Screen:
     """Find the voxel features that are precise in a cohort's scans.
 
@@ -58,8 +51,8 @@ def screen(
 
     `protocol` picks the verdict that is saved: "strict", or "prior2024" as published (Prior et al. 2024,
     doi:10.1148/ryai.230118). `features` narrows the screen; `include` and `exclude` overrule it, on record. The bin
-    widths default to 12 and 25 for CT, and otherwise follow the cohort's intensities. Scans are resampled to `spacing`
-    mm. Finished lesions are kept in the folder `keep`, from which a later run resumes.
+    widths default to 12 and 25 for CT, and otherwise follow the cohort's intensities. The `shared` keywords are
+    those of `CohortOptions`: spacing, normalise, label, encoding, jobs, scheduler and keep.
 
     Returns a `Screen`, with `.table`, `.lesions`, `.precise` and `.save(folder)`.
 
@@ -81,52 +74,91 @@ def screen(
         simulate_contours=simulate_contours,
         seed=seed,
     )
-    preparation, runner = Preparation(spacing, normalise), Runner(jobs, scheduler, keep)
-    cohort = read_manifest(manifest, encoding=encoding, label=label)
-    return screen_cohort(cohort, runner, survey(cohort, runner, preparation), options, label=label)
+    cohort_options = CohortOptions(**shared)
+    with open_cohort(manifest, cohort_options.preparation(), cohort_options) as cohort:
+        return screen_cohort(cohort, options, label=cohort_options.label)
 
 
-def screen_cohort(
-    manifest: Manifest, runner: Runner, found: Survey, options: ScreenOptions, *, label: str | int | None = None
-) -> Screen:
-    """`screen` on a cohort that has been read and surveyed. On kept lesions it costs little more than a median."""
-    found = found.only(manifest.subjects)
-    settings = {modality: _settings(found, modality, options, runner) for modality in manifest.modalities}
-    tasks = [Task(rows, settings[rows[0].modality]) for rows in manifest.lesions(by_modality=True)]
-    finished: dict[str, dict[tuple[Row, ...], Summary]] = {modality: {} for modality in sorted(settings)}
-    failures = []
-    for task, outcome in runner.map(screen_lesion, tasks, "Screening lesions"):
-        modality = task.rows[0].modality
-        if isinstance(outcome, Failure):
-            failures.append(replace(outcome, cause=f"{modality}: {outcome.cause}") if len(settings) > 1 else outcome)
-        else:
-            finished[modality][task.rows] = outcome
-    verdicts = tuple(Verdict.of(lesions, settings[name], options) for name, lesions in finished.items() if lesions)
-    require_some(len(verdicts), failures)
+def screen_cohort(cohort: Cohort, options: ScreenOptions, *, label: str | int | None = None) -> Screen:
+    """`screen` on a cohort that is already open."""
+    cohort = cohort.afresh()
+    verdicts = _verdicts(cohort, options)
     widths = {verdict.modality: verdict.settings.bin_widths for verdict in verdicts}
-    record = asdict(options) | asdict(found.preparation) | {"bin_widths": widths, "label": label}
-    notes = {row: profile.notes for row, profile in found.profiles.items() if profile.notes}
-    return Screen(Run("screen", record, manifest.inputs), options, verdicts, tuple(failures), notes)
-
-
-def _settings(found: Survey, modality: str, options: ScreenOptions, runner: Runner) -> LesionSettings:
-    published = options.bin_widths is None and options.protocol == "prior2024"
-    widths = options.bin_widths or (CT_BIN_WIDTHS if published else default_bin_widths(found, modality))
-    if found.of(modality):
-        if not (options.bin_widths or published or modality_family(modality) == "CT"):
-            runner.say_once(f"Bin widths for {modality or 'these scans'}: {widths[0]:g} and {widths[1]:g}.")
-        for width in widths:
-            if warning := _width_warning(found, modality, width, refuse=not published):
-                runner.say_once(warning)
-    return LesionSettings(
-        options.features, options.radii, widths, found.preparation, options.simulate_contours, options.seed
+    record = asdict(options) | cohort.preparation.to_json() | {"bin_widths": widths, "label": label}
+    return Screen(
+        run=Run("screen", record, cohort.manifest.inputs),
+        options=options,
+        preparation=cohort.preparation,
+        verdicts=verdicts,
+        examples=_examples(cohort.afresh(), verdicts),
+        failures=tuple(cohort.failures),
+        notes={row: profile.notes for row, profile in cohort.profiles.items() if profile.notes},
     )
 
 
-def _width_warning(found: Survey, modality: str, width: float, *, refuse: bool) -> str:
+def precise_features(cohort: Cohort, options: ScreenOptions) -> PreciseFeatures:
+    """Only the screen's verdict. On lesions that have been screened, it costs little more than a median."""
+    verdicts = _verdicts(cohort.afresh(), options)
+    return PreciseFeatures({verdict.modality: verdict.feature_set() for verdict in verdicts}, cohort.preparation)
+
+
+def _verdicts(cohort: Cohort, options: ScreenOptions) -> tuple[Verdict, ...]:
+    settings = {modality: _settings(cohort, modality, options) for modality in cohort.manifest.modalities}
+    tasks = [
+        _screening_task(cohort, rows, settings[rows[0].modality], name_modality=len(settings) > 1)
+        for rows in cohort.manifest.lesions(by_modality=True)
+    ]
+    screened: dict[str, dict[Row, LesionScreen]] = {modality: {} for modality in sorted(settings)}
+    for task, lesion in cohort.run(tasks, "Screening lesions"):
+        screened[task.row.modality][task.row] = lesion
+    verdicts = tuple(Verdict.of(lesions, settings[name], options) for name, lesions in screened.items() if lesions)
+    cohort.require_some(len(verdicts))
+    return verdicts
+
+
+def _screening_task(
+    cohort: Cohort, rows: Sequence[Row], settings: LesionSettings, *, name_modality: bool
+) -> Task[LesionScreen]:
+    """`rows` are one lesion's in one modality. Raters are compared on the scan that most of them outlined."""
+    first, modality = rows[0], rows[0].modality
+    outlines = max(([row for row in rows if row.scan == each.scan] for each in rows), key=len)
+    raters = tuple((row.rater, cohort.scans([row], [modality])) for row in outlines) if len(outlines) > 1 else ()
+    arguments = cohort.scans(rows, [modality]), cohort.rescans(rows, first), raters, settings
+    return Task(first, screen_lesion, arguments, preface=f"{modality}: " if name_modality else "")
+
+
+def _examples(cohort: Cohort, verdicts: Iterable[Verdict]) -> dict[str, Example]:
+    rows_of = {rows[0]: rows for rows in cohort.manifest.lesions(by_modality=True)}
+    tasks, choices = [], {}
+    for verdict in verdicts:
+        roles = example_features(verdict)
+        volumes = np.array([lesion.voxels.max() for lesion in verdict.lesions]) * verdict.settings.spacing**3
+        lesion = typical_lesion(verdict.retest_iccs[:, list(roles)], volumes)
+        row, names = verdict.rows[lesion], verdict.names[list(roles)].tolist()
+        rescans = cohort.rescans(rows_of[row], row)[:1]
+        tasks.append(Task(row, example_slice, (cohort.prepared(row), rescans, verdict.settings, names)))
+        choices[row.modality] = lesion, roles
+    drawn = cohort.run(tasks, "Drawing examples")
+    return {task.row.modality: Example(*choices[task.row.modality], pictures) for task, pictures in drawn}
+
+
+def _settings(cohort: Cohort, modality: str, options: ScreenOptions) -> LesionSettings:
+    published = options.bin_widths is None and options.protocol == "prior2024"
+    widths = options.bin_widths or (CT_BIN_WIDTHS if published else default_bin_widths(cohort, modality))
+    if cohort.profiles_of(modality):
+        if not (options.bin_widths or published or modality_family(modality) == "CT"):
+            cohort.say_once(f"Bin widths for {modality or 'these scans'}: {widths[0]:g} and {widths[1]:g}.")
+        for width in widths:
+            if warning := _width_warning(cohort, modality, width, refuse=not published):
+                cohort.say_once(warning)
+    spacing = cohort.preparation.spacing
+    return LesionSettings(options.features, options.radii, widths, spacing, options.simulate_contours, options.seed)
+
+
+def _width_warning(cohort: Cohort, modality: str, width: float, *, refuse: bool) -> str:
     """The published protocol fixes its widths, so there a width that suits no lesion is a finding, not a mistake."""
     try:
-        return check_bin_width(found, modality, width)
+        return check_bin_width(cohort, modality, width)
     except InputError as error:
         if refuse:
             raise InputError(f"{error} Set them with --bin-widths.") from None

@@ -10,47 +10,48 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from habitome.arrays import Floats
-from habitome.cohort import Row, Summary
-from habitome.screening.lesion import LesionSettings
+from habitome.cohort import Row
+from habitome.screening.lesion import LesionScreen, LesionSettings
 from habitome.screening.medians import bootstrap_medians, medians
-from habitome.screening.options import EXPERIMENTS, PROTOCOLS, ScreenOptions
-from habitome.screening.precise import FeatureSet
-
-STATISTICS = ("icc", "lower", "upper")
+from habitome.screening.options import ScreenOptions
+from habitome.screening.precise import EDGE_BOUND, FeatureSet
+from habitome.screening.protocols import EXPERIMENTS, PROTOCOLS, STATISTICS
 
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """`iccs` is (lesion, experiment, protocol, statistic, feature), with NaN where a lesion took no part.
+    """`rows` has each lesion's reference row, and `lesions` its results."""
 
-    `lesions` holds each lesion's rows, and `details` the rest of its summary.
-    """
-
-    lesions: tuple[tuple[Row, ...], ...]
+    rows: tuple[Row, ...]
+    lesions: tuple[LesionScreen, ...]
     settings: LesionSettings
     options: ScreenOptions
-    experiments: tuple[str, ...]
-    iccs: Floats
-    details: tuple[Summary, ...]
 
     @classmethod
-    def of(
-        cls, found: Mapping[tuple[Row, ...], Summary], settings: LesionSettings, options: ScreenOptions
-    ) -> "Verdict":
-        lesions = tuple(sorted(found, key=lambda rows: (rows[0].subject, rows[0].lesion)))
-        details = tuple({name: value for name, value in found[rows].items() if name != "iccs"} for rows in lesions)
-        experiments = EXPERIMENTS if any(detail["dice"].size for detail in details) else EXPERIMENTS[:-1]
-        iccs = np.stack([found[rows]["iccs"][: len(experiments)] for rows in lesions])
-        # A simulated retest is milder than a real one, so the two are never pooled.
-        rescanned = np.array([detail["scans"].size > 0 for detail in details])
-        if rescanned.any():
-            iccs[~rescanned, EXPERIMENTS.index("repeatability")] = np.nan
-        return cls(lesions, settings, options, experiments, iccs, details)
+    def of(cls, lesions: Mapping[Row, LesionScreen], settings: LesionSettings, options: ScreenOptions) -> "Verdict":
+        rows = tuple(sorted(lesions, key=lambda row: (row.subject, row.lesion)))
+        return cls(rows, tuple(lesions[row] for row in rows), settings, options)
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """Each lesion's reference row."""
-        return [rows[0] for rows in self.lesions]
+    def experiments(self) -> tuple[str, ...]:
+        has_contours = any(lesion.overlaps for lesion in self.lesions)
+        return EXPERIMENTS if has_contours else EXPERIMENTS[:-1]
+
+    @cached_property
+    def iccs(self) -> Floats:
+        """(lesion, experiment, protocol, statistic, feature), with NaN where a lesion took no part."""
+        iccs = np.stack([lesion.iccs[: len(self.experiments)] for lesion in self.lesions])
+        # A simulated retest is milder than a real one, so the two are never pooled.
+        rescanned = np.array([bool(lesion.alignments) for lesion in self.lesions])
+        if rescanned.any():
+            iccs[~rescanned, EXPERIMENTS.index("repeatability")] = np.nan
+        return iccs
+
+    @property
+    def retest_iccs(self) -> Floats:
+        """(lesion, feature), under the chosen protocol."""
+        protocol = PROTOCOLS.index(self.options.protocol)
+        return self.iccs[:, EXPERIMENTS.index("repeatability"), protocol, STATISTICS.index("icc")]
 
     @property
     def modality(self) -> str:
@@ -67,7 +68,11 @@ class Verdict:
 
     @cached_property
     def edge_correlation(self) -> Floats:
-        return medians(np.stack([detail["edge"] for detail in self.details]))
+        return medians(np.stack([lesion.edge for lesion in self.lesions]))
+
+    @property
+    def traces_edge(self) -> NDArray[np.bool_]:
+        return np.abs(self.edge_correlation) >= EDGE_BOUND
 
     @property
     def passes(self) -> NDArray[np.bool_]:
@@ -111,7 +116,7 @@ class Verdict:
     def lesion_table(self) -> pd.DataFrame:
         """This modality's rows of lesions.csv."""
         columns = {name: self.iccs[:, :, :, i] for i, name in enumerate(STATISTICS)}
-        columns["voxels"] = np.stack([detail["voxels"][: len(self.experiments), None] for detail in self.details])
+        columns["voxels"] = np.stack([lesion.voxels[: len(self.experiments), None] for lesion in self.lesions])
         table = self._long(columns, len(self.rows))
         each = len(table) // len(self.rows)
         table.insert(0, "subject", pd.Categorical([row.subject for row in self.rows]).repeat(each))
@@ -134,19 +139,20 @@ class Verdict:
 
     def retests(self) -> pd.DataFrame:
         """How each real retest was aligned with the first scan."""
-        found = [
-            (row.subject, row.lesion, scan, bool(moved), dice, shift, angle, row.modality)
-            for row, detail in zip(self.rows, self.details, strict=True)
-            for scan, (moved, dice, shift, angle) in zip(detail["scans"].tolist(), detail["alignments"], strict=True)
+        records = [
+            (row.subject, row.lesion, scan, *alignment, row.modality)
+            for row, lesion in zip(self.rows, self.lesions, strict=True)
+            for scan, alignment in lesion.alignments.items()
         ]
         columns = ["subject", "lesion", "scan", "registered", "dice", "shift_mm", "rotation_degrees", "modality"]
-        return pd.DataFrame(found, columns=columns)
+        return pd.DataFrame(records, columns=columns)
 
     def raters(self) -> pd.DataFrame:
         """The Dice overlap of each pair of contours."""
-        found = [
-            (row.subject, row.lesion, *pair, dice, bool(detail["simulated_contours"]), row.modality)
-            for row, detail in zip(self.rows, self.details, strict=True)
-            for pair, dice in zip(detail["raters"].tolist(), detail["dice"], strict=True)
+        records = [
+            (row.subject, row.lesion, *raters, dice, lesion.contours_are_simulated, row.modality)
+            for row, lesion in zip(self.rows, self.lesions, strict=True)
+            for raters, dice in lesion.overlaps.items()
         ]
-        return pd.DataFrame(found, columns=["subject", "lesion", "rater_a", "rater_b", "dice", "simulated", "modality"])
+        columns = ["subject", "lesion", "rater_a", "rater_b", "dice", "simulated", "modality"]
+        return pd.DataFrame(records, columns=columns)

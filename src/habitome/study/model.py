@@ -4,16 +4,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from habitome.formats import Entry, Format
 from habitome.habitats import HabitatModel
-from habitome.results import read_stored, require_format, stored_file
+from habitome.habitats.model import MODEL_FORMAT
 from habitome.study.risk import RiskModel, fit_risk
 
-FORMAT = 1
 MODELS = ("habitat", "volume", "clinical", "combined")
 PREDICTOR = re.compile(r"log_volume|log_pieces|shannon|ith_score|habitat_\d+_fraction|msi_\d+_\d+")
 
@@ -48,14 +47,19 @@ class StudyModel:
 
     def to_json(self) -> dict[str, object]:
         risks = {name: asdict(model) for name, model in self.risks.items()}
-        return {"format_version": FORMAT, "outcome": self.outcome, "risks": risks, "habitats": self.habitats.to_json()}
+        return {
+            "format_version": STUDY_FORMAT.version,
+            "outcome": self.outcome,
+            "risks": risks,
+            "habitats": self.habitats.to_json(),
+        }
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "StudyModel":
-        require_format(stored["format_version"], FORMAT)
+    def from_entry(cls, entry: Entry) -> "StudyModel":
+        stored = entry.value
         names = [name for name in MODELS if name in stored["risks"] or name == "habitat"]
         risks = {name: RiskModel.from_json(stored["risks"][name]) for name in names}
-        habitats = HabitatModel.from_json(stored["habitats"])
+        habitats = MODEL_FORMAT.from_entry(entry["habitats"])
         for term in risks["habitat"].terms:
             numbers = map(int, re.findall(r"\d+", term.column))
             if not PREDICTOR.fullmatch(term.column) or max(numbers, default=0) > habitats.count:
@@ -63,10 +67,12 @@ class StudyModel:
         return cls(str(stored["outcome"]), habitats, risks)
 
 
+STUDY_FORMAT = Format("model.json", "a study's model", "Give the folder of a `habitome study`.", StudyModel.from_entry)
+
+
 def read_study_model(path: str | Path) -> StudyModel:
     """Read the model.json that `habitome study` writes, or the one in a study's folder."""
-    remedy = "Give the folder of a `habitome study`."
-    return read_stored(stored_file(path, "model.json"), StudyModel.from_json, "a study's model", remedy)
+    return STUDY_FORMAT.read(path)
 
 
 def patient_predictors(lesions: pd.DataFrame) -> pd.DataFrame:

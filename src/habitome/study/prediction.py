@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from habitome.cohort import ManifestSource, failure_table
+from habitome.cohort import CohortOptions, ManifestSource, failure_table
 from habitome.errors import counted, listed
 from habitome.habitats import Habitats, fit_habitats
 from habitome.output import OutputFolder, digest
-from habitome.results import Result, Run, stored_file
-from habitome.study.model import StudyModel, patient_predictors, read_study_model
+from habitome.results import Result, Run
+from habitome.study.model import STUDY_FORMAT, StudyModel, patient_predictors, read_study_model
 from habitome.study.patients import read_clinical
 from habitome.study.result import Study
 from habitome.tables import read_table
@@ -52,11 +53,7 @@ def predict(
     model: str | Path | Study | StudyModel,
     *,
     clinical: str | Path | pd.DataFrame | None = None,
-    label: str | int | None = None,
-    encoding: str | None = None,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    keep: str | Path | None = None,
+    **shared: Any,
 ) -> Prediction:
     """Risks for new patients. Nothing is fitted, so no patient's risk depends on another's scan.
 
@@ -72,33 +69,24 @@ def predict(
     ...     predict(write_cohort(folder, 1, seed=1, diameter=12), study).predictions.columns.tolist()
     ['subject', 'habitat', 'volume']
     """
-    inputs = {}
+    options, inputs = CohortOptions(**shared), {}
     if isinstance(model, Study):
         model = model.model
     elif not isinstance(model, StudyModel):
-        path = stored_file(model, "model.json")
+        path = STUDY_FORMAT.path_in(model)
         model, inputs = read_study_model(path), {str(path): digest(path)}
     variables = pd.DataFrame()
     if clinical is not None:
-        table = read_table(clinical, encoding=encoding, expected=["subject", *model.clinical_columns])
+        table = read_table(clinical, encoding=options.encoding, expected=["subject", *model.clinical_columns])
         variables, inputs = read_clinical(table, model.clinical_columns), inputs | dict(table.inputs)
-    habitats = fit_habitats(
-        manifest,
-        model=model.habitats,
-        stability=False,
-        label=label,
-        encoding=encoding,
-        jobs=jobs,
-        scheduler=scheduler,
-        keep=keep,
-    )
+    habitats = fit_habitats(manifest, model=model.habitats, stability=False, **shared)
     predictors = patient_predictors(habitats.features).join(variables)
     risks = model.predict(predictors)
     unlisted = risks.index.difference(variables.index)
     risks.loc[unlisted, risks.columns.intersection(["clinical", "combined"])] = float("nan")
     cautions = [f"{row.subject}: {row.caution}" for row in habitats.cautions.itertuples()]
     cautions += [*_cautions(model, predictors.drop(columns=list(variables)), variables)]
-    run = Run("predict", {"label": label}, {**habitats.run.inputs, **inputs})
+    run = Run("predict", {"label": options.label}, {**habitats.run.inputs, **inputs})
     return Prediction(run, model, habitats, risks.rename_axis("subject").reset_index(), tuple(cautions))
 
 

@@ -3,20 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from habitome.cohort import (
-    Failure,
-    Manifest,
-    ManifestSource,
-    Preparation,
-    Runner,
-    Survey,
-    failure_table,
-    read_manifest,
-    survey,
-)
+from habitome.cohort import Cohort, CohortOptions, Failure, ManifestSource, failure_table, first_rows, open_cohort
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import Evaluation, evaluate
 from habitome.habitats import apply_model
@@ -48,20 +39,14 @@ def run_study(
     features: str | Iterable[str] | None = None,
     protocol: str = "strict",
     bin_widths: Sequence[float] | None = None,
-    spacing: float = 1.0,
-    normalise: bool = False,
-    label: str | int | None = None,
-    encoding: str | None = None,
     seed: int = 0,
-    jobs: int | None = None,
-    scheduler: str | None = None,
-    keep: str | Path | None = None,
+    **shared: Any,
 ) -> Study:
     """Screen, find habitats, fit risk models and evaluate them, with nothing fitted on a patient who is tested.
 
     Parameters
     ----------
-    manifest : the scans and masks. `label`, `spacing` and `normalise` say how they are read and prepared.
+    manifest : the scans and masks.
     outcomes : a table with a row for each `subject`.
     outcome : its column of outcomes. `positive` names the event, unless it is 1, true or yes.
     clinical : its columns of clinical predictors, which add a clinical and a combined model.
@@ -69,7 +54,7 @@ def run_study(
     threshold : the risk at which to report sensitivity and specificity.
     habitats : their number, which is otherwise chosen in each fold.
     features, protocol, bin_widths : as for `habitome.screen`.
-    keep : a folder for finished lesions, from which a later run resumes.
+    shared : the keywords of `CohortOptions`.
 
     Returns
     -------
@@ -86,27 +71,27 @@ def run_study(
     _check(split, train, folds, threshold)
     check_choices(habitats, "kmeans")
     options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
-    preparation = Preparation(spacing, normalise)
+    cohort_options = CohortOptions(**shared)
+    preparation, label = cohort_options.preparation(), cohort_options.label
     columns = [clinical] if isinstance(clinical, str) else list(clinical or ())
-    table = read_table(outcomes, encoding=encoding, expected=["subject", outcome])
+    table = read_table(outcomes, encoding=cohort_options.encoding, expected=["subject", outcome])
     variables = study_clinical(table, columns, ["subject", outcome, split])
     outcome_name = "outcome" if name_key(outcome) in ("split", "fold", *MODELS) else table.heading(outcome)
-    whole = read_manifest(manifest, encoding=encoding, label=label)
+    whole = cohort_options.read_manifest(manifest)
     patients, excluded = enrol(whole, table, outcome, positive, split)
-    cohort = whole.only(patients.index).by_subject()
+    enrolled = whole.only(patients.index).by_subject()
 
     def divide(usable: pd.DataFrame) -> list[Fold]:
-        rows = cohort.only(usable.index)
+        rows = enrolled.only(usable.index)
         return [hold_out(usable, as_text(train), rows)] if split else cross_validation(usable, folds, seed, rows)
 
-    modalities = cohort.only(divide(patients)[0].train).modalities  # this refuses before any scan is loaded
-    with Runner.keeping(jobs, scheduler, keep) as runner:
+    modalities = enrolled.only(divide(patients)[0].train).modalities  # this refuses before any scan is loaded
+    with open_cohort(enrolled, preparation, cohort_options) as cohort:
         if excluded:
-            runner.say_once(f"Left out for want of a scan, an outcome or a split: {listed(excluded)}.")
-        found = survey(cohort, runner, preparation)
-        division = divide(patients[patients.index.isin(_usable(cohort, modalities, found, runner))])
-        screen, fitted = fit_folds(cohort, division, runner, found, options, habitats)
-        final = apply_model(cohort, fitted[0].model, runner, recipe=fitted[0].candidates, seed=seed)
+            cohort.say_once(f"Left out for want of a scan, an outcome or a split: {listed(excluded)}.")
+        division = divide(patients[patients.index.isin(_usable(cohort, modalities))])
+        screen, fitted = fit_folds(cohort, division, options, habitats)
+        final = apply_model(cohort, fitted[0].model, recipe=fitted[0].candidates, seed=seed)
     # A lesion that the final model would refuse as a new patient's, for its intensities say, is not judged either.
     labelled = final.features[["subject", "lesion"]]
     fitted = [replace(each, lesions=each.lesions.merge(labelled)) for each in fitted]
@@ -118,7 +103,7 @@ def run_study(
     excluded |= dict.fromkeys(patients.index.difference(predictions["subject"]), _UNUSABLE)
     settings = {"outcome": outcome, "clinical": list(variables), "split": split, "train": train, "folds": len(fits) - 1}
     settings |= {"positive": positive, "threshold": threshold, "habitats": habitats, "label": label}
-    settings |= asdict(preparation) | {"seed": seed, "screen": asdict(options)}
+    settings |= preparation.to_json() | {"seed": seed, "screen": asdict(options)}
     run = Run("study", settings, {**whole.inputs, **table.inputs})
     return Study(
         run=run,
@@ -128,7 +113,7 @@ def run_study(
         fits=tuple(fits),
         predictions=predictions,
         excluded=pd.DataFrame(excluded.items(), columns=["subject", "reason"]),
-        failures=failure_table([*found.failures.values(), *screen.failures, *final.failures]),
+        failures=failure_table([*cohort.unusable.values(), *screen.failures, *final.failures]),
     )
 
 
@@ -141,16 +126,15 @@ def _check(split: str | None, train: object, folds: int, threshold: float | None
         raise InputError(f"The threshold is a risk between 0 and 1, not {threshold:g}. For 20%, give 0.2.")
 
 
-def _usable(cohort: Manifest, modalities: Sequence[str], found: Survey, runner: Runner) -> set[str]:
+def _usable(cohort: Cohort, modalities: Sequence[str]) -> set[str]:
     """The patients with a lesion that loads in every modality."""
     usable = set()
-    for rows in cohort.primary().lesions():
-        own = {row.modality: row for row in rows}
-        if missing := [modality for modality in modalities if modality not in own]:
-            failure = Failure(rows[0].subject, rows[0].lesion, f"It has no {listed(missing)} scan.")
-            runner.say_once(f"Left out: {failure}")
-        elif all(own[modality] in found.profiles for modality in modalities):
+    for lesion in cohort.manifest.lesions():
+        rows = first_rows(lesion, modalities)
+        if all(row in cohort.profiles for row in rows):
             usable.add(rows[0].subject)
+        elif rows[0] not in lesion:  # it lacks a modality; rows that do not load were announced already
+            cohort.say_once(f"Left out: {Failure(rows[0].subject, rows[0].lesion, rows[0].problem)}")
     return usable
 
 

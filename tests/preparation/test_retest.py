@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from screened_lesions import changed, lesion, manifest, simulate_retest, stored
+from screened_lesions import changed, lesion, manifest, stored
 
-from habitome.cohort import Preparation, prepare, read_manifest
+from habitome.cohort import read_manifest
 from habitome.imaging import Grid, Volume, bounding_box, load_lesion
-from habitome.screening.retest import noise_level, retest_image
+from habitome.preparation import Preparation, on_one_grid, prepare, retest_scans
+from habitome.preparation.simulation import noise_level, retest_image
 
 
 def noisy_ball(shape=(30, 50, 50), radius=14):
@@ -56,10 +57,11 @@ def test_the_retest_adds_noise_that_depends_on_the_seed_and_not_on_the_crop():
 
 def test_a_retest_has_the_grid_and_mask_of_its_lesion(tmp_path):
     (row,) = read_manifest(manifest(stored(tmp_path, "a", *lesion(spacing=(3, 0.8, 0.8))))).rows
-    first, second = prepare(row, Preparation()), simulate_retest(row, Preparation(), 0)
-    assert second.image.grid == first.image.grid
+    first = on_one_grid([prepare(row.files, Preparation())], 1)
+    second = retest_scans(first, [None], 0)
+    assert second.mosaic == first.mosaic
     assert (second.mask == first.mask).all()
-    assert 0.7 < np.corrcoef(first.image.array[first.mask], second.image.array[first.mask])[0, 1] < 0.99
+    assert 0.7 < np.corrcoef(first.images[0][first.mask], second.images[0][first.mask])[0, 1] < 0.99
 
 
 def test_a_single_coronal_slice_moves_within_its_plane():

@@ -1,7 +1,6 @@
 """A real second scan, brought rigidly onto the first around the lesion."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 import SimpleITK as sitk
@@ -11,45 +10,19 @@ from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging import Lesion, Volume, bounding_box, sample
 from habitome.imaging.geometry import voxels_across
-from habitome.screening.contours import overlap
+from habitome.preparation.overlap import overlap
+from habitome.preparation.prepared import centroid
 
 LEAST_DICE = 0.7
-LEAST_COVERED = 0.95
 _RIM_MM = 8.0  # with this much around the lesion, its outline guides the fit as well as its content
 _SAMPLES = 10_000
 _WORTHWHILE = 0.95  # a motion must cut the mismatch to this share, which fitting noise does not
 _SMOOTHING_VOXELS = (3.0, 1.0)
 
 
-class Alignment(NamedTuple):
-    """How a retest was moved, and the overlap of the two masks afterwards."""
-
-    registered: bool
-    dice: float
-    shift_mm: float
-    rotation_degrees: float
-
-
-def aligned(first: Lesion, second: Lesion, lesion: Lesion, name: str) -> tuple[Volume, Alignment]:
-    """The scan `second` on the grid of `lesion`, which is `first` resampled. A poor overlap is refused."""
-    motion = register(first, second)
-    dice, covered = overlap(lesion.mask, lesion.image.grid, second, motion)
-    if dice < LEAST_DICE:
-        raise InputError(
-            f"Scan {name} overlaps the first with a Dice of only {dice:.2f} after rigid registration, below "
-            f"{LEAST_DICE}. Check that each scan has its own mask of the same lesion."
-        )
-    if covered < LEAST_COVERED:
-        raise InputError(f"Scan {name} covers only {covered:.0%} of the lesion. Use a scan that shows all of it.")
-    shift = math.hypot(*motion.GetTranslation())
-    angle = math.degrees(2 * math.asin(min(math.hypot(*motion.GetVersor()[:3]), 1)))
-    moved = sample(second.image, lesion.image.grid, transform=motion)
-    return moved, Alignment(bool(shift or angle), dice, shift, angle)
-
-
 def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
     """The rigid motion from points of `first` to those of `second`; none if the scans already coincide."""
-    start, end = _centroid(first), _centroid(second)
+    start, end = centroid(first).tolist(), centroid(second).tolist()
     still, motion = sitk.VersorRigid3DTransform(), sitk.VersorRigid3DTransform()
     motion.SetCenter(start)
     motion.SetTranslation(np.subtract(end, start).tolist())
@@ -59,8 +32,7 @@ def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
         fixed, moving = _smoothed(first.image, sigma).cut(rim), _smoothed(second.image, sigma)
         if np.ptp(fixed.array) and np.ptp(moving.array):
             _refine(motion, fixed.to_sitk(), moving.to_sitk(), sigma)
-    dice, _ = overlap(first.mask, first.image.grid, second, still)
-    coincide = dice >= LEAST_DICE and _is_needless(motion, fixed, moving)
+    coincide = overlap(first, second, still).dice >= LEAST_DICE and _is_needless(motion, fixed, moving)
     return still if coincide else motion
 
 
@@ -104,5 +76,7 @@ def _smoothed(volume: Volume, millimetres: float) -> Volume:
     return Volume(gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid)
 
 
-def _centroid(lesion: Lesion) -> list[float]:
-    return list(lesion.image.grid.points([along.mean() for along in np.nonzero(lesion.mask)]))
+def size_of(motion: sitk.VersorRigid3DTransform) -> tuple[float, float]:
+    """The shift in mm, and the rotation in degrees."""
+    half_angle = math.asin(min(math.hypot(*motion.GetVersor()[:3]), 1))
+    return math.hypot(*motion.GetTranslation()), math.degrees(2 * half_angle)

@@ -1,0 +1,63 @@
+"""One step for one lesion, described as data, and the key that its result is kept under."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from habitome.cohort.manifest import Row
+from habitome.cohort.versions import code_version
+
+Value = TypeVar("Value", covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Task(Generic[Value]):
+    """`function(*arguments)`, for the lesion of `row`.
+
+    The function stands at the top of its module, and returns a plain value (see `packing`). If it has a
+    parameter `jobs`, that is given its number of threads. An argument that is itself a task, even within a tuple,
+    is replaced by that task's result. `preface` goes before the cause of a failure.
+    """
+
+    row: Row
+    function: Callable[..., Value]
+    arguments: tuple[object, ...]
+    preface: str = ""
+
+    @cached_property
+    def key(self) -> str:
+        """It changes with all that could change the result: the code, the settings and the files' content."""
+        module = self.function.__module__
+        inputs = key_of([self.function.__name__, self.arguments])[:32]
+        return f"{module}-{code_version(module)}-{inputs}"
+
+
+def key_of(value: object) -> str:
+    """A digest of nested settings that is the same in every process."""
+    return hashlib.sha256(repr(_comparable(value)).encode()).hexdigest()
+
+
+def _comparable(value: object) -> object:
+    if value is None or isinstance(value, str | bool):
+        return value
+    if isinstance(value, int | float):
+        return int(value) if float(value).is_integer() else float(value)
+    if isinstance(value, Task):
+        return value.key
+    if isinstance(value, np.generic):
+        return _comparable(value.item())
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, Mapping):
+        return _comparable(list(value.items()))
+    if isinstance(value, list | tuple):
+        return [_comparable(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        names = [field.name for field in dataclasses.fields(value) if field.metadata.get("in_key", True)]
+        return type(value).__name__, _comparable({name: getattr(value, name) for name in names})
+    raise TypeError(f"A {type(value).__name__} cannot be part of a task's settings.")

@@ -1,0 +1,46 @@
+"""The steps of one lesion on its way to habitats, as tasks for a cohort."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from habitome.arrays import Array
+from habitome.cohort import Cohort, Row, Task, first_rows
+from habitome.habitats.division import divide
+from habitome.habitats.recipe import Recipe
+from habitome.habitats.summaries import Summary, summarise
+from habitome.preparation import Rescan, Scans
+
+
+@dataclass(frozen=True, eq=False)
+class LesionTasks:
+    """`rows` has the row that serves each channel. `rescans` has its real second scan, or None."""
+
+    rows: tuple[Row, ...]
+    scans: Task[Scans]
+    rescans: tuple[Task[Rescan] | None, ...]
+    supervoxels: Task[Array]
+    summary: Task[Summary]
+
+    @classmethod
+    def of(cls, cohort: Cohort, lesion: Sequence[Row], recipe: Recipe) -> "LesionTasks":
+        rows, scans = first_rows(lesion, recipe.modalities), cohort.scans(lesion, recipe.modalities)
+        rescans = tuple(next(iter(cohort.rescans(lesion, row)), None) for row in rows)
+        supervoxels = Task(scans.row, divide, (scans,))
+        summary = Task(scans.row, summarise, (scans, supervoxels, recipe.channels))
+        return cls(rows, scans, rescans, supervoxels, summary)
+
+
+def lesion_tasks(cohort: Cohort, recipe: Recipe) -> dict[Row, LesionTasks]:
+    """By each lesion's first row."""
+    each = (LesionTasks.of(cohort, lesion, recipe) for lesion in cohort.manifest.lesions())
+    return {tasks.rows[0]: tasks for tasks in each}
+
+
+def summarise_lesions(cohort: Cohort, recipe: Recipe) -> Iterator[tuple[Row, Summary]]:
+    """Each lesion's summary, from the rater and scan listed first. Refuses if there is none."""
+    tasks = [lesion.summary for lesion in lesion_tasks(cohort, recipe).values()]
+    finished = 0
+    for task, summary in cohort.run(tasks, "Describing supervoxels"):
+        finished += 1
+        yield task.row, summary
+    cohort.require_some(finished)

@@ -1,0 +1,80 @@
+"""One lesion's modalities on one grid: what every stage analyses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from habitome.arrays import Array
+from habitome.errors import InputError
+from habitome.imaging.geometry import bounding_box
+from habitome.imaging.lesion import Lesion
+from habitome.imaging.resampling import resample, sample
+from habitome.preparation.foci import cut_close, cut_within, each_that_remains
+from habitome.preparation.mosaic import Mosaic
+from habitome.preparation.overlap import Overlap, overlap
+from habitome.preparation.prepared import Prepared
+
+_LEAST_COVERED = 0.9
+_LEAST_DICE, _GOOD_DICE = 0.3, 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Scans:
+    """Each modality as `prepared` on its own voxels, and its image on the analysis grid.
+
+    The first modality gives the mask and the lattice. `images` and `mask` are packed by `mosaic`.
+    """
+
+    prepared: tuple[Prepared, ...]
+    images: tuple[Array, ...]
+    mask: Array
+    mosaic: Mosaic
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_foci(cls, prepared: Prepared, foci: Sequence[Lesion], margin: Array | int = 1) -> "Scans":
+        """One modality, from foci that are already on the analysis lattice. `margin` voxels stay around them."""
+        tight = Mosaic(tuple(focus.image.grid.cut(bounding_box(focus.mask)) for focus in foci)).bounds
+        box = tuple(slice(-width, size + width) for size, width in np.broadcast(tight.shape, margin))
+        # Towards other foci a tile gets one more voxel, so that no filter feels its edge there.
+        cut = [cut_within(cut_close(focus, margin + 1), tight.cut(box)) for focus in foci]
+        mosaic = Mosaic(tuple(focus.image.grid for focus in cut))
+        image = mosaic.packed(focus.image.array.astype(np.float32) for focus in cut)
+        notes = tuple(dict.fromkeys(note for focus in foci for note in focus.notes))
+        return cls((prepared,), (image,), mosaic.packed(focus.mask for focus in cut), mosaic, notes)
+
+    def foci(self, modality: int = 0) -> Iterator[Lesion]:
+        """One modality's tiles as lesions."""
+        prepared, mosaic = self.prepared[modality], self.mosaic
+        for image, mask in zip(mosaic.volumes(self.images[modality]), mosaic.volumes(self.mask), strict=True):
+            yield replace(prepared.foci[0], image=image, mask=mask.array, missing=None)
+
+
+def resampled_foci(prepared: Prepared, spacing: float) -> list[Lesion]:
+    return each_that_remains(partial(resample, spacing=spacing), prepared.foci)
+
+
+def on_one_grid(modalities: Sequence[Prepared], spacing: float) -> Scans:
+    """The first modality resampled to `spacing` mm, and the others interpolated onto it."""
+    first, *others = modalities
+    scans = Scans.from_foci(first, resampled_foci(first, spacing))
+    notes = [*scans.notes, *(note for other in others for note in other.notes)]
+    images = list(scans.images)
+    for other in others:
+        overlaps = [overlap(focus, other.focus_under(focus.image.grid)) for focus in scans.foci()]
+        notes += _check_overlap(Overlap.pooled(overlaps), f"The {first.modality} and {other.modality} masks")
+        tiles = (sample(other.focus_under(tile).image, tile).array for tile in scans.mosaic.tiles)
+        images.append(scans.mosaic.packed(tiles))
+    return replace(scans, prepared=tuple(modalities), images=tuple(images), notes=tuple(dict.fromkeys(notes)))
+
+
+def _check_overlap(masks: Overlap, subject: str) -> list[str]:
+    if masks.covered < _LEAST_COVERED or masks.dice < _LEAST_DICE:
+        raise InputError(
+            f"{subject} lie in different places (Dice {masks.dice:.2f}). Register the scans to each other."
+        )
+    if masks.dice < _GOOD_DICE:
+        return [f"{subject} overlap with a Dice of only {masks.dice:.2f}. Check the registration."]
+    return []
