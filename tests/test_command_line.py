@@ -34,21 +34,6 @@ def test_study_takes_loose_words_only_after_clinical(command, tmp_path):
     assert "absent.csv is not there" in command(*start, "--clinical", "age", "sex").stderr
 
 
-@pytest.mark.parametrize("start", [("screen", "absent.csv"), ("maps", "absent.nii", "absent.nii"), ("demo",)])
-def test_the_folder_of_another_stage_is_refused_before_the_work(command, tmp_path, start):
-    (tmp_path / "run.json").write_text('{"stage": "icc"}')
-    done = command(*start, "-o", tmp_path)
-    assert done.returncode == 2
-    assert "results of `habitome icc`" in done.stderr
-    assert [path.name for path in tmp_path.iterdir()] == ["run.json"]
-
-
-def test_a_draft_does_not_replace_another_record(command, tmp_path):
-    scans = write_cohort(tmp_path / "scans", 1, diameter=8).parent
-    (tmp_path / "run.json").write_text('{"stage": "icc"}')
-    assert "results of `habitome icc`" in command("manifest", scans, "-o", tmp_path).stderr
-
-
 def test_names_that_the_output_cannot_encode_are_escaped(command, tmp_path, monkeypatch):
     scans = write_cohort(tmp_path / "scans", 1, diameter=8).parent
     with monkeypatch.context() as patch:

@@ -1,16 +1,12 @@
-"""What holds for the package as a whole: light imports, and files that are written safely."""
+"""What holds for the package as a whole: light imports, compiled kernels and threads."""
 
 import os
 import subprocess
 import sys
 
-import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import habitome
-from habitome.output import OutputFolder, file_name
 from habitome.parallel import in_threads
 
 
@@ -50,40 +46,6 @@ def test_compilation_is_announced_once_and_needs_no_writable_folder(tmp_path):
         "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator",
     }
     assert run(**nowhere) == (b"3.5", 1)
-
-
-def test_a_failed_write_leaves_the_old_file(tmp_path):
-    folder = OutputFolder(tmp_path)
-    folder.write_bytes("a.txt", b"old")
-
-    def fill_the_disk():
-        with folder.writing("a.txt") as draft:
-            draft.write_bytes(b"ne")
-            raise OSError(28, "No space left on device")
-
-    with pytest.raises(OSError, match="No space"):
-        fill_the_disk()
-    assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("a.txt", b"old")]
-
-
-def test_an_input_is_never_replaced(tmp_path):
-    with pytest.raises(habitome.InputError, match="is an input"):
-        OutputFolder(tmp_path, [tmp_path / "x/../a.csv"]).write_bytes("a.csv", b"")
-
-
-def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    OutputFolder(tmp_path).write_table("a.csv", pd.DataFrame({"=h": ["=A1", "@x", "-1", "+a", None], "n": -1.5}))
-    lines = (tmp_path / "a.csv").read_text().split()
-    assert lines == ["'=h,n", "'=A1,-1.5", "'@x,-1.5", "-1,-1.5", "'+a,-1.5", ",-1.5"]
-
-
-@given(st.text(min_size=1, max_size=200), st.sampled_from(["..", "con", "a/b", "%2E.", "x" * 300]))
-def test_file_names_are_safe_and_distinct(text, other):
-    for name in map(file_name, (text, other)):
-        assert not set(name) & set('/\\:*?"<>|\0')
-        assert not name.startswith(".")
-        assert len(name.encode()) <= 150
-    assert (file_name(text) == file_name(other)) == (text == other)
 
 
 def test_threads_keep_the_order():

@@ -10,9 +10,10 @@ from scipy.ndimage import gaussian_filter
 
 from habitome.errors import InputError
 from habitome.imaging import Grid, Volume, write_volume
-from habitome.output import OutputFolder
+from habitome.output import OutputFolder, changing, replacing_data, require_free_for_data
 
 DIAMETER = 36.0
+_KIND, _NOTICE = "synthetic", "SYNTHETIC.txt"
 _MARGIN = 6.0  # mm of tissue around the lesion
 # In HU, by label. Habitat 1 is necrotic; 2 and 3 enhance alike, and 3 is mottled.
 _MEANS = np.array([0.0, 25.0, 85.0, 85.0])
@@ -86,11 +87,25 @@ def write_cohort(folder: str | Path, patients: int, seed: int = 0, *, diameter: 
     """
     if patients < 1:
         raise InputError(f"A cohort needs at least 1 patient, not {patients}.")
-    output = OutputFolder(folder)
-    table = pd.DataFrame([_write_patient(output, number, seed, diameter) for number in range(1, patients + 1)])
-    output.write_table("outcomes.csv", table[["subject", "recurrence", "age", "site"]])
-    output.write_table("manifest.csv", table[["subject", "modality", "image", "mask"]])
+    require_free(folder)
+    with changing(folder) as output:
+        write_patients(output, patients, seed, diameter)
     return output.root / "manifest.csv"
+
+
+def require_free(folder: str | Path) -> None:
+    """Refuse a folder in which a cohort would replace the user's own files."""
+    require_free_for_data(folder, _KIND, ["manifest.csv", "outcomes.csv", _NOTICE, "P[0-9][0-9][0-9]*/*.nii.gz"])
+
+
+def write_patients(output: OutputFolder, patients: int, seed: int, diameter: float) -> None:
+    """Replace any earlier synthetic cohort in a folder that is `changing`."""
+    with replacing_data(output, _KIND):
+        rows = [_write_patient(output, number, seed, diameter) for number in range(1, patients + 1)]
+        table = pd.DataFrame(rows)
+        output.write_table("outcomes.csv", table[["subject", "recurrence", "age", "site"]])
+        output.write_table("manifest.csv", table[["subject", "modality", "image", "mask"]])
+        output.write_bytes(_NOTICE, b"Synthetic patients, written by Habitome.\n")
 
 
 def _write_patient(output: OutputFolder, number: int, seed: int, diameter: float) -> dict[str, object]:

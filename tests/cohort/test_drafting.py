@@ -89,7 +89,7 @@ def test_the_command_writes_a_manifest_that_reads_and_never_replaces_an_edited_o
     assert "P001/truth.nii.gz" in (tmp_path / "out" / "manifest-unpaired.csv").read_text()
     assert command("manifest", tmp_path / "scans", "-o", path).returncode == 0
     path.write_text("edited")
-    assert "exists already" in command("manifest", tmp_path / "scans", "-o", path).stderr
+    assert "has been changed" in command("manifest", tmp_path / "scans", "-o", path).stderr
     assert path.read_text() == "edited"
 
 

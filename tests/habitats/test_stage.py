@@ -86,6 +86,12 @@ def test_results_serve_in_place_of_their_files(fitted, manifest):
         fit_habitats(manifest, model=replace(fitted, model=None))
 
 
+def test_maps_of_patients_who_left_the_cohort_are_removed(fitted, manifest, tmp_path):
+    fitted.save(tmp_path)
+    fit_habitats(manifest[1:], model=fitted.model, stability=False).save(tmp_path)
+    assert {file.name for file in tmp_path.glob("maps/*")} == {f"{name}.nii.gz" for name in manifest.subject[1:]}
+
+
 def test_scans_unlike_the_training_scans_are_not_labelled_in_silence(fitted, cases, tmp_path):
     image, truth = cases[0]
     scans = write_cases(tmp_path, [(each, truth) for each in (image, image + 130, image + 1024, image / 1000)])

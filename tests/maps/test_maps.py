@@ -250,4 +250,4 @@ def test_the_command_passes_on_its_options(files, tmp_path, command, caplog):
     assert record["settings"].items() >= {**expected, "spacing": [1.5] * 3, "label": "1"}.items()
     assert list(record["inputs"]) == list(map(str, files))
     assert command("maps", *files, "-o", out, "--features", "Energy", "--bin-width", "5").returncode == 0
-    assert "also holds 5 maps of an earlier run" in caplog.text
+    assert len(list(out.glob("*.nii.gz"))) == 1

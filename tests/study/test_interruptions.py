@@ -66,7 +66,7 @@ def undisturbed(arguments, tmp_path_factory):
 def test_killed_at_random_moments_damaged_and_restarted_twice_at_once(arguments, undisturbed, tmp_path):
     moments = sorted(random.Random(0).sample(range(1, len(kept(undisturbed))), 3))
     signs = [lambda count=count: len(kept(tmp_path)) >= count for count in moments]
-    for sign in (*signs, (tmp_path / "screen/screen.csv").exists):
+    for sign in (*signs, (tmp_path / ".saving-habitome/new/screen/screen.csv").exists):
         with started("habitome", *arguments, "-o", tmp_path) as process:
             wait_for(sign, process)
     assert not (tmp_path / "report.html").exists()

@@ -15,8 +15,9 @@ def command(
     **shared: Any,
 ) -> None:
     """Look over a cohort before hours are spent on it."""
-    from habitome.cohort.checking import check_cohort
+    from habitome.cohort.checking import CohortCheck, check_cohort
 
+    CohortCheck.require_free(output)
     result = check_cohort(
         manifest,
         bin_width=bin_width,

@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 from typing import Annotated
 
@@ -6,7 +7,6 @@ import typer
 from habitome.cli import options
 
 _DIAMETER_MM = 30
-_MARKER = "SYNTHETIC.txt"
 
 
 def command(
@@ -16,16 +16,22 @@ def command(
     jobs: options.Jobs = None,
 ) -> None:
     """Run a whole study on synthetic patients with known habitats."""
-    from habitome.errors import InputError
-    from habitome.output import OutputFolder
-    from habitome.study import run_study
-    from habitome.synthetic import write_cohort
+    from habitome import synthetic
+    from habitome.output import changing, replacing
+    from habitome.study import Study, run_study
 
-    cohort = output / "cohort"
-    if cohort.is_dir() and any(cohort.iterdir()) and not (cohort / _MARKER).exists():
-        raise InputError(f"{cohort} holds files that the demo did not write. Choose another folder with -o.")
-    OutputFolder(cohort).write_bytes(_MARKER, b"Synthetic patients, written by `habitome demo`.\n")
-    typer.echo(f"Writing {patients} synthetic patients to {cohort}. Recurrence goes with more of a mottled habitat.")
-    manifest = write_cohort(cohort, patients, seed, diameter=_DIAMETER_MM)
-    outcomes, keep = cohort / "outcomes.csv", output / ".kept"
-    options.finish(run_study(manifest, outcomes, "recurrence", clinical="age", seed=seed, jobs=jobs, keep=keep), output)
+    Study.require_free(output)
+    synthetic.require_free(output / "cohort")
+    typer.echo(
+        f"Writing {patients} synthetic patients to {output / 'cohort'}. Recurrence goes with more of a mottled habitat."
+    )
+    keep = (output / ".kept").absolute()
+    with changing(output) as folder:
+        synthetic.write_patients(folder.within("cohort"), patients, seed, _DIAMETER_MM)
+        # The patients are studied where they wait, so that they and their results arrive together.
+        with contextlib.chdir(folder.place_of(".")):
+            files = "cohort/manifest.csv", "cohort/outcomes.csv"
+            study = run_study(*files, "recurrence", clinical="age", seed=seed, jobs=jobs, keep=keep)
+        with replacing(folder, study.run):
+            study.write(folder)
+    options.announce(study, output)

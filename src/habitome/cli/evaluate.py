@@ -31,8 +31,9 @@ def command(
 
     It reports discrimination, calibration and net benefit, with 95% intervals.
     """
-    from habitome.evaluation import evaluate
+    from habitome.evaluation import Evaluation, evaluate
 
+    Evaluation.require_free(output)
     result = evaluate(
         table,
         outcome,

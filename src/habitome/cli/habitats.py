@@ -43,8 +43,11 @@ def command(
     One model serves the whole cohort, so a habitat means the same in every patient. Without --precise, --features,
     --intensity or --model, the screen is run first.
     """
-    from habitome.habitats import fit_habitats
+    from habitome.habitats import Habitats, fit_habitats
 
+    screens_first = not (precise or features or intensity or model)
+    applied = [model / "model.json" if model.is_dir() else model] if model else []
+    Habitats.require_free(output, applied, without=() if screens_first else ("screen",))
     result = fit_habitats(
         manifest,
         precise=precise,

@@ -33,8 +33,9 @@ def command(
     encoding: options.Encoding = None,
 ) -> None:
     """Grade how well features agree between raters or visits."""
-    from habitome.reliability import feature_icc
+    from habitome.reliability import FeatureICC, feature_icc
 
+    FeatureICC.require_free(output)
     result = feature_icc(
         tables, subject=subject or "subject", rater=rater, by=by, form=form, threshold=threshold, encoding=encoding
     )

@@ -13,14 +13,17 @@ def command(
 ) -> None:
     """Draft a manifest from a folder of images and masks."""
     from habitome.cohort.drafting import draft_manifest
-    from habitome.output import OutputFolder
-    from habitome.results import Run, require_own_folder
+    from habitome.output import Run, changing, replacing, require_free, require_free_for_data
 
-    draft = draft_manifest(folder)
     path = output if output and output.suffix.lower() == ".csv" else (output or folder) / "manifest.csv"
-    if output and output != path:  # a folder that was not chosen for this run may hold another's record
-        require_own_folder(output, "manifest")
-    draft.save(path)
-    if output and output != path:
-        Run("manifest", {"folder": folder}).write(OutputFolder(output))
+    has_own_folder = output and output != path  # any other folder may hold another run's record
+    if has_own_folder:
+        require_free(path.parent, "manifest", ())
+    require_free_for_data(path.parent, path.name, ())
+    draft = draft_manifest(folder)
+    with changing(path.parent) as place:
+        draft.write(place, path.name)
+        if has_own_folder:
+            with replacing(place, Run("manifest", {"folder": folder})):
+                pass  # the manifest has a record of its own, so that it outlasts this one
     typer.echo(f"{draft.summary()}\nManifest: {path}\nRead it through, then run `habitome check` on it.")

@@ -48,8 +48,9 @@ def command(
     jobs: options.Jobs = None,
 ) -> None:
     """Map radiomics features over one lesion, voxel by voxel."""
-    from habitome.maps import feature_maps
+    from habitome.maps import FeatureMaps, feature_maps
 
+    FeatureMaps.require_free(output)
     maps = feature_maps(
         image,
         mask,

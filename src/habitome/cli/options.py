@@ -14,24 +14,12 @@ if TYPE_CHECKING:
 PARTLY_FAILED = 1
 
 
-def _free_folder(context: typer.Context, output: Path) -> Path:
-    """Refuse another command's folder now, not after the long work."""
-    from habitome.results import require_own_folder
-
-    require_own_folder(output, "study" if context.info_name == "demo" else str(context.info_name))
-    return output
-
-
 Manifest = Annotated[
     Path,
     typer.Argument(metavar="MANIFEST", help="Table of subject, image and mask, or its folder.", show_default=False),
 ]
-Output = Annotated[
-    Path,
-    typer.Option(
-        "--output", "-o", metavar="DIR", file_okay=False, callback=_free_folder, help="Folder for the results."
-    ),
-]
+# A command that takes this first calls its result's `require_free`, so that no work is done in vain.
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
 Jobs = Annotated[int | None, typer.Option(metavar="N", min=1, help="Cores to use.  [default: all]")]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seed of everything random.")]
 Encoding = Annotated[
@@ -97,9 +85,13 @@ def cohort_command(*, prepares: bool = True) -> Callable[[Command], Command]:
 
 
 def finish(result: "Result", output: Path) -> None:
-    """Save the result, say what was found, and exit with 1 if part of the work failed."""
-    report = result.save(output)
-    typer.echo(f"{result.summary()}\nReport: {report}")
-    if (output / "failures.csv").exists():
+    result.save(output)
+    announce(result, output)
+
+
+def announce(result: "Result", output: Path) -> None:
+    """Say what a saved result found, and exit with 1 if part of the work failed."""
+    typer.echo(f"{result.summary()}\nReport: {output / 'report.html'}")
+    if len(result.failure_table()):
         typer.echo(f"Part of the work failed. The causes are in {output / 'failures.csv'}.", err=True)
         raise typer.Exit(PARTLY_FAILED)

@@ -17,8 +17,9 @@ def command(
     **shared: Any,
 ) -> None:
     """Give risks for new patients from a study's model."""
-    from habitome.study import predict
+    from habitome.study import Prediction, predict
 
+    Prediction.require_free(output)
     result = predict(
         manifest,
         model,

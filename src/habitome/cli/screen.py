@@ -35,8 +35,9 @@ def command(
     A precise feature survives a retest, another kernel radius and another bin width. A scan column in the manifest
     gives real retests, and a rater column adds other people's contours.
     """
-    from habitome.screening import screen
+    from habitome.screening import Screen, screen
 
+    Screen.require_free(output)
     result = screen(
         manifest,
         protocol=protocol,

@@ -40,8 +40,9 @@ def command(
     more_clinical = context.args  # `--clinical age sex` leaves sex over
     if more_clinical and not clinical:
         raise typer.BadParameter(f"Unexpected argument: {' '.join(more_clinical)}")
-    from habitome.study import run_study
+    from habitome.study import Study, run_study
 
+    Study.require_free(output)
     result = run_study(
         manifest,
         outcomes,

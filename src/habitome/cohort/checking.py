@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,9 @@ _CORE_SECONDS_PER_LESION = 0.1
 class CohortCheck(Result):
     """`lesions` has a row for each image and mask that loads, and `thumbnails` are in the same order."""
 
-    page: ClassVar[str] = "check"
+    stage = "check"
+    page = "check"
+    files = ("check.csv", "problems.csv", "figures/cohort.*")
     lesions: pd.DataFrame
     thumbnails: tuple[NDArray[np.uint8], ...]
     problems: pd.DataFrame
@@ -54,8 +56,7 @@ class CohortCheck(Result):
         return self.verdict() + bulleted(serious["where"] + ": " + serious["problem"])
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        failures = {"failures.csv": self.failures} if len(self.failures) else {}
-        return {"check.csv": self.lesions, "problems.csv": self.problems, **failures}
+        return {"check.csv": self.lesions, "problems.csv": self.problems}
 
 
 def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **shared: Any) -> CohortCheck:

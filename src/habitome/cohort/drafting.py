@@ -12,7 +12,7 @@ import pandas as pd
 
 from habitome.cohort.manifest import bulleted
 from habitome.errors import InputError, counted
-from habitome.output import OutputFolder
+from habitome.output import OutputFolder, changing, replacing_data
 from habitome.preparation import modality_family, modality_name
 
 _SUFFIX = re.compile(r"\.(nii|nii\.gz|nrrd|nhdr|mha|mhd|hdr)\Z", re.IGNORECASE)
@@ -61,17 +61,18 @@ class Draft:
         return f"{found} Not paired:{bulleted(self.unpaired['path'] + ': ' + self.unpaired['cause'])}"
 
     def save(self, path: Path) -> None:
-        """Write the manifest with paths relative to it. One that is there, and may have been edited, is kept."""
+        """Write the manifest with paths relative to it. One that the user wrote or edited is never replaced."""
+        with changing(path.parent) as folder:
+            self.write(folder, path.name)
+
+    def write(self, folder: OutputFolder, name: str) -> None:
         rows = self.rows.copy()
         for column in ("image", "mask"):
-            rows[column] = [_relative(Path(file), path.parent.resolve()) for file in rows[column]]
-        folder = OutputFolder(path.parent)
-        if path.exists() and path.read_bytes() != rows.to_csv(index=False, lineterminator="\n").encode():
-            raise InputError(f"{path} exists already. Delete it, or name another place with -o.")
-        folder.write_table(path.name, rows)
-        folder.remove(f"{path.stem}-unpaired.csv")
-        if len(self.unpaired):
-            folder.write_table(f"{path.stem}-unpaired.csv", self.unpaired)
+            rows[column] = [_relative(Path(file), folder.root.resolve()) for file in rows[column]]
+        with replacing_data(folder, name):
+            folder.write_table(name, rows)
+            if len(self.unpaired):
+                folder.write_table(f"{Path(name).stem}-unpaired.csv", self.unpaired)
 
 
 def _relative(file: Path, folder: Path) -> str:

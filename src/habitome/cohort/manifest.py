@@ -11,6 +11,7 @@ import pandas as pd
 
 from habitome.errors import InputError, listed
 from habitome.imaging import check_files, scan_digest
+from habitome.output import full_path
 from habitome.parallel import in_threads
 from habitome.preparation import ScanFiles, matching_modalities, modality_name
 from habitome.tables import Table, read_table
@@ -120,7 +121,7 @@ def read_manifest(source: ManifestSource, *, encoding: str | None = None, label:
     rows = _rows(table, None if label is None else str(label))
     digest_once = cache(scan_digest)
     checked = list(in_threads(lambda row: _checked(row, digest_once), rows, None))
-    if table.path is None and not any(row.image.exists() for row in rows):
+    if table.path is None and not any(row.image.exists() for row, _ in checked):
         raise InputError(
             f"None of the images exists, such as {rows[0].image}. In a DataFrame, paths start from the working "
             "folder: make them absolute, or give the path of the manifest's file."
@@ -171,13 +172,18 @@ def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
 
 def _with_doubt(row: Row, doubt: str) -> Row:
     """A path that is missing may only have been garbled by a misjudged encoding."""
-    lost = [path for path in (row.image, row.mask) if doubt and not str(path).isascii() and not path.exists()]
+    lost = [path for path in (row.image, row.mask) if doubt and not str(path).isascii() and not _full(path).exists()]
     return replace(row, problem=f"{lost[0]} does not exist. The manifest is not UTF-8.{doubt}") if lost else row
 
 
 def _path(text: str, folder: Path) -> Path:
     text = text.strip('"').replace("\\", "/")  # Windows' "Copy as path" adds the quotes
-    return (Path(text).expanduser() if text.startswith("~/") else folder / text).absolute()
+    return Path(text) if text.startswith("~/") else folder / text
+
+
+def _full(typed: Path) -> Path:
+    """A row's paths are absolute, since a Dask worker has a working folder of its own."""
+    return full_path(typed, Path.cwd())
 
 
 def _with_lesion_names(rows: list[Row]) -> list[Row]:
@@ -220,14 +226,15 @@ def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[tuple[
     return [tuple(group) for group in groups.values()]
 
 
-def _checked(row: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str, str]]:
-    """The row with its digest or its problem, and the digests of its files."""
+def _checked(typed: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str, str]]:
+    """The row with its digest or its problem, and the digests of its files by their paths as typed."""
+    row = replace(typed, image=_full(typed.image), mask=_full(typed.mask))
     if row.problem:
         return row, {}
     try:
         check_files(row.image, row.mask)
         image, mask = digest_of(row.image), digest_of(row.mask)
     except (InputError, OSError) as error:
-        return replace(row, problem=str(error)), {str(row.image): "unread", str(row.mask): "unread"}
+        return replace(row, problem=str(error)), {str(typed.image): "unread", str(typed.mask): "unread"}
     checked = replace(row, digest=f"{image} {mask} {row.label!r}", image_digest=image)
-    return checked, {str(row.image): image, str(row.mask): mask}
+    return checked, {str(typed.image): image, str(typed.mask): mask}

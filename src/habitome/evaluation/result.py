@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import pandas as pd
 
@@ -23,7 +22,14 @@ class Evaluation(Result):
     `split_comparisons` between splits for a model. `notes` say what was decided or set aside on the way.
     """
 
-    page: ClassVar[str] = "evaluation"
+    stage = "evaluate"
+    page = "evaluation"
+    files = (
+        *("metrics.csv", "comparisons.csv", "split_comparisons.csv", "splits.csv"),
+        *("calibration_groups.csv", "decision_curves.csv", "left_out.csv"),
+        *("figures/roc.*", "figures/precision_recall.*", "figures/scores_by_outcome.*"),
+        *("figures/calibration.*", "figures/decision_curves.*"),
+    )
     splits: pd.DataFrame
     assessments: tuple[Assessment, ...]
     comparisons: pd.DataFrame

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 import pandas as pd
 
 from habitome.arrays import Array
-from habitome.cohort import Failure, failure_table
+from habitome.cohort import Failure
 from habitome.errors import counted
 from habitome.habitats.model import MODEL_FORMAT, HabitatModel
 from habitome.habitats.pictures import View
@@ -28,7 +27,10 @@ class Habitats(Result):
     `bic` has the curve of each lesion that was clustered alone, and `screen` is any screen that was run first.
     """
 
-    page: ClassVar[str] = "habitats"
+    stage = "habitats"
+    page = "habitats"
+    files = ("habitat_features.csv", "stability.csv", "model.json", "maps/*.nii.gz", "figures/habitat_*")
+    nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen}
     recipe: Recipe
     model: HabitatModel | None
     features: pd.DataFrame
@@ -59,16 +61,12 @@ class Habitats(Result):
         return "\n".join(lines)
 
     def tables(self) -> dict[str, pd.DataFrame]:
-        tables = {"habitat_features.csv": self.features, "stability.csv": self.stability}
-        return tables | ({"failures.csv": failure_table(self.failures)} if self.failures else {})
+        return {"habitat_features.csv": self.features, "stability.csv": self.stability}
 
     def write_other_files(self, folder: OutputFolder) -> None:
         alone = {"format_version": MODEL_FORMAT.version, "per_lesion": True, "recipe": self.recipe.to_json()}
-        # A saved model may be applied in its own folder, where it already is what would be written.
-        if (folder.root / "model.json").resolve() != Path(str(self.run.settings.get("model"))).resolve():
+        if not folder.is_input("model.json"):  # a saved model may be applied in its own folder
             folder.write_json("model.json", self.model.to_json() if self.model else alone)
         for name, labels in self.maps.items():
             with folder.writing(f"maps/{file_name(name)}.nii.gz") as draft:
                 write_volume(labels, draft)
-        if self.screen:
-            self.screen.save(folder.root / "screen")

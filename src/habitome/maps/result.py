@@ -1,9 +1,8 @@
 """A lesion's feature maps, and how they are written."""
 
 import itertools
-import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import cast
@@ -15,16 +14,13 @@ from habitome.errors import counted
 from habitome.imaging import Grid, Lesion, bounding_box, write_planes
 from habitome.imaging.geometry import Box
 from habitome.imaging.stored import volume_shape
-from habitome.output import OutputFolder
+from habitome.output import OutputFolder, Run, require_free, saving
 from habitome.parallel import in_threads
-from habitome.results import Run, require_own_folder
-from habitome.texture import FEATURE_NAMES, Extractor, TextureSettings, feature_class, slabs
+from habitome.texture import Extractor, TextureSettings, feature_class, slabs
 
 # Values past this size are not held unless they are asked for; `save` then computes a few features at a time.
 HELD_BYTES = 400_000_000
 MASK_FILE = "analysed/mask.nii.gz"
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -76,6 +72,11 @@ class FeatureMaps:
             names = list(group)
             yield from (names[start : start + most] for start in range(0, len(names), most))
 
+    @staticmethod
+    def require_free(directory: str | Path) -> None:
+        """Refuse, before the work, a folder in which maps could not be saved."""
+        require_free(directory, "maps", ["original_*_*.nii.gz", MASK_FILE])
+
     def save(self, directory: str | Path, full_grid: bool = False) -> Path:
         """Write `<feature>.nii.gz` for each feature, the mask as analysed and `run.json`, and return the folder.
 
@@ -83,14 +84,10 @@ class FeatureMaps:
         """
         if full_grid:
             volume_shape("The full grid", self.grid.shape[::-1])
-        require_own_folder(directory, self.run.stage)
-        folder = OutputFolder(directory, self.run.inputs)
-        with folder.together():
+        settings = {**self.run.settings, "full_grid": full_grid, "notes": self.notes}
+        names = [*(f"{name}.nii.gz" for name in self.names), MASK_FILE]
+        with saving(directory, replace(self.run, settings=settings), names) as folder:
             self._write_maps(folder, full_grid)
-            settings = {**self.run.settings, "full_grid": full_grid, "notes": self.notes}
-            Run(self.run.stage, settings, self.run.inputs).write(folder)
-        if older := sum((folder.root / f"{name}.nii.gz").exists() for name in FEATURE_NAMES if name not in self.names):
-            log.warning(f"{folder.root} also holds {counted(older, 'map')} of an earlier run, not listed in run.json.")
         return folder.root
 
     def _write_maps(self, folder: OutputFolder, full_grid: bool) -> None:

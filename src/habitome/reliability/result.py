@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -32,7 +32,12 @@ class Extreme(NamedTuple):
 class FeatureICC(Result):
     """`estimates` holds every form, and `icc` the one asked for. `skipped` says why other columns are not features."""
 
-    page: ClassVar[str] = "reliability"
+    stage = "icc"
+    page = "reliability"
+    files = (
+        *("icc.csv", "all_forms.csv", "passed.csv", "left_out.csv", "skipped_columns.csv"),
+        *("figures/forest.*", "figures/bland_altman.*"),
+    )
     estimates: pd.DataFrame
     raters: Mapping[str, tuple[str, ...]]
     absences: pd.DataFrame
@@ -65,14 +70,13 @@ class FeatureICC(Result):
         return self._named(chosen.loc[chosen["cause"] != "", ["stratum", "feature", "cause"]])
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        tables = {
+        return {
             "icc.csv": self.icc,
             "all_forms.csv": self._named(self.estimates.drop(columns="cause")),
             "passed.csv": self._named(self.chosen.query("passes")[["feature", "stratum"]]),
             "left_out.csv": self.left_out,
             "skipped_columns.csv": pd.DataFrame(self.skipped.items(), columns=["column", "cause"]),
         }
-        return tables | ({"failures.csv": failures} if len(failures := self.failures) else {})
 
     def summary(self) -> str:
         settings, chosen = self.run.settings, self.chosen

@@ -1,5 +1,6 @@
 """Results to figures and HTML. Each page is a module with a `build(result)` function and a template."""
 
+from dataclasses import replace
 from importlib import import_module
 
 from habitome.report.figures import figure_style
@@ -10,4 +11,4 @@ from habitome.results import Result
 def build_report(result: Result) -> Report:
     with figure_style():
         report: Report = import_module(f"habitome.report.{result.page}").build(result)
-    return report
+    return replace(report, as_typed=result.run.as_typed)

@@ -1,6 +1,7 @@
 """The look that all figures share, and their conversion to SVG and PNG."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F
 GREY = "#767676"
 PAGE_WIDTH = 7.2  # inches: two journal columns
 PRINT_DPI = 300
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
 @contextmanager
@@ -37,7 +39,13 @@ def new_figure(height: float, width: float = PAGE_WIDTH) -> Figure:
 
 
 def as_svg(figure: Figure) -> bytes:
-    return _rendered(figure, format="svg", dpi=150, metadata={"Date": None})
+    drawing = _rendered(figure, format="svg", dpi=150, metadata={"Date": None})
+    return printable(drawing.decode()).encode()
+
+
+def printable(text: str) -> str:
+    """Replace the characters that XML or HTML forbids, as a name from a damaged export may hold them."""
+    return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def as_png(figure: Figure) -> bytes:

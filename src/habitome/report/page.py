@@ -3,11 +3,13 @@
 import base64
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.image import imsave
 from numpy.typing import NDArray
@@ -15,16 +17,20 @@ from numpy.typing import NDArray
 from habitome import __version__
 from habitome.errors import counted, listed
 from habitome.output import OutputFolder
-from habitome.report.figures import as_png, as_svg
+from habitome.report.figures import as_png, as_svg, printable
 
 
 @dataclass(frozen=True)
 class Report:
-    """`values` are the template's variables. `figures` are shown by name with the `figure` macro."""
+    """`values` are the template's variables. `figures` are shown by name with the `figure` macro.
+
+    Every text that the page shows passes through `as_typed`, which takes full paths out of it.
+    """
 
     template: str
     values: Mapping[str, object]
     figures: Mapping[str, Figure] = field(default_factory=dict)
+    as_typed: Callable[[str], str] = str
 
     def html(self) -> str:
         return self._fill(self._drawings())
@@ -41,7 +47,12 @@ class Report:
 
     def _fill(self, drawings: Mapping[str, bytes]) -> str:
         figures = {name: data_uri(svg, "image/svg+xml") for name, svg in drawings.items()}
-        return _TEMPLATES.get_template(self.template).render(self.values, figures=figures, version=__version__)
+        template = _TEMPLATES.overlay(finalize=self._shown).get_template(self.template)
+        return printable(template.render(self.values, figures=figures, version=__version__))
+
+    def _shown(self, value: object) -> object:
+        is_text = isinstance(value, str | PurePath) and not isinstance(value, Markup)
+        return self.as_typed(str(value)) if is_text and not str(value).startswith("data:") else value
 
 
 def data_uri(content: bytes, media_type: str) -> str:

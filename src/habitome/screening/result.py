@@ -6,7 +6,7 @@ from functools import cached_property
 
 import pandas as pd
 
-from habitome.cohort import Failure, Row, failure_table
+from habitome.cohort import Failure, Row
 from habitome.errors import counted, listed
 from habitome.output import OutputFolder
 from habitome.preparation import Preparation
@@ -23,7 +23,12 @@ from habitome.texture import short_name
 class Screen(Result):
     """A screen's findings: one `Verdict` and `Example` for each modality. Tables are made when first asked for."""
 
+    stage = "screen"
     page = "screen"
+    files = (
+        *("screen.csv", "lesions.csv", "raters.csv", "retests.csv", "precise.json"),
+        *("figures/forest*", "figures/examples*"),
+    )
     options: ScreenOptions
     preparation: Preparation
     verdicts: tuple[Verdict, ...]
@@ -59,17 +64,11 @@ class Screen(Result):
         return _joined(verdict.retests() for verdict in self.verdicts)
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        optional = {
-            "raters.csv": self.raters,
-            "retests.csv": self.retests,
-            "failures.csv": failure_table(self.failures),
-        }
+        optional = {"raters.csv": self.raters, "retests.csv": self.retests}
         tables = {"screen.csv": self.table, "lesions.csv": self.lesions}
         return tables | {name: table for name, table in optional.items() if len(table)}
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        for name in {"raters.csv", "retests.csv"} - self.tables().keys():
-            folder.remove(name)
         options = self.options
         rule = {"protocol": options.protocol, "threshold": options.threshold}
         overruled = {"included": options.include, "excluded": options.exclude}

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
-from habitome.cohort import CohortOptions, ManifestSource, failure_table
+from habitome.cohort import CohortOptions, Failure, ManifestSource
 from habitome.errors import counted, listed
 from habitome.habitats import Habitats, fit_habitats
-from habitome.output import OutputFolder, digest
+from habitome.output import digest
 from habitome.results import Result, Run
 from habitome.study.model import STUDY_FORMAT, StudyModel, patient_predictors, read_study_model
 from habitome.study.patients import read_clinical
@@ -24,18 +24,21 @@ _FAR_SDS = 5
 class Prediction(Result):
     """`predictions` has each patient's risk under each model. `cautions` say where the models are on new ground."""
 
+    stage = "predict"
     page = "prediction"
+    files = ("predictions.csv",)
+    nested: ClassVar[Mapping[str, type[Result]]] = {"habitats": Habitats}
     model: StudyModel
     habitats: Habitats
     predictions: pd.DataFrame
     cautions: tuple[str, ...]
 
-    def tables(self) -> Mapping[str, pd.DataFrame]:
-        failures = {"failures.csv": failure_table(self.habitats.failures)} if self.habitats.failures else {}
-        return {"predictions.csv": self.predictions, **failures}
+    @property
+    def failures(self) -> tuple[Failure, ...]:
+        return self.habitats.failures
 
-    def write_other_files(self, folder: OutputFolder) -> None:
-        self.habitats.save(folder.root / "habitats")
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        return {"predictions.csv": self.predictions}
 
     def verdict(self) -> str:
         risks = self.predictions["habitat"]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import pandas as pd
 
@@ -31,7 +32,14 @@ class Fit:
 class Study(Result):
     """`fits` are the final fit, then the folds of any cross-validation. `screen` and `habitats` are the final fit's."""
 
+    stage = "study"
     page = "study"
+    files = (
+        *("predictions.csv", "predictors.csv", "coefficients.csv", "folds.csv", "excluded.csv", "model.json"),
+        *("figures/roc.*", "figures/calibration.*", "figures/decision_curves.*"),
+        *("figures/habitat_fractions.*", "figures/coefficients.*"),
+    )
+    nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen, "habitats": Habitats, "evaluation": Evaluation}
     screen: Screen
     habitats: Habitats
     evaluation: Evaluation
@@ -81,12 +89,10 @@ class Study(Result):
             "coefficients.csv": self.model.coefficients,
             "folds.csv": self.folds,
             "excluded.csv": self.excluded,
-        } | ({"failures.csv": self.failures} if len(self.failures) else {})
+        }
 
     def write_other_files(self, folder: OutputFolder) -> None:
         folder.write_json("model.json", self.model.to_json())
-        for name, stage in (("screen", self.screen), ("habitats", self.habitats), ("evaluation", self.evaluation)):
-            stage.save(folder.root / name)
 
     def summary(self) -> str:
         final = self.folds.iloc[0]

@@ -1,0 +1,32 @@
+"""Output folders. Each holds one run, changes all at once, and loses no file of the user's.
+
+`files` writes, `swap` changes a folder all at once, `record` is run.json, and `ownership` decides
+what a run may replace. `unlisted` recognises the files of version 0.1.0, which kept no list of them.
+"""
+
+from habitome.output.files import OutputFolder, digest, file_name
+from habitome.output.ownership import (
+    recorded,
+    replacing,
+    replacing_data,
+    require_free,
+    require_free_for_data,
+    saving,
+)
+from habitome.output.record import Run, full_path
+from habitome.output.swap import changing
+
+__all__ = [
+    "OutputFolder",
+    "Run",
+    "changing",
+    "digest",
+    "file_name",
+    "full_path",
+    "recorded",
+    "replacing",
+    "replacing_data",
+    "require_free",
+    "require_free_for_data",
+    "saving",
+]
