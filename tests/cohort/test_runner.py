@@ -14,8 +14,8 @@ import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 
-from habitome import InputError
-from habitome.cohort import CohortOptions, Failure, Task, failure_table, open_cohort, runner, tasks, versions
+from habitome import InputError, versions
+from habitome.cohort import CohortOptions, Failure, Task, failure_table, open_cohort, runner, tasks
 from habitome.cohort.packing import packed, unpacked
 from habitome.cohort.tasks import key_of
 from habitome.imaging import Grid, Volume

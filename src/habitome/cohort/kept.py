@@ -15,7 +15,7 @@ from isal import isal_zlib
 from habitome.cohort.manifest import Row
 from habitome.cohort.packing import packed, unpacked
 from habitome.cohort.tasks import Task, key_of
-from habitome.cohort.versions import code_version
+from habitome.versions import code_version
 
 _CHECKSUM_BYTES = 32
 _KEY = re.compile(r"(?P<module>habitome[\w.]+)-(?P<version>[0-9a-f]+)-[0-9a-f]+")

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from habitome.cohort.manifest import Row
-from habitome.cohort.versions import code_version
+from habitome.versions import code_version
 
 Value = TypeVar("Value", covariant=True)
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeAlias
 
-from habitome.cohort.versions import code_version
 from habitome.errors import InputError
+from habitome.versions import code_version
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.texture.compiler import step
+from habitome.compiler import step
 from habitome.texture.lanes import Lanes
 from habitome.texture.settings import MAX_LEVELS, MAX_RADIUS
 

@@ -7,7 +7,7 @@ integers, so their sum can follow a sliding window without drift, and a histogra
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import index16, step
+from habitome.compiler import index16, step
 from habitome.texture.lanes import Lanes
 from habitome.texture.settings import MAX_RADIUS
 

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import kernel, step
+from habitome.compiler import kernel, step
 from habitome.texture.lanes import Lanes, load, look_up, spread, store, truncate
 
 CENTRES = 8  # lanes

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
+from habitome.compiler import kernel, signed, step, unsigned
 from habitome.texture import glcm_formulas as formulas
-from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.entropy import GAIN, count_down, count_up
 from habitome.texture.glcm_formulas import CENTRES, TERMS, glcm_features, pair_terms
 from habitome.texture.glcm_marginals import Marginals, find_marginals, new_marginals

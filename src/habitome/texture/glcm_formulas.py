@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import step
+from habitome.compiler import step
 from habitome.texture.entropy import BIT, C_LOG_C, entropy
 from habitome.texture.lanes import Lanes, load, look_up, spread, truncate
 from habitome.texture.tape import aligned_zeros

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import kernel, step
+from habitome.compiler import kernel, step
 from habitome.texture.entropy import C_LOG_C
 from habitome.texture.lanes import from_bits, load, look_up, spread, store
 from habitome.texture.tape import (

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import kernel, signed, step
+from habitome.compiler import kernel, signed, step
 from habitome.texture.emphasis import ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, GAIN, count_down, count_up, entropy
 from habitome.texture.lanes import Lanes, load, spread, store

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import kernel, signed, step, unsigned
+from habitome.compiler import kernel, signed, step, unsigned
 from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, entropy
 from habitome.texture.lanes import Lanes, from_bits, load, look_up, spread, store, truncate

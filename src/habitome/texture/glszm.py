@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import index32, kernel, signed, step, unsigned
+from habitome.compiler import index32, kernel, signed, step, unsigned
 from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
 from habitome.texture.entropy import C_LOG_C, GAIN, count_up, entropy
 from habitome.texture.lanes import lowest_bit

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from habitome.arrays import Array
-from habitome.texture.compiler import kernel, signed, step, unsigned
+from habitome.compiler import kernel, signed, step, unsigned
 from habitome.texture.entropy import C_LOG_C, entropy
 from habitome.texture.lanes import lowest_bit
 from habitome.texture.tape import Reader, Tape, between, entering_columns, level_at

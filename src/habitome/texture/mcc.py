@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
+from habitome.compiler import kernel, signed, step, unsigned
 from habitome.errors import InputError
-from habitome.texture.compiler import kernel, signed, step, unsigned
 from habitome.texture.lanes import Lanes, load, spread, store
 from habitome.texture.tape import (
     DIRECTION_COUNT,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import kernel, signed, step, unsigned
+from habitome.compiler import kernel, signed, step, unsigned
 from habitome.texture.lanes import Lanes, load, spread, store
 from habitome.texture.tape import STRETCH, Reader, Tape, between, entering_columns, level_at, stretches
 

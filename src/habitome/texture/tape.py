@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.texture.compiler import index16, kernel, signed, step, unsigned
+from habitome.compiler import index16, kernel, signed, step, unsigned
 from habitome.texture.lanes import Lanes, load, spread, store
 
 # Steps in (x, z, y). The first four stay within a column; the other nine cross to the next one.

@@ -3,17 +3,16 @@
 Compiled code allocates nothing: Python hands it every array, so it needs no reference counts and no GIL.
 """
 
-import hashlib
 import logging
-import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core import event
+
+from habitome.versions import source_version
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,10 +21,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 signed, unsigned, index32, index16 = cast("list[Callable[[Any], int]]", [np.int64, np.uint64, np.uint32, np.uint16])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_CHANGING_SETTINGS = threading.Lock()  # threads may import different classes at once
-_PACKAGE = Path(__file__).parent
-# Numba notices an edit to a cached function's own file only, so the cache's folder is named after all our sources.
-_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(_PACKAGE.glob("*.py")))).hexdigest()[:12]
 
 
 def step(function: Function) -> Function:
@@ -36,12 +31,13 @@ def step(function: Function) -> Function:
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk if any folder can be written."""
     compiled = numba.njit(function, **_OPTIONS)
-    with _CHANGING_SETTINGS:
-        chosen_folder = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(Path(chosen_folder or _PACKAGE / "__pycache__", _SOURCES))
-        with suppress(RuntimeError, AttributeError):  # no folder is writable; compilation is switched off
-            compiled.enable_caching()
-        numba.config.CACHE_DIR = chosen_folder
+    # Numba notices an edit to the function's own file only, not to the steps and constants that it imports.
+    # In whichever folder it keeps the code, it names the file after the function, so that name carries our digest.
+    name = function.__qualname__
+    function.__qualname__ = f"{name}_{source_version(function.__module__)}"
+    with suppress(RuntimeError, AttributeError):  # no folder is writable; compilation is switched off
+        compiled.enable_caching()
+    function.__qualname__ = name
     return cast("Function", compiled)
 
 
@@ -49,9 +45,9 @@ class _CompilationNotice(event.Listener):  # type: ignore[misc]
     given = False
 
     def on_start(self, started: Any) -> None:
-        if not self.given and started.data["dispatcher"].__module__.startswith(__package__):
+        if not self.given and started.data["dispatcher"].__module__.startswith("habitome."):
             self.given = True
-            logging.getLogger(__name__).info("Compiling the feature kernels for this computer. This happens once.")
+            logging.getLogger(__name__).info("Compiling the kernels for this computer. This happens once.")
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -10,7 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
-SOURCE_ROOT = Path(__file__).parents[2]
+SOURCE_ROOT = Path(__file__).parents[1]
 _LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "nibabel", "pydicom")
 # Several times quicker than parsing, and enough for formatted code without relative imports.
 _IMPORT = re.compile(r"^ *from (habitome[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -19,8 +19,17 @@ _IMPORT_BY_NAME = re.compile(r'import_module\(f"(habitome\.\w+)\.')
 
 @cache
 def code_version(module: str) -> str:
-    sources = [_source(name) for name in sorted(modules_behind(module))]
-    return hashlib.sha256(repr([sources, _library_versions()]).encode()).hexdigest()[:12]
+    return _short_digest([source_version(module), _library_versions()])
+
+
+@cache
+def source_version(module: str) -> str:
+    """As `code_version`, whatever the libraries."""
+    return _short_digest([_source(name) for name in sorted(modules_behind(module))])
+
+
+def _short_digest(parts: list[object]) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def modules_behind(module: str) -> set[str]:
