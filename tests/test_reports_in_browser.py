@@ -79,3 +79,37 @@ def work_the_viewer(page):
         pictures.append(panes.screenshot())
     assert len(set(pictures)) == 4
     assert "slice 2 of" in page.inner_text("#shown")
+
+
+# What a browser does that ignores autocomplete="off": it sets the list late, and sends no event.
+RESTORE_LATE = "addEventListener('load', () => { document.getElementById('lesion').selectedIndex = 2 })"
+
+
+@pytest.mark.parametrize("way", ["back and forward", "reload", "restored late"])
+def test_the_viewer_s_picture_is_of_the_patient_that_it_names(browser, way, tmp_path_factory):
+    demo = demo_folder(tmp_path_factory)
+    page = browser.new_page(offline=True)
+    page.goto((demo / "report.html").as_uri())
+    page.goto((demo / "habitats/report.html").as_uri())
+
+    def picture():
+        return page.eval_on_selector_all("#viewer .pane > div", "layers => layers.map(l => l.style.backgroundImage)")
+
+    pictures = {}
+    for name in ("P001", "P003", "P007"):
+        page.select_option("#lesion", name)
+        pictures[name] = picture()
+    assert len({tuple(layers) for layers in pictures.values()}) == 3
+    if way == "back and forward":
+        page.go_back()
+        page.go_forward()
+    else:
+        if way == "restored late":
+            page.add_init_script(RESTORE_LATE)
+        page.reload()
+    page.evaluate("new Promise(done => setTimeout(done, 50))")  # after any timer of the page's own
+    for _ in range(2):
+        name = page.input_value("#lesion")
+        assert (page.inner_text("#shown").partition(",")[0], picture()) == (name, pictures[name])
+        page.fill("#slice", "1")
+    assert way != "restored late" or name == "P003"

@@ -32,8 +32,8 @@ def command(
 ) -> None:
     """Find the voxel features that are precise in your scans.
 
-    A precise feature survives a retest, another kernel radius and another bin width. A scan column in the manifest
-    gives real retests, and a rater column adds other people's contours.
+    A precise feature survives a simulated retest, another kernel radius and another bin width. A scan column in the
+    manifest gives real retests instead, and a rater column adds other people's contours.
     """
     from habitome.screening import Screen, screen
 

@@ -42,6 +42,12 @@ class Habitats(Result):
     bic: Array
     screen: Screen | None = None
 
+    @property
+    def retest_name(self) -> str:
+        """What the lesions were compared with, so that no sentence claims a second scan that was not made."""
+        kinds = sorted(set(self.stability.get("retest", ())))
+        return "retest" if kinds == ["real"] else f"{' or '.join(kinds)} retest"
+
     def summary(self) -> str:
         lesions = f"{counted(len(self.features), 'lesion')} of {counted(self.features.subject.nunique(), 'patient')}"
         if self.model is None:
@@ -55,7 +61,7 @@ class Habitats(Result):
         if self.stability.dice.notna().any():
             medians = self.stability.median(numeric_only=True)
             compared = f" ({medians.dice_all:.2f} without the screen)" if "dice_all" in medians else ""
-            lines.append(f"Median Dice with the retest: {medians.dice:.2f}{compared}.")
+            lines.append(f"Median Dice with the {self.retest_name}: {medians.dice:.2f}{compared}.")
         if len(self.cautions):
             lines.append(f"The report has cautions about {counted(len(self.cautions), 'lesion')}.")
         return "\n".join(lines)

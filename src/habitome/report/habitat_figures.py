@@ -128,7 +128,7 @@ def bic_curves(bic: Array) -> Figure:
     return figure
 
 
-def stability(table: pd.DataFrame) -> Figure:
+def stability(table: pd.DataFrame, retest: str) -> Figure:
     """A dot for each lesion, and a bar at the median."""
     names = {"dice": "These habitats", "dice_all": "Without the screen"}
     shown = [column for column in names if column in table]
@@ -139,5 +139,5 @@ def stability(table: pd.DataFrame) -> Figure:
         axes.plot(table[column], row + spread, "o", color=(COLOURS[0], GREY)[row], markersize=size, alpha=0.7)
         axes.vlines(table[column].median(), row - 0.4, row + 0.4, color="black")
     axes.set_yticks(range(len(shown)), [names[column] for column in shown])
-    axes.set(xlim=(0, 1.01), ylim=(len(shown) - 0.5, -0.5), xlabel="Mean Dice with the retest")
+    axes.set(xlim=(0, 1.01), ylim=(len(shown) - 0.5, -0.5), xlabel=f"Mean Dice with the {retest}")
     return figure

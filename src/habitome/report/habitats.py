@@ -52,7 +52,7 @@ def build(result: Habitats) -> Report:
     elif len(result.bic):
         figures["habitat_count"] = draw.bic_curves(result.bic)
     if len(dice):
-        figures["habitat_stability"] = draw.stability(dice)
+        figures["habitat_stability"] = draw.stability(dice, result.retest_name)
     return Report("habitats.html", values, figures)
 
 

@@ -14,7 +14,7 @@ from habitome.cohort import failure_table
 from habitome.errors import listed
 from habitome.output import file_name
 from habitome.report.page import Report, interval, number
-from habitome.report.screen_figures import TITLES, class_title, example_figure, forest_figure
+from habitome.report.screen_figures import class_title, example_figure, experiment_titles, forest_figure
 from habitome.screening import EDGE_BOUND, Screen
 from habitome.screening.contours import CHANGE_MM
 from habitome.screening.medians import RESAMPLES
@@ -63,7 +63,7 @@ class Section:
     def experiments(self) -> pd.DataFrame:
         lesions = self.table.groupby("experiment")["lesions"].max()
         rows = [
-            (TITLES[name], self._compared(name), f"{lesions[name]:,}", *(~passes).sum(axis=-1))
+            (self.titles[name], self._compared(name), f"{lesions[name]:,}", *(~passes).sum(axis=-1))
             for name, passes in zip(self.verdict.experiments, self.verdict.passes, strict=True)
         ]
         return pd.DataFrame(rows, columns=["Experiment", "Compares", "Lesions", *(f"Fail {p}" for p in PROTOCOLS)])
@@ -87,12 +87,18 @@ class Section:
         return self.verdict.retests()
 
     @cached_property
+    def titles(self) -> dict[str, str]:
+        return experiment_titles(self.verdict)
+
+    @cached_property
     def rescanned(self) -> int:
         return len(self.retests.drop_duplicates(["subject", "lesion"]))
 
     def _fails(self, feature: int, protocol: str) -> str:
         passes = self.verdict.passes[:, PROTOCOLS.index(protocol), feature]
-        return listed(TITLES[name].lower() for name, ok in zip(self.verdict.experiments, passes, strict=True) if not ok)
+        return listed(
+            self.titles[name].lower() for name, ok in zip(self.verdict.experiments, passes, strict=True) if not ok
+        )
 
     def details(self) -> pd.DataFrame:
         """Each feature's median lower limits with their bootstrap intervals, and why it fails."""
@@ -106,7 +112,7 @@ class Section:
                 verdict += f"; {overruled} on request"
             cells = [number(cell[0]) if np.isnan(cell[1]) else interval(*cell) for cell in limits[feature]]
             rows.append((self.labels[feature], verdict, *cells))
-        return pd.DataFrame(rows, columns=["Feature", "Verdict", *map(TITLES.get, self.verdict.experiments)])
+        return pd.DataFrame(rows, columns=["Feature", "Verdict", *map(self.titles.get, self.verdict.experiments)])
 
     def disagreements(self) -> pd.DataFrame:
         """The features that pass under one protocol only, in the experiment that parts them most."""
@@ -117,7 +123,9 @@ class Section:
             medians = self.verdict.medians[..., feature]
             worst = int(np.argmin(medians[:, failing, 1]))
             cells = [interval(*each) for each in medians[worst]]
-            rows.append((self.labels[feature], PROTOCOLS[failing], TITLES[self.verdict.experiments[worst]], *cells))
+            rows.append(
+                (self.labels[feature], PROTOCOLS[failing], self.titles[self.verdict.experiments[worst]], *cells)
+            )
         return pd.DataFrame(rows, columns=["Feature", "Fails under", "Experiment", *(f"ICC, {p}" for p in PROTOCOLS)])
 
     def edge_features(self) -> pd.DataFrame:
@@ -152,7 +160,9 @@ class Section:
             return None
         lesion, iccs = self.chosen.lesion, self.verdict.retest_iccs
         columns = [(role, self.labels[feature], iccs[lesion, feature]) for feature, role in self.chosen.roles.items()]
-        return self.verdict.rows[lesion].name, example_figure(self.chosen.pictures, columns)
+        return self.verdict.rows[lesion].name, example_figure(
+            self.chosen.pictures, columns, self.titles["repeatability"]
+        )
 
 
 def build(result: Screen) -> Report:

@@ -16,9 +16,13 @@ from habitome.screening.protocols import PROTOCOLS
 from habitome.screening.verdict import Verdict
 from habitome.texture import feature_class, short_name
 
-TITLES = {"repeatability": "Retest", "radius": "Radius", "bin_width": "Bin width", "delineation": "Contour"}
 # In inches.
 _SIDE, _HEAD, _FOOT, _TILE = 0.25, 0.5, 0.25, 1.39
+
+
+def experiment_titles(verdict: Verdict) -> dict[str, str]:
+    retest = "Retest" if len(verdict.retests()) else "Simulated retest"
+    return {"repeatability": retest, "radius": "Radius", "bin_width": "Bin width", "delineation": "Contour"}
 
 
 def class_title(kind: str) -> str:
@@ -31,8 +35,9 @@ def forest_figure(verdict: Verdict) -> Figure:
     chosen = PROTOCOLS.index(protocol)
     kinds = [feature_class(name) for name in verdict.settings.features]
     order = np.lexsort((-verdict.medians[:, chosen, 1].min(axis=0), [kinds.index(kind) for kind in kinds]))
+    titles = experiment_titles(verdict)
     panels = [
-        Panel(f"{TITLES[name]}\nICC", medians[chosen], passes[chosen], threshold, medians[1 - chosen, 1])
+        Panel(f"{titles[name]}\nICC", medians[chosen], passes[chosen], threshold, medians[1 - chosen, 1])
         for name, medians, passes in zip(
             verdict.experiments, verdict.medians[..., order], verdict.passes[..., order], strict=True
         )
@@ -45,8 +50,11 @@ def forest_figure(verdict: Verdict) -> Figure:
     )
 
 
-def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, float]]) -> Figure:
-    """The scan above its retest, then each map over them. `columns` give each map's role, name and ICC."""
+def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, float]], retest: str) -> Figure:
+    """The scan above its retest, then each map over them. `columns` give each map's role, name and ICC.
+
+    `retest` is the title of the second row.
+    """
     aspect = example.scans.shape[1] / example.scans.shape[2]
     width, height = _TILE * min(1, 1.4 / aspect), _TILE * min(aspect, 1.4)
     total = _HEAD + 2 * height + _FOOT
@@ -62,7 +70,7 @@ def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, floa
     axes.imshow(pixels, extent=(0, len(tiles), 2, 0), aspect="auto", interpolation="none")
     axes.vlines(range(1, len(tiles)), 0, 2, color="white", linewidth=2)
     axes.hlines(1, 0, len(tiles), color="white", linewidth=2)
-    for row, name in enumerate(("Scan", "Retest")):
+    for row, name in enumerate(("Scan", retest)):
         axes.text(-0.03, row + 0.5, name, rotation=90, ha="right", va="center")
     for column, (role, label, icc) in enumerate(columns, start=1):
         kind, name = label.split()
