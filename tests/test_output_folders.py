@@ -2,9 +2,11 @@
 
 import errno
 import json
+import re
 import shutil
 import tempfile
 import xml.etree.ElementTree as ET
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -122,7 +124,31 @@ def test_a_model_and_a_screen_may_be_applied_in_their_own_folder(command, cohort
     (out / "model.json").write_text(model := (out / "model.json").read_text() + "\n")
     assert command(*start, "--model", "out").returncode == 0
     assert ((out / "model.json").read_text(), contents(out / "screen")) == (model, screen)
-    assert "model.json is in the way" in command(*start, "--intensity").stderr
+    assert "model.json has been changed" in command(*start, "--intensity").stderr
+
+
+def test_a_screen_within_the_folder_stays_while_it_is_used(command, tmp_path, tmp_path_factory):
+    demo = demo_folder(tmp_path_factory)
+    manifest = pd.read_csv(demo / "cohort/manifest.csv").head(1)
+    manifest[["image", "mask"]] = f"{demo}/cohort/" + manifest[["image", "mask"]]
+    manifest.to_csv(tmp_path / "one.csv", index=False)
+    out = shutil.copytree(demo / "habitats", tmp_path / "out")
+    screen = habitome.screen(manifest, features="Mean", include="Mean")
+    replace(habitome.fit_habitats(manifest, precise=screen, stability=False), screen=screen).save(out)
+    assert [file.name for file in out.glob("maps/*")] == ["P001.nii.gz"]
+    before, start = contents(out / "screen"), ("habitats", tmp_path / "one.csv", "--no-stability", "-o", out)
+    assert command(*start, "--precise", out / "screen").returncode == 0
+    assert contents(out / "screen") == before
+    assert command(*start, "--intensity").returncode == 0
+    assert not (out / "screen").exists()
+
+
+@pytest.mark.parametrize("stage", ["screen", "habitats"])
+def test_a_simulated_retest_is_called_so_on_the_page_and_in_its_figures(tmp_path_factory, stage):
+    folder = demo_folder(tmp_path_factory) / stage
+    for file in (folder / "report.html", *folder.glob("figures/*.svg")):
+        words = " ".join(re.sub(r"base64,[\w+/=]+", "", file.read_text("utf-8")).lower().split())
+        assert not re.findall(r".{0,20}(?<!simulated )retest(?!s were simulated).{0,20}", words), file
 
 
 @pytest.mark.parametrize("start", ["", "../Ann's R&D/scans/", "~/scans/"])

@@ -26,7 +26,7 @@ def command(
     per_lesion: Annotated[
         bool, typer.Option("--per-lesion", help="Cluster each lesion alone, as published. Labels are not shared.")
     ] = False,
-    stability: Annotated[bool, typer.Option(help="Compare each lesion's habitats with its retest's.")] = True,
+    stability: Annotated[bool, typer.Option(help="Compare habitats with a real or simulated retest's.")] = True,
     compare_all: Annotated[
         bool, typer.Option("--compare-all", help="Also measure the stability without the screen.")
     ] = False,
@@ -44,9 +44,12 @@ def command(
     --intensity or --model, the screen is run first.
     """
     from habitome.habitats import Habitats, fit_habitats
+    from habitome.habitats.model import MODEL_FORMAT
+    from habitome.screening.precise import PRECISE_FORMAT
 
     screens_first = not (precise or features or intensity or model)
-    applied = [model / "model.json" if model.is_dir() else model] if model else []
+    saved = ((MODEL_FORMAT, model), (PRECISE_FORMAT, precise))
+    applied = [kind.path_in(place) for kind, place in saved if place]
     Habitats.require_free(output, applied, without=() if screens_first else ("screen",))
     result = fit_habitats(
         manifest,

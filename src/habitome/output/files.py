@@ -107,6 +107,10 @@ def _same_file(first: Path, second: Path) -> bool:
     return first.exists() and second.exists() and first.samefile(second)
 
 
+def holds(path: Path, wanted_digest: str) -> bool:
+    return path.is_file() and digest(path) == wanted_digest
+
+
 def names_under(folder: Path) -> set[str]:
     return {file.relative_to(folder).as_posix() for file in folder.rglob("*") if not file.is_dir()}
 

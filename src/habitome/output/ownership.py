@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from habitome.errors import InputError
-from habitome.output.files import FileSet, OutputFolder, blaming, digest
+from habitome.output.files import FileSet, OutputFolder, blaming, digest, holds
 from habitome.output.record import RUN_FILE, Record, Run, record_json
 from habitome.output.swap import at_rest, changing, not_ours
 from habitome.output.unlisted import unlisted_cohort, unlisted_files
@@ -100,7 +100,10 @@ def _digests(folder: OutputFolder, names: Iterable[str]) -> dict[str, str]:
 
 
 def _earlier_files(root: Path, stage: str, record_name: str, inputs: FileSet) -> dict[str, str]:
-    """The digests by name of the earlier run's files that are still there, its record included."""
+    """The digests by name of the earlier run's files that are still there, its record included.
+
+    An input may have been edited, since it will stay.
+    """
     path = root / record_name
     listed: Mapping[str, str] = {}
     if path.is_file():
@@ -112,14 +115,11 @@ def _earlier_files(root: Path, stage: str, record_name: str, inputs: FileSet) ->
         listed = {record_name: digest(path), **_listed(root, record)}
     elif stage == "synthetic":
         listed = unlisted_cohort(root)
-    intact = {}
-    for name, written_digest in listed.items():
-        file = root / name
-        if file.is_file() and digest(file) == written_digest:
-            intact[name] = written_digest
-        elif os.path.lexists(file) and file not in inputs:
-            raise _edited(file)
-    return intact
+    present = {name: written for name, written in listed.items() if os.path.lexists(root / name)}
+    for name, written_digest in present.items():
+        if not (root / name in inputs or holds(root / name, written_digest)):
+            raise _edited(root / name)
+    return present
 
 
 def _listed(root: Path, record: Record) -> Mapping[str, str]:

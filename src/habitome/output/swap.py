@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from habitome.errors import InputError
-from habitome.output.files import FileSet, OutputFolder, blaming, digest, names_under
+from habitome.output.files import FileSet, OutputFolder, blaming, digest, holds, names_under
 
 _LOCK = ".lock"
 _WORK = ".saving-habitome"
@@ -101,7 +101,7 @@ def _already_there(folder: OutputFolder, arriving: dict[str, str]) -> Iterator[s
     for name, new_digest in arriving.items():
         path = folder.root / name
         if os.path.lexists(path) and path not in leaving:
-            if not _holds(path, new_digest):
+            if not holds(path, new_digest):
                 raise not_ours(path)
             yield name
 
@@ -126,7 +126,7 @@ def _undo(root: Path, arriving: dict[str, str]) -> None:
     work = root / _WORK
     for name, new_digest in reversed(arriving.items()):
         has_moved = not (work / "new" / name).exists()
-        if has_moved and _holds(root / name, new_digest):
+        if has_moved and holds(root / name, new_digest):
             with blaming(root / name):
                 _move(root / name, work / "new" / name)
     for name in sorted(names_under(work / "old"), key=_record_last):
@@ -134,10 +134,6 @@ def _undo(root: Path, arriving: dict[str, str]) -> None:
             with blaming(root / name):
                 _move(work / "old" / name, root / name)
     _remove_empty_folders(root, arriving)
-
-
-def _holds(path: Path, wanted_digest: str) -> bool:
-    return path.is_file() and digest(path) == wanted_digest
 
 
 def _move(source: Path, target: Path) -> None:
