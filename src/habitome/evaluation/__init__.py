@@ -1,7 +1,9 @@
-"""Discrimination, calibration and clinical use of prediction models, from a table of outcomes and risks."""
+"""Discrimination, calibration and clinical use of prediction models, from outcomes and risks."""
 
 from habitome.evaluation.assessment import Assessment
+from habitome.evaluation.outcome import Endpoint, Outcome
+from habitome.evaluation.predictions import Split
 from habitome.evaluation.result import Evaluation
-from habitome.evaluation.stage import evaluate
+from habitome.evaluation.stage import evaluate, judge
 
-__all__ = ["Assessment", "Evaluation", "evaluate"]
+__all__ = ["Assessment", "Endpoint", "Evaluation", "Outcome", "Split", "evaluate", "judge"]

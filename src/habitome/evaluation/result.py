@@ -7,6 +7,7 @@ import pandas as pd
 
 from habitome.errors import counted
 from habitome.evaluation.assessment import DECISION_THRESHOLDS, Assessment
+from habitome.evaluation.outcome import Endpoint
 from habitome.results import Result
 from habitome.stats import RiskGroups, ThresholdMetrics
 
@@ -30,6 +31,7 @@ class Evaluation(Result):
         *("figures/roc.*", "figures/precision_recall.*", "figures/scores_by_outcome.*"),
         *("figures/calibration.*", "figures/decision_curves.*"),
     )
+    endpoint: Endpoint
     splits: pd.DataFrame
     assessments: tuple[Assessment, ...]
     comparisons: pd.DataFrame

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import predictions
 from habitome.evaluation.assessment import Assessment, assess
+from habitome.evaluation.outcome import Endpoint, Outcome
 from habitome.evaluation.predictions import Split
 from habitome.evaluation.result import Evaluation
 from habitome.results import Run
@@ -59,14 +61,34 @@ def evaluate(
     asked = [score] if isinstance(score, str) else [] if score is None else list(score)
     taken = [name for name in (outcome, split, subject) if name is not None]
     source = read_table(table, encoding=encoding, expected=[*taken, *asked])
-    outcomes = source.outcomes(outcome, positive)
+    outcomes = Outcome.read(source, outcome, positive)
     models, notes = (
         (predictions.named_models(source, asked, taken), []) if asked else predictions.find_models(source, taken)
     )
     identifier = subject or predictions.identifier_column(source, [*taken, *models])
-    splits, left_out = _divide(source, outcomes, models, split, train, identifier, repeats=subject is not None)
+    splits, left_out = _divide(source, outcomes.events, models, split, train, identifier, repeats=subject is not None)
     if train is None:
         notes += predictions.undeclared_training(source, split)
+    settings = {"outcome": outcome, "score": list(models), "split": split, "train": train, "subject": subject}
+    settings |= {"positive": positive, "threshold": threshold, "encoding": encoding, "seed": seed}
+    run = Run("evaluate", settings, source.inputs)
+    result = judge(splits, models, outcomes.endpoint, run, threshold=threshold, seed=seed)
+    notes += result.notes
+    if len(left_out):
+        notes.append(f"{counted(len(left_out), 'row')} left out for a missing value, and listed in left_out.csv.")
+    return replace(result, left_out=left_out, notes=tuple(notes))
+
+
+def judge(
+    splits: Sequence[Split],
+    models: Mapping[str, Floats],
+    endpoint: Endpoint,
+    run: Run,
+    *,
+    threshold: float | None,
+    seed: int,
+) -> Evaluation:
+    """Judge fixed predictions. Any training split comes first; `models` has each model's every score."""
     risks = [model for model, scores in models.items() if predictions.are_risks(scores)]
     thresholds = _given(threshold, list(models), risks) if threshold is not None else _chosen(splits[0])
     assessments = tuple(
@@ -80,18 +102,17 @@ def evaluate(
         for one in splits
         for model in one.scores
     )
-    settings = {"outcome": outcome, "score": list(models), "split": split, "train": train, "subject": subject}
-    settings |= {"positive": positive, "threshold": threshold, "encoding": encoding, "seed": seed}
     return Evaluation(
-        run=Run("evaluate", settings, source.inputs),
+        run=run,
+        endpoint=endpoint,
         splits=pd.DataFrame(map(_describe, splits)),
         assessments=assessments,
         comparisons=pd.DataFrame(_paired(splits), columns=["split", "model_a", "model_b", *_DIFFERENCE]),
         split_comparisons=pd.DataFrame(
             _unpaired(splits, assessments), columns=["model", "split_a", "split_b", *_DIFFERENCE]
         ),
-        left_out=left_out,
-        notes=(*notes, *_notes(splits, models, risks, thresholds, left_out)),
+        left_out=pd.DataFrame(columns=["row", "subject", "cause"]),
+        notes=tuple(_notes(splits, models, risks, thresholds)),
     )
 
 
@@ -183,7 +204,6 @@ def _notes(
     models: Mapping[str, Floats],
     risks: Sequence[str],
     thresholds: Mapping[str, float],
-    left_out: pd.DataFrame,
 ) -> Iterator[str]:
     """What was decided or set aside on the way."""
     if others := [model for model in models if model not in risks]:
@@ -200,5 +220,3 @@ def _notes(
             yield f"'{split.name}' has no scores for {listed(absent)}."
     if len(_separate(splits)) < math.comb(len(splits), 2):
         yield "Splits that share patients are not compared with each other."
-    if len(left_out):
-        yield f"{counted(len(left_out), 'row')} left out for a missing value, and listed in left_out.csv."

@@ -25,6 +25,7 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
     settings, risks = result.run.settings, [one.risks for one in result.assessments if one.risks]
     described = result.assessments[:_MOST_DESCRIBED]
     return {
+        "endpoint": result.endpoint,
         "answer": words.answer(result),
         "cautions": list(words.cautions(result)),
         "notes": result.notes,

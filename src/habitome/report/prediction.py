@@ -8,7 +8,8 @@ from habitome.study import Prediction
 
 
 def build(result: Prediction) -> Report:
-    risks = result.predictions.set_index("subject").map(lambda risk: "" if math.isnan(risk) else f"{risk:.1%}")
+    risks = result.predictions.set_index("subject").select_dtypes("number")
+    risks = risks.map(lambda risk: "" if math.isnan(risk) else f"{risk:.1%}")
     values = {
         "result": result,
         "risks": risks.reset_index().rename(columns=str.capitalize),

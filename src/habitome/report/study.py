@@ -9,13 +9,13 @@ from matplotlib.figure import Figure
 
 from habitome.errors import counted
 from habitome.habitats.recipe import column_label
+from habitome.learning.linear import PENALTIES
 from habitome.report.evaluation import evaluation_values
 from habitome.report.evaluation_figures import evaluation_figures
 from habitome.report.figures import COLOURS, GREY, new_figure
 from habitome.report.page import Report, interval, number, p_value
 from habitome.report.panels import shortened
 from habitome.study import Study
-from habitome.study.risk import PENALTIES, RiskModel
 
 _MOST_BARS = 20
 _MOST_SETS = 6
@@ -34,17 +34,31 @@ def build(result: Study) -> Report:
         "answer": " ".join(_answer(result, split) for split in tested),
         "conclusions": [(split, list(_conclusions(result, split))) for split in tested],
         "reasons": result.excluded["reason"].value_counts(sort=False),
-        "sets": result.predictions.groupby("split", sort=False)[result.model.outcome].agg(["size", "sum"]),
+        "sets": result.outcome.groupby(result.predictions["split"].to_numpy(), sort=False).agg(["size", "sum"]),
         "characteristics": _characteristics(result),
         "folds": _folds(result.folds),
         "final": result.folds.iloc[0],
         "coefficients": _coefficients(result.model.coefficients),
+        "fold_count": len(result.fits) - 1,
+        "screen_retest": _retest(len(result.screen.retests) > 0),
+        "habitat_retest": _habitat_retest(result.habitats.stability),
         "penalties": PENALTIES,
         "recipe": result.model.habitats.recipe,
         "used": [column_label(column) for column in result.model.habitats.recipe.columns],
     }
-    own = {"habitat_fractions": _fractions(result), "coefficients": _bars(result.model.risks["habitat"])}
+    own = {"habitat_fractions": _fractions(result), "coefficients": _bars(result.model.coefficients)}
     return Report("study.html", values, figures | own)
+
+
+def _retest(real: bool) -> str:
+    return "a second scan" if real else "a simulated retest"
+
+
+def _habitat_retest(stability: pd.DataFrame) -> str:
+    kinds = set(stability.loc[stability["dice"].notna(), "retest"])
+    if len(kinds) > 1:
+        return "a second scan or, where there was none, a simulated retest"
+    return _retest(kinds == {"real"})
 
 
 def _auc(result: Study, split: str, model: str) -> tuple[float, float, float]:
@@ -66,7 +80,7 @@ def _answer(result: Study, split: str) -> str:
     where = f"{folds}-fold cross-validation of" if folds else f"the test set '{split}', of"
     return (
         f"In {where} {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), the habitat model "
-        f"predicted {result.model.outcome} with an AUC of {interval(*_auc(result, split, 'habitat'))}, against "
+        f"predicted {result.model.endpoint} with an AUC of {interval(*_auc(result, split, 'habitat'))}, against "
         f"{interval(*_auc(result, split, 'volume'))} for tumour volume alone."
     )
 
@@ -163,13 +177,14 @@ def _fractions(result: Study) -> Figure:
     return figure
 
 
-def _bars(model: RiskModel) -> Figure:
-    terms = sorted(model.terms, key=lambda term: abs(term.coefficient))[-_MOST_BARS:]
+def _bars(coefficients: pd.DataFrame) -> Figure:
+    own = coefficients.query("model == 'habitat'")[1:]
+    terms = sorted(own.itertuples(), key=lambda term: abs(term.coefficient))[-_MOST_BARS:]
     height = 0.7 + 0.17 * len(terms)
     figure = new_figure(height)
     axes = figure.add_axes((0.22, 0.5 / height, 0.74, 1 - 0.55 / height))
     colours = [COLOURS[5] if term.coefficient > 0 else COLOURS[0] for term in terms]
-    axes.barh([shortened(term.name) for term in terms], [term.coefficient for term in terms], color=colours)
+    axes.barh([shortened(term.term) for term in terms], [term.coefficient for term in terms], color=colours)
     axes.axvline(0, color="black", linewidth=0.6)
     axes.set(xlabel="Log odds ratio per standard deviation", ylim=(-0.6, max(len(terms), 1) - 0.4))
     return figure

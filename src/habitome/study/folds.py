@@ -10,9 +10,9 @@ import pandas as pd
 
 from habitome.cohort import Cohort, require_one_scale
 from habitome.habitats import HabitatModel, Recipe, describe, draw_sample, fit_model, summarise_lesions
+from habitome.learning import Fold
 from habitome.screening import PreciseFeatures, Screen, ScreenOptions, precise_features, screen_cohort
-from habitome.study.model import PREDICTOR
-from habitome.study.patients import Fold
+from habitome.study.predictors import lesion_columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,10 +54,7 @@ def _described(cohort: Cohort, recipe: Recipe, models: Sequence[HabitatModel]) -
     tables: list[list[dict[str, object]]] = [[] for _ in models]
     for row, summary in summarise_lesions(cohort.afresh(), recipe):
         for table, model in zip(tables, models, strict=True):
-            needed = {name: value for name, value in describe(summary, model).items() if _is_needed(name)}
+            described = describe(summary, model)
+            needed = {name: described[name] for name in lesion_columns(model.count)}
             table.append({"subject": row.subject, "lesion": row.lesion, **needed})
     return [pd.DataFrame(table) for table in tables]
-
-
-def _is_needed(column: str) -> bool:
-    return column in ("volume_ml", "pieces") or bool(PREDICTOR.fullmatch(column))

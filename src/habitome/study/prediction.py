@@ -1,6 +1,6 @@
 """A study's model applied to new patients."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,14 +10,14 @@ import pandas as pd
 from habitome.cohort import CohortOptions, Failure, ManifestSource
 from habitome.errors import counted, listed
 from habitome.habitats import Habitats, fit_habitats
+from habitome.learning import applying
+from habitome.learning.patients import one_row_each
 from habitome.output import digest
 from habitome.results import Result, Run
-from habitome.study.model import STUDY_FORMAT, StudyModel, patient_predictors, read_study_model
-from habitome.study.patients import read_clinical
+from habitome.study.model import STUDY_FORMAT, StudyModel
+from habitome.study.predictors import patient_predictors
 from habitome.study.result import Study
-from habitome.tables import read_table
-
-_FAR_SDS = 5
+from habitome.tables import patient_key, read_table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -44,7 +44,7 @@ class Prediction(Result):
         risks = self.predictions["habitat"]
         span = f"{risks.min():.0%} to {risks.max():.0%}" if len(risks) > 1 else f"{risks.min():.0%}"
         return (
-            f"For {counted(len(risks), 'patient')}, the habitat model puts the risk of {self.model.outcome} at {span}."
+            f"For {counted(len(risks), 'patient')}, the habitat model puts the risk of {self.model.endpoint} at {span}."
         )
 
     def summary(self) -> str:
@@ -77,36 +77,34 @@ def predict(
         model = model.model
     elif not isinstance(model, StudyModel):
         path = STUDY_FORMAT.path_in(model)
-        model, inputs = read_study_model(path), {str(path): digest(path)}
-    variables = pd.DataFrame()
+        model, inputs = STUDY_FORMAT.read(path), {str(path): digest(path)}
+    variables = None
     if clinical is not None:
         table = read_table(clinical, encoding=options.encoding, expected=["subject", *model.clinical_columns])
-        variables, inputs = read_clinical(table, model.clinical_columns), inputs | dict(table.inputs)
+        variables = applying.read_as_fitted(table, model.clinical_columns, model, one_row_each(table))
+        inputs |= table.inputs
     habitats = fit_habitats(manifest, model=model.habitats, stability=False, **shared)
-    predictors = patient_predictors(habitats.features).join(variables)
-    risks = model.predict(predictors)
-    unlisted = risks.index.difference(variables.index)
-    risks.loc[unlisted, risks.columns.intersection(["clinical", "combined"])] = float("nan")
+    imaging = patient_predictors(habitats.features, model.habitats.count)
+    risks = model.predict(imaging)
     cautions = [f"{row.subject}: {row.caution}" for row in habitats.cautions.itertuples()]
-    cautions += [*_cautions(model, predictors.drop(columns=list(variables)), variables)]
+    cautions += applying.cautions(model, imaging)
+    if variables is not None:
+        both = imaging.join(_spelt_as(variables, imaging.index), how="inner")
+        with_clinical = model.predict(both)
+        risks = risks.join(with_clinical.drop(columns=risks.columns))[with_clinical.columns]
+        cautions += applying.cautions(model, both)
+        if model.clinical_columns and len(unlisted := imaging.index.difference(both.index)):
+            cautions.append(f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk.")
+    elif model.clinical_columns:
+        cautions.append(
+            f"For the clinical and combined risks, give --clinical a table with {listed(model.clinical_columns)}."
+        )
     run = Run("predict", {"label": options.label}, {**habitats.run.inputs, **inputs})
-    return Prediction(run, model, habitats, risks.rename_axis("subject").reset_index(), tuple(cautions))
+    predictions = risks.rename_axis("subject").reset_index().assign(**model.event_column)
+    return Prediction(run, model, habitats, predictions, tuple(dict.fromkeys(cautions)))
 
 
-def _cautions(model: StudyModel, imaging: pd.DataFrame, clinical: pd.DataFrame) -> Iterator[str]:
-    if model.clinical_columns and clinical.columns.empty:
-        yield f"For the clinical and combined risks, give --clinical a table with {listed(model.clinical_columns)}."
-    elif model.clinical_columns and len(unlisted := imaging.index.difference(clinical.index)):
-        yield f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk."
-    patients = imaging.join(clinical, how="inner") if len(clinical.columns) else imaging
-    terms = {term.name: term for each in model.risks.values() for term in each.terms if term.column in patients}
-    for column in clinical:
-        levels = [term.level for term in terms.values() if term.column == column and term.level is not None]
-        if len(missing := patients.index[patients[column].isna()]):
-            yield f"'{column}' is missing for {listed(missing)}, and the training patients' typical value stood in."
-        if levels and len(new := set(patients[column].dropna()).difference(levels)):
-            yield f"'{column}' holds {listed(sorted(new))}, which no training patient had."
-    for term in terms.values():
-        source = imaging if term.column in imaging else patients
-        if term.level is None and len(far := source.index[abs(term.standardised(source)) > _FAR_SDS]):
-            yield f"'{term.name}' is over {_FAR_SDS} SDs from the training mean for {listed(far)}."
+def _spelt_as(table: pd.DataFrame, subjects: Iterable[str]) -> pd.DataFrame:
+    """The clinical table is read before the scans, so that a fault in it costs no time, and is matched afterwards."""
+    spellings = {patient_key(subject): subject for subject in subjects}
+    return table.rename(index=lambda subject: spellings.get(patient_key(subject), subject))
