@@ -1,10 +1,11 @@
 """The pooled cross-validated AUC of predictors that say nothing, with and without weighting to one event rate."""
 
 import numpy as np
-import pandas as pd
 
 from habitome import stats
-from habitome.study.risk import fit_risk, stratified_folds
+from habitome.evaluation import Endpoint, Outcome
+from habitome.learning.division import stratified_folds
+from habitome.learning.linear import fit_ridge
 
 COHORTS, PATIENTS, EVENTS, PREDICTORS = 200, 24, 6, 16
 
@@ -12,11 +13,13 @@ COHORTS, PATIENTS, EVENTS, PREDICTORS = 200, 24, 6, 16
 def pooled_auc(seed, prevalence):
     random = np.random.default_rng(seed)
     shared = random.normal(size=(PATIENTS, 4)) @ random.normal(size=(4, PREDICTORS))
-    table = pd.DataFrame(shared + 0.5 * random.normal(size=shared.shape)).add_prefix("x")
+    table = shared + 0.5 * random.normal(size=shared.shape)
     outcome = (np.arange(PATIENTS) < EVENTS).astype(float)
     folds, risks = stratified_folds(outcome, 5, seed), np.empty(PATIENTS)
     for held in (folds == fold for fold in range(5)):
-        risks[held] = fit_risk(table[~held], outcome[~held], seed=seed, prevalence=prevalence).risks(table[held])
+        design = (table - table[~held].mean(axis=0)) / table[~held].std(axis=0)
+        scorer, intercept, _ = fit_ridge(design[~held], Outcome(Endpoint("y"), outcome[~held]), seed, prevalence)
+        risks[held] = intercept + scorer.scores(design[held])
     return stats.auc(outcome, risks)[:3]
 
 

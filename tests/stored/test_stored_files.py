@@ -31,8 +31,15 @@ def test_habitat_model(folder):
     assert_nothing_is_lost(model.to_json(), folder / "habitat-model.json")
 
 
-def test_study_model_gives_the_same_risks(folder):
+def test_study_model_gives_the_same_risks(folder, tmp_path):
     model = read_study_model(folder / "study-model.json")
     predictors, risks = (pd.read_csv(folder / name, index_col="subject") for name in ("predictors.csv", "risks.csv"))
     pd.testing.assert_frame_equal(model.predict(predictors), risks, rtol=1e-12)
-    assert_nothing_is_lost(model.to_json(), folder / "study-model.json")
+    (tmp_path / "model.json").write_text(json.dumps(model.to_json()))
+    pd.testing.assert_frame_equal(read_study_model(tmp_path).predict(predictors), risks, rtol=1e-12)
+    stored = json.loads((folder / "study-model.json").read_bytes())
+    for name, risk in stored["risks"].items():
+        (intercept, *terms) = model.coefficients.query("model == @name").to_dict("records")
+        assert (intercept["coefficient"], intercept["penalty"]) == (risk["intercept"], risk["penalty"])
+        for key in ("coefficient", "centre", "scale", "fill"):
+            assert [term[key] for term in terms] == [term[key] for term in risk["terms"]], name

@@ -1,13 +1,13 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
 
-from habitome import InputError, predict, run_study, stats
-from habitome.study.model import fit_risks
-from habitome.study.risk import stratified_folds
+from habitome import InputError, predict, run_study
+from habitome.study.predictors import patient_predictors
 from habitome.synthetic import write_cohort
 
 FEATURES = "Mean,glcm_Id"
@@ -49,8 +49,10 @@ def saved(study, tmp_path_factory):
     return study.save(tmp_path_factory.mktemp("study")).parent
 
 
-def fitted(fit):
-    return fit.precise.to_json(), fit.model.to_json()
+def fitted(study):
+    """Everything that each fit learnt."""
+    stages = [(study.fold_habitats[fit.fold], fit.model) for fit in study.fits]
+    return [(each.precise.to_json(), each.model.to_json(), model.to_json()) for each, model in stages]
 
 
 def altered(path, target, scale, offset=0):
@@ -70,8 +72,8 @@ def test_each_patient_is_predicted_once_by_a_fit_that_did_not_see_them(study):
     for fit in study.fits[1:]:
         own = study.predictions.query("fold == @fit.fold.number").set_index("subject")
         assert set(own.index) == set(study.outcome.index) - set(fit.fold.train)
-        assert fit.model.habitats.fitting["patients"] == len(fit.fold.train)
-        np.testing.assert_array_equal(own["combined"], fit.model.risks["combined"].risks(fit.predictors.loc[own.index]))
+        assert study.fold_habitats[fit.fold].model.fitting["patients"] == len(fit.fold.train)
+        np.testing.assert_allclose(own["combined"], fit.model.predict(fit.predictors.loc[own.index])["combined"])
 
 
 def test_nothing_of_a_test_patient_reaches_the_fit(run, manifest, outcomes, tmp_path):
@@ -84,7 +86,7 @@ def test_nothing_of_a_test_patient_reaches_the_fit(run, manifest, outcomes, tmp_
     manifest.loc[11, "image"] = "absent.nii"
     outcomes.loc[4:, ["recurrence", "age", "site"]] = [[1 - value, 500, "new"] for value in outcomes["recurrence"][4:]]
     after = run(manifest, outcomes, **options)
-    assert fitted(after.fits[0]) == fitted(before.fits[0])
+    assert fitted(after) == fitted(before)
     pd.testing.assert_frame_equal(after.screen.table, before.screen.table)
     assert not np.allclose(after.predictions["habitat"][4:11], before.predictions["habitat"][4:11])
     assert after.excluded.to_numpy().tolist() == [["P012", "no usable lesion"]]
@@ -97,21 +99,37 @@ def test_a_changed_scan_moves_every_fold_but_its_own(run, manifest, outcomes, tm
     manifest.loc[0, "image"] = altered(manifest["image"][0], tmp_path / "other.nrrd", 1.5)
     outcomes.loc[0, "age"] = 5
     after = run(manifest[:9], outcomes, **options)
-    same = [fitted(one) == fitted(other) for one, other in zip(before.fits, after.fits, strict=True)]
+    same = [one == other for one, other in zip(fitted(before), fitted(after), strict=True)]
     assert same == ["P001" in fit.fold.test for fit in before.fits]
 
 
-def test_shuffled_outcomes_give_chance(study):
-    """The habitats are fitted without outcomes, so only the folds and the regressions need repeating."""
-    predictors, random, aucs = study.fits[0].predictors.drop(columns=["age", "site"]), np.random.default_rng(0), []
-    for seed in range(24):
-        outcome = pd.Series(random.permutation(study.outcome).astype(float), index=predictors.index)
-        folds, risks = stratified_folds(outcome.to_numpy(), 3, seed), np.empty(len(outcome))
-        for fold in range(3):
-            model = fit_risks(predictors[folds != fold], outcome, seed, 0.5)["habitat"]
-            risks[folds == fold] = model.risks(predictors[folds == fold])
-        aucs.append(stats.auc(outcome, risks).value)
-    assert np.mean(aucs) == pytest.approx(0.5, abs=0.09)  # three standard errors
+def test_lesions_combine_as_one_tumour():
+    columns = {"subject": list("aab"), "volume_ml": [1.0, 3, 5], "pieces": [2, 5, 1], "msi_0_1": [0.8, 0.4, 0.1]}
+    others = dict.fromkeys(["shannon", "ith_score", "habitat_1_fraction", "msi_1_1", "msi_energy"], 1.0)
+    predictors = patient_predictors(pd.DataFrame(columns | others), 1)[["log_volume", "log_pieces", "msi_0_1"]]
+    np.testing.assert_allclose(predictors, [[np.log(4), np.log(7), 0.5], [np.log(5), 0, 0.1]])
+
+
+def test_the_event_s_name_is_in_the_model_and_all_that_is_made_from_it(run, manifest, outcomes, tmp_path):
+    outcomes["recurrence"] = outcomes["recurrence"].map({0: "Alive", 1: "Dead"})
+    outcomes["scanner"] = "same"
+    study = run(manifest[:8], outcomes, positive="alive", clinical=["age", "scanner"])
+    page = study.save(tmp_path / "study").read_text("utf-8")
+    risks = predict(manifest[:1], tmp_path / "study")
+    others = [(tmp_path / "study/evaluation/report.html").read_text("utf-8"), risks._repr_html_()]
+    for text in (page, *others, study.summary(), risks.summary()):
+        assert "recurrence = Alive" in text
+    assert {*study.predictions["risk_of"], *risks.predictions["risk_of"]} == {"recurrence = Alive"}
+    methods = page.partition("<h2>Methods</h2>")[2]
+    assert ("a clinical model (age)" in methods, "scanner" in methods) == (True, False)
+    assert "want of variation: scanner" in study.summary()
+
+
+def test_the_screen_s_report_names_a_lesion_that_failed(run, manifest, outcomes):
+    manifest.loc[7, "image"] = "absent.nii"
+    screen = run(manifest[:8], outcomes).screen
+    assert screen.tables()["failures.csv"]["subject"].tolist() == ["P008"]
+    assert "P008" in screen._repr_html_()
 
 
 def test_neither_order_nor_cores_nor_a_kept_folder_change_the_risks(run, manifest, outcomes):
@@ -172,6 +190,7 @@ def test_a_test_set_with_one_outcome_is_predicted_but_not_judged(run, manifest, 
         ({}, {"clinical": "weight"}, "no column 'weight'"),
         ({"shannon": 1}, {"clinical": "shannon"}, "habitat predictor"),
         ({"grade": np.nan}, {"clinical": "grade"}, "is empty"),
+        ({"born": [f"1950-01-{day + 1:02}" for day in range(24)]}, {"clinical": "born"}, "date"),
         ({"subject": "P001"}, {}, "several rows for P001"),
         ({"subject": range(24)}, {}, "share no subject"),
         ({"recurrence": [1, 1] + [0] * 22}, {}, "2 events in 24"),
@@ -197,6 +216,7 @@ def test_the_saved_study_has_each_stage_and_a_page_that_tells_the_result(study, 
     auc = study.evaluation.assessments[0].metrics["auc"].value
     for text in (f"recurrence with an AUC of {auc:.2f}", "discriminated better than chance", "TRIPOD+AI", "site: b"):
         assert text in page
+    assert (page.count("with a simulated retest"), "a retest" in page) == (2, False)
     assert "P001" not in (saved / "model.json").read_text()
 
 
@@ -225,13 +245,30 @@ def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path
 
 def test_what_is_not_a_study_s_model_is_refused(saved, manifest, tmp_path):
     stored = json.loads((saved / "model.json").read_text())
-    (tmp_path / "newer.json").write_text(json.dumps(stored | {"format_version": 2}))
+    (tmp_path / "newer.json").write_text(json.dumps(stored | {"format_version": 99}))
     (tmp_path / "cut.json").write_text(json.dumps(stored)[:99])
-    stored["risks"]["habitat"]["terms"][0]["column"] = "habitat_9_fraction"
-    (tmp_path / "edited.json").write_text(json.dumps(stored))
     for path in (tmp_path, *tmp_path.glob("*.json"), saved / "habitats"):
         with pytest.raises(InputError, match=r"is not a study's model|cannot be read"):
             predict(manifest[:1], path)
+
+
+@pytest.mark.parametrize(
+    ("model", "key", "value", "message"),
+    [
+        ("habitat", "column", "habitat_9_fraction", "have no habitat_9_fraction"),
+        ("volume", "column", "girth", "'girth' is neither"),
+        ("volume", "level", "large", "'log_volume = large' is neither"),
+        ("volume", "scale", 0, "scale must be a positive number"),
+        ("clinical", "centre", float("nan"), "centre must be a finite number"),
+        ("combined", "coefficient", "0.5", "coefficients must be a finite number"),
+    ],
+)
+def test_a_damaged_term_is_refused(manifest, tmp_path, model, key, value, message):
+    stored = json.loads((Path(__file__).parents[1] / "stored/1/study-model.json").read_text())
+    stored["risks"][model]["terms"][0][key] = value
+    (tmp_path / "model.json").write_text(json.dumps(stored))
+    with pytest.raises(InputError, match=message):
+        predict(manifest[:1], tmp_path)
 
 
 def test_the_demo_runs_a_study_and_spares_a_cohort_that_is_not_its_own(command, tmp_path):
