@@ -51,13 +51,15 @@ def _predictions(patients: Patients, fits: Sequence[Fit], division: Division) ->
     if division.repeats:
         parts = [
             fit.model.predict(fit.predictors.iloc[patients.rows(fit.fold.test)]).assign(fold=fit.fold.number)
- for fit in fits[1:]
+            for fit in fits[1:]
         ]
         risks = pd.concat(parts).loc[patients.subjects]
     else:
         risks = final.model.predict(final.predictors).assign(fold=0)
     taken = ("split", "fold", "risk_of", CLINICAL, COMBINED, *final.model.risks)
-    outcome = {"outcome" if name_key(name) in taken else name: each for name, each in patients.outcome.columns().items()}
+    outcome = {
+        "outcome" if name_key(name) in taken else name: each for name, each in patients.outcome.columns().items()
+    }
     head = {"subject": patients.subjects, "split": np.asarray(patients.sets), "fold": risks.pop("fold").to_numpy()}
     return pd.DataFrame(head | outcome).join(risks.reset_index(drop=True)).assign(**final.model.event_column)
 
