@@ -151,7 +151,7 @@ def test_the_flow_of_patients(run, manifest, outcomes):
     folds = study.predictions.set_index("subject")["fold"]
     assert (len(folds), folds.max(), folds["P002"]) == (9, 4, folds["P010"])
     volumes = study.habitats.features.query("subject == 'P001'")["volume_ml"]
-    assert (len(volumes), np.exp(study.fits[0].predictors["log_volume"]["P001"])) == (2, pytest.approx(volumes.sum()))
+    assert (len(volumes), np.exp(study.predictors["log_volume"]["P001"])) == (2, pytest.approx(volumes.sum()))
 
 
 def test_modalities_are_used_together_and_a_lesion_that_lacks_one_is_announced(run, manifest, outcomes, caplog):
@@ -227,7 +227,7 @@ def test_the_saved_model_gives_the_final_fit_s_risks_whoever_else_is_there(comma
     )
     assert (done.returncode, "For 3 patients" in done.stdout) == (0, True)
     risks = pd.read_csv(tmp_path / "predictions.csv", index_col="subject")
-    pd.testing.assert_frame_equal(risks, study.model.predict(study.fits[0].predictors)[:3], rtol=1e-9)
+    pd.testing.assert_frame_equal(risks, study.model.predict(study.predictors)[:3], rtol=1e-9)
     assert "results of `habitome study`" in command("predict", cohort / "few.csv", "--model", saved, "-o", saved).stderr
 
 

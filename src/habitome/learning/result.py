@@ -45,7 +45,7 @@ class Models(Result):
     @property
     def predictors(self) -> pd.DataFrame:
         """Each patient's predictors under the final fit."""
-        return self.fits[0].predictors
+        return self.fits[0].predictors.rename_axis("subject")
 
     @property
     def excluded(self) -> pd.DataFrame:
@@ -86,7 +86,7 @@ class Models(Result):
     def tables(self) -> Mapping[str, pd.DataFrame]:
         return {
             "predictions.csv": self.predictions,
-            "predictors.csv": self.predictors.rename_axis("subject").reset_index(),
+            "predictors.csv": self.predictors.reset_index(),
             "coefficients.csv": self.model.coefficients,
             "folds.csv": self.folds,
             "excluded.csv": self.excluded,
