@@ -8,20 +8,16 @@ import pandas as pd
 from habitome.arrays import Array
 from habitome.errors import listed
 from habitome.learning.model import Model
-from habitome.tables import Table, read_categories, read_measurements
+from habitome.learning.predictors import read_column
+from habitome.tables import Table
 
 _FAR_SDS = 5
 
 
 def read_as_fitted(table: Table, columns: Sequence[str], model: Model, subjects: Array) -> pd.DataFrame:
     """The `columns` by subject, in the units and with the categories that the model knows."""
-    values = {}
-    for column, levels in _levels(model).items():
-        if column in columns and levels:
-            values[column] = read_categories(table, column, levels=levels).values
-    for term in model.terms:
-        if term.column in columns and term.level is None:
-            values[term.column] = read_measurements(table, term.column, unit=term.unit).values
+    levels = _levels(model)
+    values = {name: read_column(table, name, is_number=not levels[name]) for name in columns}
     return pd.DataFrame(values, index=subjects)[subjects != ""]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from habitome.arrays import Array
 from habitome.errors import InputError, listed
 from habitome.evaluation import Outcome
-from habitome.tables import Table, read_subjects
+from habitome.tables import Table
 
 CROSS_VALIDATION = "cross-validation"
 
@@ -64,8 +64,8 @@ class Patients:
 
 
 def one_row_each(table: Table, known: Iterable[str] = ()) -> Array:
-    """The table's subjects, spelt as in `known`. None may have a second row."""
-    subjects = read_subjects(table, "subject", known=list(known))
+    """The table's subjects. None may have a second row."""
+    subjects = np.array(table.text("subject"), dtype=object)
     repeated = pd.unique(subjects[pd.Index(subjects).duplicated() & (subjects != "")])
     if len(repeated):
         raise InputError(f"{table.name} has several rows for {listed(repeated)}. Keep one row for each patient.")

@@ -9,10 +9,13 @@ import pandas as pd
 from habitome.arrays import Array
 from habitome.errors import InputError, listed
 from habitome.learning.division import Division, Fold
-from habitome.tables import Table, read_predictor
+from habitome.tables import Table, name_key
+from habitome.tables.cells import MISSING
 
 CLINICAL = "clinical"
 COMBINED = "combined"
+
+_MOST_LEVELS = 30
 
 Role = Literal["imaging", "baseline", "clinical"]
 
@@ -41,12 +44,26 @@ class Columns:
 
     @classmethod
     def read(cls, table: Table, headings: Sequence[str], subjects: Array) -> "Columns":
-        predictors = [read_predictor(table, heading) for heading in headings]
-        values = pd.DataFrame({each.name: each.values for each in predictors}, index=subjects)
-        return cls(values[subjects != ""], {each.name: each.unit for each in predictors if each.is_number})
+        columns = {name: read_column(table, name, is_number=table.holds_numbers(name)) for name in headings}
+        values = pd.DataFrame(columns, index=subjects)[subjects != ""]
+        for name, column in values.items():
+            if column.isna().all():
+                raise InputError(f"{table.name}: the column '{name}' is empty. Leave it out of --clinical.")
+            if column.dtype.kind != "f" and column.nunique() > _MOST_LEVELS:
+                raise InputError(
+                    f"{table.name}: the column '{name}' holds {column.nunique()} different texts. A clinical variable "
+                    f"is a number or has at most {_MOST_LEVELS} categories; convert it or leave it out."
+                )
+        return cls(values, {})
 
     def as_set(self, name: str, role: Role, division: Division) -> PredictorSet:
         return PredictorSet(name, role, dict.fromkeys(division.folds, self.table), self.units)
+
+
+def read_column(table: Table, column: str, *, is_number: bool) -> Array:
+    """As numbers or as lower-case text. What is missing is NaN."""
+    text = table.text(column).map(name_key)
+    return table.numbers(column) if is_number else text.where(~text.isin(MISSING)).to_numpy()
 
 
 def names_of(columns: str | Iterable[str] | None) -> list[str]:

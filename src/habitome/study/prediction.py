@@ -1,6 +1,6 @@
 """A study's model applied to new patients."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,7 +17,7 @@ from habitome.results import Result, Run
 from habitome.study.model import STUDY_FORMAT, StudyModel
 from habitome.study.predictors import patient_predictors
 from habitome.study.result import Study
-from habitome.tables import patient_key, read_table
+from habitome.tables import read_table
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -89,7 +89,7 @@ def predict(
     cautions = [f"{row.subject}: {row.caution}" for row in habitats.cautions.itertuples()]
     cautions += applying.cautions(model, imaging)
     if variables is not None:
-        both = imaging.join(_spelt_as(variables, imaging.index), how="inner")
+        both = imaging.join(variables, how="inner")
         with_clinical = model.predict(both)
         risks = risks.join(with_clinical.drop(columns=risks.columns))[with_clinical.columns]
         cautions += applying.cautions(model, both)
@@ -102,9 +102,3 @@ def predict(
     run = Run("predict", {"label": options.label}, {**habitats.run.inputs, **inputs})
     predictions = risks.rename_axis("subject").reset_index().assign(**model.event_column)
     return Prediction(run, model, habitats, predictions, tuple(dict.fromkeys(cautions)))
-
-
-def _spelt_as(table: pd.DataFrame, subjects: Iterable[str]) -> pd.DataFrame:
-    """The clinical table is read before the scans, so that a fault in it costs no time, and is matched afterwards."""
-    spellings = {patient_key(subject): subject for subject in subjects}
-    return table.rename(index=lambda subject: spellings.get(patient_key(subject), subject))
