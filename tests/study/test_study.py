@@ -128,7 +128,7 @@ def test_the_event_s_name_is_in_the_model_and_all_that_is_made_from_it(run, mani
 def test_the_screen_s_report_names_a_lesion_that_failed(run, manifest, outcomes):
     manifest.loc[7, "image"] = "absent.nii"
     screen = run(manifest[:8], outcomes).screen
-    assert screen.tables()["failures.csv"]["subject"].tolist() == ["P008"]
+    assert screen.failure_table()["subject"].tolist() == ["P008"]
     assert "P008" in screen._repr_html_()
 
 
