@@ -237,7 +237,7 @@ def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path
     assert result.predictions["combined"].isna().tolist() == [False, False, True]
     for text in ("lacks P003", "'age' is missing for P001", "'site' holds z", "'age' is over 5 SDs"):
         assert text in result.summary()
-    assert result.tables()["failures.csv"]["subject"].tolist() == ["P004"]
+    assert result.failure_table()["subject"].tolist() == ["P004"]
     alone = predict(manifest[:1], saved)
     assert (list(alone.predictions), "--clinical" in alone.summary()) == (["subject", "habitat", "volume"], True)
 
