@@ -86,10 +86,12 @@ def test_results_serve_in_place_of_their_files(fitted, manifest):
         fit_habitats(manifest, model=replace(fitted, model=None))
 
 
-def test_maps_of_patients_who_left_the_cohort_are_removed(fitted, manifest, tmp_path):
+def test_maps_of_patients_who_left_or_failed_are_removed(fitted, manifest, tmp_path):
     fitted.save(tmp_path)
-    fit_habitats(manifest[1:], model=fitted.model, stability=False).save(tmp_path)
-    assert {file.name for file in tmp_path.glob("maps/*")} == {f"{name}.nii.gz" for name in manifest.subject[1:]}
+    rest = manifest[1:].copy()
+    rest.loc[rest.index[0], "mask"] = "absent.nii"
+    fit_habitats(rest, model=fitted.model, stability=False).save(tmp_path)
+    assert {file.name for file in tmp_path.glob("maps/*")} == {f"{name}.nii.gz" for name in manifest.subject[2:]}
 
 
 def test_scans_unlike_the_training_scans_are_not_labelled_in_silence(fitted, cases, tmp_path):

@@ -273,5 +273,5 @@ def test_a_damaged_term_is_refused(manifest, tmp_path, model, key, value, messag
 def test_the_demo_runs_a_study_and_spares_a_cohort_that_is_not_its_own(command, tmp_path):
     done = command("demo", "-o", tmp_path, "--patients", 6)
     assert (done.returncode, "combined: AUC" in done.stdout) == (0, True)
-    (tmp_path / "cohort/SYNTHETIC.txt").unlink()
-    assert "did not write" in command("demo", "-o", tmp_path).stderr
+    (tmp_path / "cohort/outcomes.csv").write_text("mine")
+    assert "outcomes.csv has been changed" in command("demo", "-o", tmp_path).stderr
