@@ -69,9 +69,9 @@ def _open_file(path: Path, scan: Stored | None) -> Stored:
     if (header := nifti.parse_header(start)) is not None:
         return nifti.open_nifti(path, header)
     if _has_text_header(start):
-        from habitome.imaging import itk
+        from habitome.imaging.text_headers import open_metaimage, open_nrrd
 
-        return itk.open_nrrd(path) if start.startswith(b"NRRD") else itk.open_metaimage(path)
+        return open_nrrd(path) if start.startswith(b"NRRD") else open_metaimage(path)
     if path.name.lower().endswith((".img", ".img.gz")):
         raise InputError(f"{path} lacks the .hdr file that describes it. Copy the two files together.")
     raise InputError(
