@@ -1,5 +1,6 @@
 """Small scans and masks, written as hospitals and segmentation tools write them, by other libraries than ours."""
 
+from copy import deepcopy
 from itertools import permutations, product
 
 import numpy as np
@@ -96,6 +97,22 @@ def slices(array, series=1, **fields):
         header.update(fields)
         headers.append(header)
     return headers
+
+
+def enhanced(headers):
+    """The slices as the frames of one file."""
+    together = deepcopy(headers[0])
+    together.set_pixel_data(np.array([header.pixel_array for header in headers]), "MONOCHROME2", 16)
+    together.PerFrameFunctionalGroupsSequence = [
+        dataset(
+            PlanePositionSequence=[dataset(ImagePositionPatient=header.ImagePositionPatient)],
+            PixelValueTransformationSequence=[
+                dataset(RescaleSlope=header.get("RescaleSlope"), RescaleIntercept=header.get("RescaleIntercept"))
+            ],
+        )
+        for header in headers
+    ]
+    return together
 
 
 def saved_series(headers, folder):

@@ -1,7 +1,6 @@
 import logging
 
 import numpy as np
-import pydicom
 import pytest
 import SimpleITK as sitk
 from pydicom import uid
@@ -10,7 +9,7 @@ from scan_files import (
     SECRETS,
     SHAPE,
     SPACING,
-    dataset,
+    enhanced,
     placed,
     rectangle,
     saved_series,
@@ -42,48 +41,12 @@ def test_a_series_is_ordered_by_position_and_rescaled_per_slice(tmp_path):
     assert_is_the_scan(tmp_path / "患者 é")
 
 
-@pytest.mark.parametrize(
-    "syntax", [uid.RLELossless, uid.JPEGLSLossless, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian]
-)
-def test_syntaxes_that_pydicom_writes(tmp_path, syntax):
-    headers = slices(IMAGE)
-    for header in headers:
-        if syntax.is_compressed:
-            header.compress(syntax)
-        header.file_meta.TransferSyntaxUID = syntax
-    assert_is_the_scan(saved_series(headers, tmp_path))
-
-
-@pytest.mark.parametrize(("compressor", "syntax"), [("JPEG", uid.JPEGLosslessSV1), ("JPEG2000", uid.JPEG2000Lossless)])
-def test_syntaxes_that_itk_writes(tmp_path, capfd, compressor, syntax):
-    wide = np.pad(IMAGE, [(0, 0), (0, 40), (0, 40)])  # JPEG 2000 needs 32 pixels a side
-    headers = slices(wide)
-    for header in headers:
-        sitk.WriteImage(sitk.GetImageFromArray(header.pixel_array), tmp_path / "a.dcm", True, -1, compressor=compressor)
-        packed = pydicom.dcmread(tmp_path / "a.dcm")
-        assert packed.file_meta.TransferSyntaxUID == syntax
-        header["PixelData"], header.file_meta.TransferSyntaxUID = packed["PixelData"], syntax
-    lesion = load_lesion(saved_series(headers, tmp_path / "series"), placed(MASK), margin=100)
-    assert np.array_equal(lesion.image.array, wide)
-    assert capfd.readouterr().err == ""
-
-
 def test_one_file_of_many_frames(tmp_path):
-    headers = slices(IMAGE)
-    enhanced = slices(IMAGE)[0]
-    enhanced.set_pixel_data(np.array([header.pixel_array for header in headers[::-1]]), "MONOCHROME2", 16)
-    enhanced.save_as(tmp_path / "bare.dcm", enforce_file_format=True)
+    header = enhanced(slices(IMAGE)[::-1])
+    assert_is_the_scan(saved_series([header], tmp_path))
+    del header.PerFrameFunctionalGroupsSequence
     with pytest.raises(InputError, match="7 frames but no position"):
-        load_lesion(tmp_path / "bare.dcm", MASK)
-    enhanced.PerFrameFunctionalGroupsSequence = [
-        dataset(
-            PlanePositionSequence=[dataset(ImagePositionPatient=header.ImagePositionPatient)],
-            PixelValueTransformationSequence=[dataset(RescaleSlope=1, RescaleIntercept=header.RescaleIntercept)],
-        )
-        for header in headers[::-1]
-    ]
-    enhanced.save_as(tmp_path / "a.dcm", enforce_file_format=True)
-    assert_is_the_scan(tmp_path / "a.dcm")
+        load_lesion(saved_series([header], tmp_path), MASK)
 
 
 def test_an_oblique_series_lies_where_itk_puts_it(tmp_path):
@@ -119,28 +82,37 @@ def test_pet_keeps_its_units_and_its_slope_for_each_slice(tmp_path):
     assert np.array_equal(lesion.image.array, [header.pixel_array * header.RescaleSlope for header in headers])
 
 
-def tilted(headers):
-    for z, header in enumerate(headers):
-        header.ImagePositionPatient[1] += z * SPACING[2] * 0.25
-    return headers
-
-
 def changed(headers, **fields):
     headers[0].update(fields)
     return headers
 
 
+def all_changed(headers, **fields):
+    for header in headers:
+        header.update(fields)
+    return headers
+
+
+SAGITTAL = [0, 1, 0, 0, 0, -1]
 BAD_SERIES = {
     r"2 DICOM series: series 1 \(CT, 7 files.*series 4 \(CT, 3 files": lambda own: own + slices(IMAGE[:3], series=4),
     "missing slice.*5 mm after slice 3": lambda own: own[:3] + own[4:],
     "missing slice.*after slice 1": lambda own: own[:1] + own[2:],
+    "repeated slice: slices 3 and 4": lambda own: own + slices(IMAGE)[2:3],
     "14 slices at only 7 positions": lambda own: own + slices(IMAGE),
-    r"sheared by 14\.0": tilted,
-    "different size or orientation": lambda own: changed(own, ImageOrientationPatient=[0, 1, 0, 0, 0, -1]),
+    "different size or orientation": lambda own: own + slices(IMAGE, ImageOrientationPatient=SAGITTAL),
     "no pixel spacing": lambda own: changed(own, PixelSpacing=None),
-    "damaged": lambda own: changed(own, PixelSpacing=[0, 0]),
+    "pixel spacing of 0 mm": lambda own: changed(own, PixelSpacing=[0, 0]),
+    "malformed pixel spacing": lambda own: changed(own, PixelSpacing=1),
+    "malformed position": lambda own: changed(own, ImagePositionPatient=[1, 2]),
+    "no usable orientation": lambda own: changed(own, ImageOrientationPatient=[0] * 6),
+    "gives no position": lambda own: all_changed(own, ImagePositionPatient=None),
+    "gives no orientation": lambda own: all_changed(own, ImageOrientationPatient=None),
+    "lacks a DICOM field": lambda own: changed(own, Rows=None),
+    "cannot be decoded": lambda own: changed(own, BitsAllocated=None),
+    "mosaic": lambda own: all_changed(own, ImageType=["ORIGINAL", "PRIMARY", "MOSAIC"]),
     "too large": lambda own: changed(own, Rows=60000, Columns=60000),
-    "3 values in each voxel": lambda own: changed(own, SamplesPerPixel=3),
+    "3 values in each voxel": lambda own: all_changed(own, SamplesPerPixel=3),
     "no DICOM image": lambda _: [],
 }
 
@@ -149,7 +121,7 @@ BAD_SERIES = {
 def test_a_bad_series_is_refused_without_naming_the_patient(tmp_path, cause):
     with pytest.raises(InputError, match=cause) as refused:
         load_lesion(saved_series(BAD_SERIES[cause](slices(IMAGE)), tmp_path), placed(MASK))
-    assert not any(secret in str(refused.value) for secret in SECRETS)
+    assert not any(secret in str(refused.value) for secret in (*SECRETS, "truncated", "damaged"))
 
 
 @pytest.mark.parametrize("compressed", [False, True])

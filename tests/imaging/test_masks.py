@@ -174,11 +174,6 @@ def test_axes_that_are_nearly_square_are_repaired(tmp_path):
     assert "repaired" in lesion.notes[0]
 
 
-def test_shear_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"sheared by 15\.0 degrees"):
-        load_lesion(*leaning(tmp_path, np.tan(np.radians(15))))
-
-
 def test_nan_and_infinity_are_left_out_and_counted(tmp_path):
     image = IMAGE.astype(np.float32)
     image[2, 4, 4:7] = np.nan, np.inf, -np.inf
@@ -188,7 +183,7 @@ def test_nan_and_infinity_are_left_out_and_counted(tmp_path):
         lesion = load_lesion(source, MASK)
         assert np.array_equal(whole(lesion), MASK & np.isfinite(image))
         assert np.isfinite(lesion.image.array).all()
-        assert lesion.notes == ("Left out 3 voxels of the lesion with NaN or infinity.",)
+        assert lesion.notes == ("Left out 3 voxels of the lesion with NaN, infinity or DICOM padding.",)
     assert np.isnan(image[0, 0, 0])
     with pytest.raises(InputError, match="only NaN"):
         load_lesion(image * np.nan, MASK)

@@ -117,6 +117,8 @@ def draft_manifest(folder: str | Path) -> Draft:
 
 
 def _find(root: Path) -> Iterator[_Scan]:
+    from habitome.imaging.dicom import stated_modality  # pydicom loads only when it is needed
+
     seen = set()
     for name, folders, files in os.walk(root, followlinks=True):
         folder = Path(name)
@@ -131,7 +133,7 @@ def _find(root: Path) -> Iterator[_Scan]:
                 if channels is not None and (match := re.fullmatch(r"(.+)_(\d{4})", stem)):
                     stem, channel = match[1], channels.get(str(int(match[2])), f"channel{match[2]}")
                 yield _scan(folder / file, (*above, stem), channel or (channels or {}).get("0", ""))
-            elif (kind := _dicom_modality(folder / file)) in ("RTSTRUCT", "SEG"):
+            elif (kind := stated_modality(folder / file)) in ("RTSTRUCT", "SEG"):
                 yield _scan(folder / file, (*above, "mask"), "")
             elif modality_family(kind):
                 series.add(kind)
@@ -148,15 +150,6 @@ def _channels(folder: Path) -> dict[str, str] | None:
         return {key: str(name) for key, name in (dataset.get("channel_names") or dataset["modality"]).items()}
     except (OSError, ValueError, KeyError, AttributeError):
         return {}
-
-
-def _dicom_modality(file: Path) -> str:
-    import pydicom
-
-    try:
-        return str(pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["Modality"]).get("Modality", ""))
-    except (pydicom.errors.InvalidDicomError, OSError, EOFError, ValueError):
-        return ""
 
 
 def _is_modality(word: str) -> bool:

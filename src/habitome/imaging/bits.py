@@ -9,6 +9,7 @@ from pydicom.encaps import get_frame
 
 from habitome.arrays import Array
 from habitome.imaging import dicom
+from habitome.imaging.dicom_pixels import pixels
 from habitome.imaging.stored import damaged
 
 _DEFLATED_FRAMES = "1.2.840.10008.1.2.8.1"
@@ -21,15 +22,15 @@ def mask_pixels(frame: dicom.Frame) -> Array:
     with dicom.reading(frame.path):
         syntax = header.file_meta.TransferSyntaxUID
         if header.BitsAllocated != 1 or syntax in uid.UncompressedTransferSyntaxes:
-            return dicom.pixels(frame)
+            return pixels(frame)
         if syntax not in (uid.RLELossless, _DEFLATED_FRAMES):  # the JPEG family decodes to a byte for each pixel
             as_bytes = header[:]
             as_bytes.file_meta = header.file_meta
             del as_bytes.BitsAllocated
             as_bytes.BitsAllocated = 8
-            return dicom.pixels(replace(frame, header=as_bytes))
+            return pixels(replace(frame, header=as_bytes))
         count = header.Rows * header.Columns
-        packed = get_frame(header.PixelData, frame.index, number_of_frames=int(header.get("NumberOfFrames") or 1))
+        packed = get_frame(header.PixelData, frame.index, number_of_frames=dicom.frame_count(header))
         if syntax == uid.RLELossless:
             content = _expanded_runs(packed[_RLE_HEADER_BYTES:], count)
         else:

@@ -1,6 +1,5 @@
 """The one gate through which every image and mask passes."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,16 +8,15 @@ from habitome.arrays import Array
 from habitome.errors import EmptyLesionError, InputError, counted
 from habitome.imaging.alignment import align
 from habitome.imaging.geometry import (
-    MOST_SKEW,
     Grid,
     Volume,
-    skew,
     towards_lps,
     voxels_across,
     widened,
 )
 from habitome.imaging.masks import Label, read_region
 from habitome.imaging.placement import lined_up, require_kept_geometry
+from habitome.imaging.regular import on_regular_grid
 from habitome.imaging.sources import Source, open_source
 from habitome.imaging.stored import Region, Stored, dimensions
 
@@ -64,10 +62,15 @@ def load_lesion(
     (3, 3, 5)
     """
     scan, marks = open_pair(image, mask)
-    return cut_lesion(scan, read_region(marks, label, scan), margin, margin_voxels)
+    region = read_region(marks, label, scan)
+    if scan.uneven and marks.affine is scan.affine:  # contours are filled again, on the slices that they lie on
+        scan, _ = on_regular_grid(scan, region)
+        region = read_region(open_source(mask, scan), label, scan)
+    return cut_lesion(scan, region, margin, margin_voxels)
 
 
 def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) -> Lesion:
+    scan, region = on_regular_grid(scan, region)
     tight, marked, aligning = align(region, scan)
     grid = Grid.from_affine(scan.shape, scan.affine)
     box = widened(tight, np.maximum(voxels_across(margin, grid), margin_voxels), grid.shape)
@@ -79,7 +82,7 @@ def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) 
 
 
 def check_files(image: Source, mask: Source) -> None:
-    """Refuse what the headers alone show to be unusable: missing, unreadable, not 3-D, sheared or too large."""
+    """Refuse what the headers alone show to be unusable: missing, unreadable, not 3-D or too large."""
     open_pair(image, mask)
 
 
@@ -97,18 +100,7 @@ def open_pair(image: Source, mask: Source) -> tuple[Stored, Stored]:
         scan, marks = replace(scan, affine=affine), replace(marks, affine=affine)
     marks = lined_up(marks, scan)
     require_kept_geometry(marks, scan)
-    return _square(scan), marks
-
-
-def _square(scan: Stored) -> Stored:
-    if (cosine := skew(scan.affine)) > MOST_SKEW:
-        raise InputError(
-            f"{scan.name} is sheared by {math.degrees(math.asin(min(cosine, 1))):.1f} degrees, as by a tilted gantry. "
-            "Resample it to a grid with right angles first (dcm2niix and 3D Slicer can)."
-        )
-    if cosine > 1e-5:
-        return replace(scan, notes=(*scan.notes, "The image's axes were not quite at right angles and were repaired."))
-    return scan
+    return scan, marks
 
 
 def _finite(lesion: Lesion, name: str) -> Lesion:
@@ -117,10 +109,10 @@ def _finite(lesion: Lesion, name: str) -> Lesion:
         return lesion
     mask = lesion.mask & finite
     if not mask.any():
-        raise EmptyLesionError(f"{name} holds only NaN or infinity in the lesion. Check the image and the mask.")
+        raise EmptyLesionError(f"{name} holds only NaN, infinity or DICOM padding in the lesion. Check the mask.")
     notes = lesion.notes
     if lost := int(np.count_nonzero(lesion.mask & ~finite)):
-        notes += (f"Left out {counted(lost, 'voxel')} of the lesion with NaN or infinity.",)
+        notes += (f"Left out {counted(lost, 'voxel')} of the lesion with NaN, infinity or DICOM padding.",)
     array[~finite] = np.median(array[mask])
     return replace(lesion, mask=mask, notes=notes, missing=~finite)
 

@@ -11,6 +11,7 @@ from habitome.errors import EmptyLesionError, InputError
 from habitome.imaging.alignment import nearest
 from habitome.imaging.geometry import SAME_SPACING, Grid, Volume, affine_of, corners
 from habitome.imaging.lesion import Lesion
+from habitome.imaging.regular import cubic_weights
 from habitome.imaging.stored import require_small_box
 
 if TYPE_CHECKING:
@@ -76,8 +77,7 @@ def _spline_weights(positions: Array, size: int) -> Array:
 
     def basis(at: Array) -> Array:
         knots = np.floor(at)[:, None] + np.arange(-1, 3)
-        distance = np.abs(at[:, None] - knots)
-        weights = ((2 - distance) ** 3 - 4 * np.maximum(1 - distance, 0) ** 3) / 6
+        weights = cubic_weights(at[:, None] - knots)
         mirrored = size - 1 - np.abs(knots % (2 * size - 2) - (size - 1))
         matrix = np.zeros((len(at), size))
         np.add.at(matrix, (np.arange(len(at))[:, None], mirrored.astype(int)), weights)

@@ -11,7 +11,7 @@ from habitome.arrays import Array
 from habitome.errors import InputError, listed
 from habitome.imaging import nifti
 from habitome.imaging.geometry import Volume
-from habitome.imaging.stored import Stored, is_dicom, volume_shape
+from habitome.imaging.stored import Stored, is_dicom, volume_index, volume_shape
 from habitome.output import digest
 
 if TYPE_CHECKING:
@@ -20,11 +20,25 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | os.PathLike[str] | sitk.Image | Volume | Array"
 
 
-def open_source(source: Source, scan: Stored | None = None) -> Stored:
-    """The checked header of an image or, given the `scan` that it belongs to, of a mask."""
+def open_source(source: Source, scan: Stored | None = None, *, volume: int | None = None) -> Stored:
+    """The checked header of an image or, given the `scan` that it belongs to, of a mask.
+
+    A 4-D source is refused unless `volume` chooses one of its volumes, counting from 1.
+    """
+    stored = _open(source, scan, volume)
+    volume_index(stored.name, volume, stored.volumes)
+    return stored
+
+
+def count_volumes(source: Source) -> int:
+    """How many phases, echoes or b-values an image holds: 1 unless it is 4-D."""
+    return open_source(source, volume=1).volumes
+
+
+def _open(source: Source, scan: Stored | None, volume: int | None) -> Stored:
     role = "The mask" if scan else "The image"
     if isinstance(source, str | os.PathLike):
-        return _open_file(Path(source), scan)
+        return _open_file(Path(source), scan, volume)
     if isinstance(source, Volume):
         return _open_array(role, source.array, source.grid.affine)
     if isinstance(source, np.ndarray):
@@ -54,18 +68,18 @@ def _open_array(name: str, array: Array, affine: Array | None) -> Stored:
     )
 
 
-def _open_file(path: Path, scan: Stored | None) -> Stored:
+def _open_file(path: Path, scan: Stored | None, volume: int | None) -> Stored:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     path = nifti.partner(path, ".img", ".hdr") or path
     if path.is_dir():
-        return _open_dicom(path, scan)
+        return _open_dicom(path, scan, volume)
     if not path.is_file() or not path.stat().st_size:
         raise InputError(f"{path} is empty. Copy or export it again.")
     with nifti.unzipped(path) as file:
         start = file.read(1024)
     if is_dicom(start):
-        return _open_dicom(path, scan)
+        return _open_dicom(path, scan, volume)
     if (header := nifti.parse_header(start)) is not None:
         return nifti.open_nifti(path, header)
     if _has_text_header(start):
@@ -84,8 +98,8 @@ def _has_text_header(start: bytes) -> bool:
     return start.startswith(b"NRRD") or bool(re.search(rb"(?m)^(ObjectType|NDims) *=", start))
 
 
-def _open_dicom(path: Path, scan: Stored | None) -> Stored:
-    from habitome.imaging import dicom, segmentations
+def _open_dicom(path: Path, scan: Stored | None, volume: int | None) -> Stored:
+    from habitome.imaging import dicom, dicom_series, segmentations
 
     headers = dicom.read_headers(path)
     with dicom.reading(path):
@@ -96,7 +110,7 @@ def _open_dicom(path: Path, scan: Stored | None) -> Stored:
     if scan and outlines:
         return segmentations.open_segmentation(*outlines.popitem(), scan)
     if slices:
-        return dicom.open_series(path, slices)
+        return dicom_series.open_series(path, slices, volume)
     if outlines:
         raise InputError(f"{path} is a segmentation, but the image must be a scan, not a mask. Give the image first.")
     raise InputError(f"{path} holds no DICOM image. Give the folder of one series, or the path of an image file.")

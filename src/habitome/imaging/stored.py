@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from habitome.arrays import Array
-from habitome.errors import InputError
+from habitome.errors import InputError, counted
 from habitome.imaging.geometry import Box
 
 MAX_SCAN_VOXELS = 600_000_000
@@ -40,6 +40,27 @@ class Region:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Acquisition:
+    """How a scan was made, as far as a DICOM header says. Nothing here identifies a patient."""
+
+    manufacturer: str = ""
+    model: str = ""
+    slice_thickness: float | None = None  # in millimetres
+    field_strength: float | None = None  # in tesla
+    kernel: str = ""
+    sequence: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class UnevenSlices:
+    """A series whose spacing changes. Only one of its even `runs` can be read, once the lesion shows which."""
+
+    runs: Sequence["Stored"]
+    positions: Array  # of every slice, in order
+    refusal: str  # for a lesion that no run holds
+
+
 @dataclass(frozen=True, eq=False)
 class Stored:
     """A volume as its source holds it. `planes` gives the slices in a range, one at a time.
@@ -63,6 +84,15 @@ class Stored:
     slice_positions: Mapping[str, Sequence[Array]] = field(default_factory=dict, repr=False)
     frame_of_reference: str = field(default="", repr=False)
     notes: tuple[str, ...] = ()
+    volumes: int = 1  # how many the source holds, of which this is one
+    uneven: UnevenSlices | None = None
+    integers: bool = False  # whole numbers, though `planes` gives floats so that padding can be NaN
+    quantitative: bool = False  # an MR map such as ADC, which must never be rescaled
+    acquisition: Acquisition = Acquisition()
+    # The same scan in other units: a PET in SUV (or an InputError with the cause), and a Philips MR on the scale
+    # that its series share.
+    in_suv: "Callable[[], Stored] | None" = None
+    on_shared_scale: "Callable[[], Stored] | None" = None
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.affine).all() or abs(np.linalg.det(self.affine)) < 1e-18:
@@ -70,7 +100,9 @@ class Stored:
 
     def read(self, box: Box) -> Array:
         require_small_box(self.name, [side.stop - side.start for side in box])
-        return np.stack([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))])
+        voxels = np.stack([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))])
+        fits = self.integers and voxels.min() >= -(2**31) and voxels.max() < 2**31  # never with NaN
+        return voxels.astype(np.int32) if fits else voxels
 
 
 def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int, ...]:
@@ -91,6 +123,13 @@ def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int
             f"and {MAX_SIDE:,} a side. Crop it around the lesion."
         )
     return (*size, 1)[2::-1]
+
+
+def volume_index(name: str, volume: int | None, count: int) -> int:
+    """The index of a volume that is numbered from 1. None means the only one."""
+    if volume is not None and not 1 <= volume <= count:
+        raise InputError(f"{name} has no volume {volume}: it holds {counted(count, 'volume')}, numbered from 1.")
+    return (volume or 1) - 1
 
 
 def require_small_box(name: str, shape: Sequence[int], remedy: str = "Check the mask, or use larger voxels.") -> None:

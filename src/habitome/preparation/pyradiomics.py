@@ -11,9 +11,10 @@ import numpy as np
 from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.alignment import align
-from habitome.imaging.geometry import Box, Grid, Volume, bounding_box
+from habitome.imaging.geometry import MOST_SKEW, Box, Grid, Volume, bounding_box, skew
 from habitome.imaging.lesion import Lesion, cut_lesion, open_pair
 from habitome.imaging.masks import Label, read_region
+from habitome.imaging.regular import on_regular_grid
 from habitome.imaging.resampling import sample
 from habitome.imaging.sources import Source
 from habitome.imaging.stored import MAX_BOX_VOXELS, MAX_SIDE, Region, Stored, require_small_box
@@ -42,6 +43,9 @@ class Preprocessing:
 def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preprocessing, radius: int) -> Lesion:
     scan, marks = open_pair(image, mask)
     region = read_region(marks, label, scan)
+    if scan.uneven or skew(scan.affine) > MOST_SKEW:  # which PyRadiomics cannot read, so there is no grid to copy
+        scan, region = on_regular_grid(scan, region)
+        marks = scan
     box, voxels, _ = align(region, marks)
     mask_grid, scan_grid = _grid_by_itk(mask, marks), _grid_by_itk(image, scan)
     spacing = _new_spacing(steps, voxels.shape, mask_grid)

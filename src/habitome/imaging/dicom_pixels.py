@@ -1,0 +1,95 @@
+"""Decoding the stored values of a DICOM frame."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate, get_frame
+from pydicom.pixels.utils import pixel_array
+
+from habitome.arrays import Array
+from habitome.errors import InputError
+from habitome.imaging.dicom import Frame, frame_count, reading
+from habitome.imaging.stored import damaged, itk_name
+
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
+_DECODED_BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
+_DECODED_BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, *_JPEG_2000, uid.RLELossless)
+_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
+_PERHAPS_LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000)
+_PIXEL_FIELDS = ("Rows", "Columns", "BitsAllocated", "BitsStored", "PixelRepresentation")
+_START_OF_SCAN, _START_OF_DATA, _END_OF_IMAGE = b"\xff\xda", b"\xff\x93", b"\xff\xd9"
+_JPEG_LS_FRAME = b"\xff\xf7"  # followed by two bytes of length and the bits in a sample
+
+
+def is_lossy(header: Dataset) -> bool:
+    """Whether the values have been through lossy compression, in this file or before it."""
+    syntax, stated = header.file_meta.TransferSyntaxUID, header.get("LossyImageCompression")
+    return stated == "01" or syntax in _LOSSY or (syntax in _PERHAPS_LOSSY and stated != "00")
+
+
+def pixels(frame: Frame) -> Array:
+    """A frame's stored values, before scaling."""
+    header, syntax = frame.header, frame.header.file_meta.TransferSyntaxUID
+    if syntax not in (*_DECODED_BY_ITK, *_DECODED_BY_PYDICOM):
+        known = f" ({syntax.name})" if syntax in uid.AllTransferSyntaxes else ""
+        raise InputError(f"{frame.path} is compressed in an unusual way{known}. Export it uncompressed.")
+    undecodable = InputError(
+        f"{frame.path}: its pixel data ({syntax.name}) cannot be decoded as its header describes them. "
+        "Export it again, uncompressed."
+    )
+    is_described = all(header.get(name) is not None for name in _PIXEL_FIELDS)
+    with reading(frame.path, damaged(frame.path) if is_described and syntax == uid.RLELossless else undecodable):
+        if not _is_whole(frame):
+            raise damaged(frame.path)
+        if syntax in _DECODED_BY_ITK:
+            return _decoded_by_itk(frame)
+        if header.BitsAllocated == 1 and not syntax.is_compressed:
+            return _bits(frame)
+        return pixel_array(header, index=frame.index)
+
+
+def _is_whole(frame: Frame) -> bool:
+    """JPEG decoders make up what a stream lacks, so its end is looked for first."""
+    header, syntax = frame.header, frame.header.file_meta.TransferSyntaxUID
+    if syntax == uid.RLELossless or "PixelData" not in header:
+        return True  # pydicom checks these
+    if not syntax.is_compressed:
+        bits = frame_count(header) * header.Rows * header.Columns * header.BitsAllocated
+        return bool(8 * len(header.PixelData) >= bits)
+    stream = _stream(frame)
+    return 0 <= stream.find(_START_OF_DATA if syntax in _JPEG_2000 else _START_OF_SCAN) < stream.rfind(_END_OF_IMAGE)
+
+
+def _stream(frame: Frame) -> bytes:
+    return get_frame(frame.header.PixelData, frame.index, number_of_frames=frame_count(frame.header))
+
+
+def _bits(frame: Frame) -> Array:
+    """A frame of single bits may start within a byte, which pydicom 3.0 fails to unpack."""
+    rows, columns = frame.header.Rows, frame.header.Columns
+    first, skipped = divmod(frame.index * rows * columns, 8)
+    packed = np.frombuffer(frame.header.PixelData, np.uint8)[first : first + rows * columns // 8 + 2]
+    return np.unpackbits(packed, bitorder="little")[skipped:][: rows * columns].reshape(rows, columns)
+
+
+def _decoded_by_itk(frame: Frame) -> Array:
+    """pydicom has no decoder for JPEG-LS, or lossless or 12-bit JPEG. ITK gets the bare frame, so it scales nothing."""
+    import SimpleITK as sitk
+
+    header, bare = frame.header, Dataset()
+    for name in _PIXEL_FIELDS:
+        bare[name] = header[name]
+    bare.HighBit, stream = header.BitsStored - 1, _stream(frame)
+    if (marker := stream.find(_JPEG_LS_FRAME, 0, stream.find(_START_OF_SCAN))) > 0 and stream[marker + 4] <= 8:
+        bare.add_new("BitsAllocated", "US", 8)  # ITK fails where the stream's samples are narrower than the header's
+    bare.SamplesPerPixel, bare.PhotometricInterpretation = 1, "MONOCHROME2"
+    bare.SOPClassUID, bare.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2"
+    bare.PixelData = encapsulate([stream])
+    bare.file_meta = FileMetaDataset()
+    bare.file_meta.TransferSyntaxUID = header.file_meta.TransferSyntaxUID
+    with tempfile.TemporaryDirectory() as folder:
+        bare.save_as(path := Path(folder, "frame.dcm"), enforce_file_format=True)
+        decoded = sitk.GetArrayFromImage(sitk.ReadImage(itk_name(path), imageIO="GDCMImageIO"))
+    return np.asarray(decoded).reshape(header.Rows, header.Columns)

@@ -1,0 +1,200 @@
+"""From a DICOM frame's stored numbers to physical values, and their units."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from pydicom import Dataset
+
+from habitome.arrays import Array
+from habitome.errors import InputError
+from habitome.imaging.dicom import Frame, as_list, frame_groups, image_type, private_value
+
+# Each unit, with its spellings in Units, DoseUnits, RescaleType and UCUM. Case, spaces, * and ^ do not count.
+_SPELLINGS = {
+    "HU": ("HU", "[HNSF'U]", "HOUNSFIELDUNIT", "HOUNSFIELDUNITS"),
+    "modified HU": ("HU_MOD",),
+    "mg/ml": ("MGML", "MG/ML", "MG/CM3"),
+    "effective Z": ("Z_EFF", "129320"),
+    "electron density": ("ED",),
+    "relative electron density": ("EDW",),
+    "optical density": ("OD",),
+    "%": ("PCT", "PCNT", "%"),
+    "Bq/ml": ("BQML", "BQ/ML"),
+    "g/ml": ("GML", "G/ML", "G/ML{SUVBW}", "{SUVBW}G/ML"),
+    "cm2/ml": ("CM2ML", "CM2/ML", "CM2/ML{SUVBSA}", "{SUVBSA}CM2/ML"),
+    "counts": ("CNTS", "{COUNTS}"),
+    "counts/s": ("CPS", "{COUNTS}/S"),
+    "proportional counts": ("PROPCNTS", "{PROPCOUNTS}"),
+    "proportional counts/s": ("PROPCPS", "{PROPCOUNTS}/S"),
+    "Gy": ("GY",),
+    "relative dose": ("RELATIVE",),
+    "ms": ("MS", "MILLISECONDS"),
+    "mm2/s": ("MM2/S",),
+    "1e-3 mm2/s": ("10-3MM2/S", "10-3.MM2/S", "UM2/MS"),
+    "um2/s": ("UM2/S", "10-6MM2/S", "10-6.MM2/S"),
+}
+_UNITS = {spelling: unit for unit, spellings in _SPELLINGS.items() for spelling in spellings}
+# Any other UCUM code is shown as it is, if it has the shape of one. "1" and "[arb'U]" are no units.
+_PLAIN_UCUM = re.compile(r"(?!1\Z)[A-Za-z0-9/.*%+-]{1,16}(\{SUV[a-z]+(\(\w+\))?\})?")
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """A line or a look-up table, for the stored values from `first` to `last`."""
+
+    slope: float = 1.0
+    intercept: float = 0.0
+    first: float = -math.inf
+    last: float = math.inf
+    table: Array | None = None
+    table_start: int = 0
+
+    def values(self, stored: Array) -> Array:
+        if self.table is None:
+            return stored * np.float64(self.slope) + self.intercept
+        return np.asarray(self.table.take(stored.astype(int) - self.table_start, mode="clip"))
+
+
+@dataclass(frozen=True, eq=False)
+class Scale:
+    """How one frame's stored values become physical ones. Padding, and values that no piece maps, become NaN."""
+
+    pieces: Sequence[_Piece]
+    units: str | None
+    padding: tuple[float, float] | None
+
+    @property
+    def gives_integers(self) -> bool:
+        return all(piece.table is None and piece.slope % 1 == piece.intercept % 1 == 0 for piece in self.pieces)
+
+    def values(self, stored: Array) -> Array:
+        values = np.full(stored.shape, np.nan)
+        for piece in self.pieces:
+            np.copyto(values, piece.values(stored), where=(piece.first <= stored) & (stored <= piece.last))
+        if self.padding:
+            low, high = self.padding
+            # A padding value amid the measured ones, such as 0 HU, is a fault of the header and marks nothing.
+            if not (stored.min() < low and stored.max() > high):
+                values[(low <= stored) & (stored <= high)] = np.nan
+        return values
+
+
+def scale_of(frame: Frame) -> Scale:
+    """A real-world value mapping starts from the stored values too, so it replaces the rescale and never follows it."""
+    stated_units = _stated_units(frame)
+    mapped_units, pieces = _real_world_mapping(frame, stated_units)
+    # A PET's Units describe its rescaled values, and a mapping there is only another way to show them.
+    has_units = frame.header.get("Units") or (stated_units and not mapped_units)
+    if pieces and not (has_units and frame.value("PixelValueTransformation", "RescaleSlope") is not None):
+        return Scale(pieces, mapped_units or stated_units, _padding(frame.header))
+    return Scale([_rescale(frame)], stated_units, _padding(frame.header))
+
+
+def _rescale(frame: Frame) -> _Piece:
+    header = frame.header
+    if scaling := header.get("DoseGridScaling"):
+        return _line(frame, scaling, 0)
+    if tables := header.get("ModalityLUTSequence"):
+        return _modality_lut(frame, tables[0])
+    slope, intercept = (frame.value("PixelValueTransformation", name) for name in ("RescaleSlope", "RescaleIntercept"))
+    if slope == 0 and header.get("Modality") != "PT":  # which gives an empty slice a slope of 0
+        slope = 1
+    return _line(frame, 1 if slope in (None, "") else slope, intercept or 0)
+
+
+def _line(frame: Frame, slope: float, intercept: float, first: float = -math.inf, last: float = math.inf) -> _Piece:
+    if not math.isfinite(float(slope) + float(intercept)):
+        raise InputError(f"{frame.path} has a slope or an intercept that is not a number. Export it again.")
+    return _Piece(float(slope), float(intercept), first, last)
+
+
+def _modality_lut(frame: Frame, item: Dataset) -> _Piece:
+    count, start, _ = item.LUTDescriptor
+    count = count % 2**16 or 2**16
+    data = item.LUTData
+    if isinstance(data, bytes):
+        word = "<u2" if frame.header.file_meta.TransferSyntaxUID.is_little_endian else ">u2"
+        data = np.frombuffer(data, word if len(data) >= 2 * count else np.uint8)
+    table = np.array(data, float, ndmin=1)[:count]
+    if len(table) < count:
+        raise InputError(f"{frame.path} has a modality LUT with fewer values than it declares. Export it again.")
+    return _Piece(table=table, table_start=_as_stored(frame.header, start))
+
+
+def _real_world_mapping(frame: Frame, stated_units: str | None) -> tuple[str | None, list[_Piece]]:
+    """Items in other units are alternatives: those in the units that the header states are taken, or else the first."""
+    owners = [*frame_groups(frame.header, frame.index), frame.header]
+    items = next(filter(None, (owner.get("RealWorldValueMappingSequence") for owner in owners)), ())
+    by_units: dict[str | None, list[_Piece]] = {}
+    for item in items:
+        if piece := _mapped_piece(frame, item):
+            by_units.setdefault(_mapped_units(item), []).append(piece)
+    units = stated_units if stated_units and stated_units in by_units else next(iter(by_units), None)
+    return units, by_units.get(units, [])
+
+
+def _mapped_piece(frame: Frame, item: Dataset) -> _Piece | None:
+    ends = (item.get(f"RealWorldValue{end}ValueMapped") or 0 for end in ("First", "Last"))
+    first, last = (_as_stored(frame.header, end) for end in ends)
+    if table := as_list(item.get("RealWorldValueLUTData")):
+        return _Piece(first=first, last=first + len(table) - 1, table=np.array(table, float), table_start=first)
+    if item.get("RealWorldValueSlope") is None:
+        return None
+    limits = (first, last) if first < last and "PixelData" in frame.header else ()
+    return _line(frame, item.RealWorldValueSlope, item.get("RealWorldValueIntercept") or 0, *limits)
+
+
+def _mapped_units(item: Dataset) -> str | None:
+    for coded in item.get("MeasurementUnitsCodeSequence") or ():
+        code = str(coded.get("CodeValue") or coded.get("LongCodeValue") or "")
+        is_plain = coded.get("CodingSchemeDesignator") == "UCUM" and _PLAIN_UCUM.fullmatch(code)
+        return _known_units(code) or (code if is_plain else None)
+    return None
+
+
+def _known_units(spelling: object) -> str | None:
+    return _UNITS.get(re.sub(r"[\s*^]", "", str(spelling).upper()))
+
+
+def _stated_units(frame: Frame) -> str | None:
+    header = frame.header
+    if stated := header.get("Units") or header.get("DoseUnits"):
+        return _known_units(stated)
+    tables = header.get("ModalityLUTSequence")
+    kind = tables[0].get("ModalityLUTType") if tables else frame.value("PixelValueTransformation", "RescaleType")
+    # An original CT is in HU by definition, even where an exporter has written US for "unspecified".
+    if header.get("Modality") == "CT" and (not kind or (kind == "US" and "ORIGINAL" in image_type(header))):
+        return "HU"
+    return _known_units(kind)
+
+
+def _padding(header: Dataset) -> tuple[float, float] | None:
+    """The range of stored values that mark where nothing was measured."""
+    for kind in ("", "Float", "DoubleFloat"):
+        stated = [header.get(f"{kind}PixelPadding{name}") for name in ("Value", "RangeLimit")]
+        if stated[0] is not None:
+            ends = [end if kind else _as_stored(header, end) for end in stated if end is not None]
+            # In MR and PET, 0 is also what a voxel without signal holds.
+            return None if not any(ends) and header.get("Modality") != "CT" else (min(ends), max(ends))
+    return None
+
+
+def _as_stored(header: Dataset, value: int | bytes) -> int:
+    """A 16-bit field that is signed if the pixels are, whichever way it was written."""
+    unsigned = (int.from_bytes(value, "little") if isinstance(value, bytes) else int(value)) % 2**16
+    return unsigned - 2**16 if header.get("PixelRepresentation") and unsigned >= 2**15 else unsigned
+
+
+def philips_factor(frame: Frame) -> float | None:
+    """What takes a Philips MR's rescaled values to the floating-point ones, which its series share."""
+    owners = [frame.header]
+    for groups in frame_groups(frame.header, frame.index):
+        nested = private_value(groups, 0x2005140F, "Philips MR Imaging DD 005")
+        owners = [*(nested if isinstance(nested, Sequence) and not isinstance(nested, bytes) else ()), *owners]
+    stated = next(filter(None, (private_value(owner, 0x2005100E, "Philips MR Imaging DD 001") for owner in owners)), 0)
+    scale_slope = float(np.frombuffer(stated[:4], "<f4")[0] if isinstance(stated, bytes) else stated)
+    slope = scale_of(frame).pieces[0].slope
+    return 1 / (slope * scale_slope) if slope * scale_slope > 0 else None
