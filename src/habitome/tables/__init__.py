@@ -1,7 +1,24 @@
-"""Tables as people save them, read into checked text, numbers and outcomes."""
+"""Tables as people save them, read into checked text, numbers, outcomes and predictors."""
 
 from habitome.tables.cells import as_text, name_key
 from habitome.tables.files import read_table
+from habitome.tables.identifiers import is_identifier, patient_columns, patient_key, read_subjects
+from habitome.tables.predictors import Predictor, read_categories, read_measurements, read_predictor
 from habitome.tables.table import Table
+from habitome.tables.units import read_quantities
 
-__all__ = ["Table", "as_text", "name_key", "read_table"]
+__all__ = [
+    "Predictor",
+    "Table",
+    "as_text",
+    "is_identifier",
+    "name_key",
+    "patient_columns",
+    "patient_key",
+    "read_categories",
+    "read_measurements",
+    "read_predictor",
+    "read_quantities",
+    "read_subjects",
+    "read_table",
+]

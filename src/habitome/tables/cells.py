@@ -2,30 +2,78 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import Decimal
 
-MISSING = frozenset({"", "na", "n/a", "nan", "<na>", "null", ".", "-", "?"}) | frozenset(
-    {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+_SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", ".", "-", "--", "?", *_SPREADSHEET_ERRORS}
 )
 
-_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")  # 1,234 may be about one, or about a thousand
-_WRITTEN_WITH = {
-    point: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{groups}]\d{{3}})+)(?:[{point}]\d*)?|[{point}]\d+)(?:e[+-]?\d{{1,3}})?"
-    )
-    for point, groups in ((".", ", '"), (",", ". '"))
-}
-_GUARDED_FORMULA = re.compile(r"\A'(?=[=+@-])")  # the apostrophe that keeps a spreadsheet from running a cell
+_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212\u30fc", "-"))
+_INVISIBLE = "\0\ufeff\u200b"
+# The apostrophe that keeps a spreadsheet from running a cell as a formula.
+_FORMULA_GUARD = re.compile(r"\A'(?=[=+@-])")
+# A stain's grade as pathologists write it: +, ++, 2+, (+), +/-, ±.
+_SIGN = re.compile(r"[1-4]? ?\++|\+/?-|-/\+|±|-")
+_POSITIVE, _NEGATIVE = {"positive", "pos"}, {"negative", "neg"}
+
+# 1,234 may be about one, or about a thousand.
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
+
+
+def _number_pattern(point: str, between_thousands: str) -> re.Pattern[str]:
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{between_thousands}]\d{{3}})+)"
+    exponent = r"(?:e[+-]?\d{1,3})?"
+    return re.compile(rf"[+-]?(?:{whole}(?:[{point}]\d*)?|[{point}]\d+){exponent}")
+
+
+_WRITTEN_WITH = {".": _number_pattern(".", ", '"), ",": _number_pattern(",", ". '")}
 
 
 def tidy(text: str) -> str:
     """Text without what cannot be seen, so that names which look the same are the same."""
-    return _GUARDED_FORMULA.sub("", unicodedata.normalize("NFC", text).strip("\0\ufeff\u200b").strip())
+    visible = unicodedata.normalize("NFC", text).strip(_INVISIBLE).strip()
+    return _FORMULA_GUARD.sub("", visible)
 
 
 def name_key(name: str) -> str:
+    """One spelling for a name, whatever its case, its stray spaces and its letters' width."""
     return " ".join(unicodedata.normalize("NFKC", tidy(name)).casefold().split())
+
+
+def cell_key(cell: str) -> str:
+    """As `name_key`, and with every kind of dash or minus as `-`."""
+    return name_key(cell).translate(_DASHES)
+
+
+def category_key(cell: str) -> str:
+    """One spelling for a category.
+
+    >>> [category_key(cell) for cell in ("Male ", "2.0", "(2 +)", "\N{MINUS SIGN}")]
+    ['male', '2', '2+', '-']
+    """
+    key = cell_key(cell)
+    if is_sign(bare := key.removeprefix("(").removesuffix(")").replace(" ", "")):
+        return bare
+    whole_number = re.fullmatch(r"(-?\d+)[.,]00?", key)
+    return whole_number[1] if whole_number else key
+
+
+def is_sign(key: str) -> bool:
+    return bool(_SIGN.fullmatch(key))
+
+
+def missing_among(keys: Collection[str]) -> frozenset[str]:
+    """The marks for a missing value in a column of these categories. Beside +, a - is a result.
+
+    >>> "-" in missing_among({"+", "-"}), "-" in missing_among({"male", "female", "-"})
+    (False, True)
+    """
+    has_plus = any(is_sign(key) and key != "-" for key in keys)
+    lacks_negative = not _POSITIVE.isdisjoint(keys) and _NEGATIVE.isdisjoint(keys)
+    plus_first = "+1" in keys and set(keys) <= MISSING | {"0", "+1", "+2", "+3", "+4"}
+    return MISSING - {"-"} if has_plus or lacks_negative or plus_first else MISSING
 
 
 def as_text(value: object) -> str:
@@ -36,9 +84,9 @@ def as_text(value: object) -> str:
 
 
 def _figure(cell: str) -> str:
-    return (
-        unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").strip("\0").lower().removesuffix("%").strip()
-    )
+    """A cell's number in plain characters, without its % sign."""
+    plain = unicodedata.normalize("NFKC", cell).translate(_DASHES).replace("\u2019", "'")
+    return plain.strip("\0").lower().removesuffix("%").strip()
 
 
 def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
@@ -49,7 +97,9 @@ def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
     """
     figures = [figure for figure in map(_figure, cells) if not _EITHER_WAY.fullmatch(figure)]
     return frozenset(
-        mark for mark, form in _WRITTEN_WITH.items() if any(mark in one and form.fullmatch(one) for one in figures)
+        point
+        for point, pattern in _WRITTEN_WITH.items()
+        if any(point in figure and pattern.fullmatch(figure) for figure in figures)
     )
 
 
@@ -63,22 +113,34 @@ def group_marks(cells: Iterable[str]) -> frozenset[str]:
     )
 
 
-def read_number(cell: str, decimal: frozenset[str], groups: frozenset[str]) -> float:
-    """A number in any usual spelling, given the marks that its neighbours use. ValueError says what is wrong.
+def is_number(cell: str) -> bool:
+    figure = _figure(cell)
+    return any(pattern.fullmatch(figure) for pattern in _WRITTEN_WITH.values())
 
-    >>> read_number("1 234,5", frozenset(), frozenset()), read_number("12.5%", frozenset(), frozenset())
+
+def read_number(cell: str, decimal: frozenset[str], groups: frozenset[str]) -> float:
+    """A number in any usual spelling, given the marks that its neighbours use.
+
+    ValueError says what is wrong.
+
+    >>> unknown = frozenset()
+    >>> read_number("1 234,5", unknown, unknown), read_number("12.5%", unknown, unknown)
     (1234.5, 0.125)
     """
     figure = _figure(cell)
     if figure in MISSING or figure == "none":
         return float("nan")
-    points = [point for point, form in _WRITTEN_WITH.items() if form.fullmatch(figure)]
+    points = [point for point, pattern in _WRITTEN_WITH.items() if pattern.fullmatch(figure)]
     if not points:
         raise ValueError("is not a number. Correct it, or empty the cell")
     if doubtful := _EITHER_WAY.fullmatch(figure):
         mark = doubtful[1]
         if (mark in decimal) == (mark in groups):
-            raise ValueError(f"could have decimals or thousands after its '{mark}'. Write it as 1234 or 1.2340")
+            raise ValueError(
+                f"could have decimals or thousands after its '{mark}'. Write it as 1234 or 1.2340"
+            )
         points = [point for point in points if (point == mark) == (mark in decimal)]
-    digits = Decimal(re.sub(rf"[^\de+{points[0]}-]", "", figure).replace(",", "."))
-    return float(digits.scaleb(-2) if cell.endswith(("%", "\N{FULLWIDTH PERCENT SIGN}")) else digits)
+    without_groups = re.sub(rf"[^\de+{points[0]}-]", "", figure)
+    number = Decimal(without_groups.replace(",", "."))
+    is_percentage = cell.endswith(("%", "\N{FULLWIDTH PERCENT SIGN}"))
+    return float(number.scaleb(-2) if is_percentage else number)

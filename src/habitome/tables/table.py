@@ -13,19 +13,37 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from habitome.arrays import Floats
 from habitome.errors import InputError, listed
-from habitome.tables.cells import MISSING, as_text, decimal_marks, group_marks, name_key, read_number, tidy
+from habitome.tables.cells import (
+    MISSING,
+    as_text,
+    category_key,
+    cell_key,
+    decimal_marks,
+    group_marks,
+    is_number,
+    missing_among,
+    name_key,
+    read_number,
+    tidy,
+)
 
-_SAMPLE = 50
+NONE_IS_AMBIGUOUS = "may mean 0 or not known. Write 0, or empty the cell"
+
+_SAMPLED_CELLS = 50
 _PLAIN_OUTCOMES = {"1": "1", "true": "1", "yes": "1", "0": "0", "false": "0", "no": "0"}
+# These may be real categories of a predictor, but they name no set of patients.
+_NO_GROUP = frozenset({"none", "nil", "unknown", "missing", "not available", "not applicable"})
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Table:
     """Cells are kept as they were written until a column is asked for, so `007` stays `007`.
 
-    Columns match whatever their case and stray spaces. `row_numbers` are the rows' places in the file, for messages.
-    `thousands` are the marks that some column uses between thousands. `doubt` says so if the encoding was a guess.
+    Columns match whatever their case and stray spaces. `row_numbers` are the rows' places in the
+    file, for messages. `thousands` are the marks that some column uses between thousands. `doubt`
+    says so if the encoding was a guess.
     """
 
     name: str
@@ -50,58 +68,94 @@ class Table:
 
     def headings(self, columns: Iterable[str]) -> list[str]:
         """The headings of columns that are named one by one, or several at once with commas."""
-        names = [name for column in columns for name in ([column] if self.has(column) else column.split(","))]
+        names: list[str] = []
+        for column in columns:
+            names += [column] if self.has(column) else column.split(",")
         return list(dict.fromkeys(map(self.heading, names)))
+
+    def distinct(self, column: str) -> tuple[NDArray[np.intp], list[str]]:
+        """Each row's place among the column's different texts, and those texts."""
+        codes, values = pd.factorize(self._cells(column).astype(object), use_na_sentinel=False)
+        return codes, [tidy(as_text(value)) for value in values]
 
     def text(self, column: str) -> pd.Series:
         """The column as stripped text; "" where it is empty."""
-        codes, values = self._distinct(column)
-        return pd.Series(np.array(values, dtype=object)[codes], dtype=object, name=self.heading(column))
+        codes, texts = self.distinct(column)
+        rows = np.array(texts, dtype=object)[codes]
+        return pd.Series(rows, dtype=object, name=self.heading(column))
 
     def groups(self, column: str) -> tuple[NDArray[np.intp], list[str]]:
-        """Each row's group (-1 where empty) and the groups' names, in natural order. Case makes no difference."""
-        codes, values = self._distinct(column)
-        spellings = {name_key(value): value for value in sorted(values, reverse=True) if value}
-        keys = sorted(spellings, key=_natural)
-        places = {key: place for place, key in enumerate(keys)}
-        return np.array([places.get(name_key(value), -1) for value in values])[codes], [spellings[key] for key in keys]
+        """Each row's group (-1 where it is missing) and the groups' names, in natural order.
 
-    def numbers(self, column: str) -> NDArray[np.float64]:
+        Case makes no difference.
+        """
+        codes, texts = self.distinct(column)
+        keys = [category_key(text) for text in texts]
+        spellings = spellings_by_key(keys, texts)
+        named = sorted(set(keys) - missing_among(keys) - _NO_GROUP, key=_natural_order)
+        places = {key: place for place, key in enumerate(named)}
+        groups = np.array([places.get(key, -1) for key in keys])
+        return groups[codes], [spellings[key] for key in named]
+
+    def numbers(self, column: str) -> Floats:
         """The column as finite numbers; NaN where it is missing. 12.5% is 0.125."""
-        values = self._plain_numbers(self.cells[self._position(column)])
+        values = self._plain_numbers(self._cells(column))
         if values is None:
             values = self._written_numbers(column)
-        if np.isinf(values).any():
-            raise self._refusal(column, np.isinf(values), "is infinite. Correct it, or empty the cell")
+        if (infinite := np.isinf(values)).any():
+            raise self.refusal(column, infinite, "is infinite. Correct it, or empty the cell")
         return values
 
+    def holds_bare_numbers(self, column: str) -> bool:
+        """Whether every cell is missing, or a number as a program writes it. This is quick."""
+        cells = self._cells(column)
+        if cells.dtype.kind != "T":
+            return cells.dtype.kind != "b"
+        has_signs = np.strings.endswith(cells, "%") | np.strings.startswith(cells, "+")
+        return not has_signs.any() and self._plain_numbers(cells) is not None
+
     def holds_numbers(self, column: str) -> bool:
-        """Whether the column is meant as numbers: it has filled cells, and at least half of the first are numbers."""
-        cells = self.cells[self._position(column)]
+        """Whether the column is meant as numbers: at least half of its first filled cells are."""
+        cells = self._cells(column)
         if cells.dtype.kind != "T":
             return cells.dtype.kind != "b" and not np.isnan(cells).all()
-        filled = (cell for cell in cells if cell.lower() not in MISSING and cell.lower() != "none")
-        sample = list(islice(filled, _SAMPLE))
+        unfilled = MISSING | {"none"}
+        filled = (cell for cell in cells if cell_key(cell) not in unfilled)
+        sample = list(islice(filled, _SAMPLED_CELLS))
         if self._plain_numbers(np.array(sample, dtype=cells.dtype)) is not None:
             return bool(sample)
-        return 2 * sum(map(_is_number, sample)) >= len(sample)
+        return 2 * sum(map(is_number, sample)) >= len(sample)
 
-    def outcomes(self, column: str, positive: object = None) -> NDArray[np.float64]:
-        """The column as 1 (the event), 0 and NaN. 0/1, true/false and yes/no are read; others need `positive`."""
-        codes, values = self._distinct(column)
-        keys = [_outcome_key(value) for value in values]
-        missing = MISSING - {"-"} if "+" in keys else MISSING
-        levels = {key: value for key, value in zip(keys, values, strict=True) if key not in missing}
-        held = f"{self.name}: the outcome column '{column}' holds {listed(map(repr, levels.values())) or 'nothing'}."
-        held += self.doubt
+    def outcomes(self, column: str, positive: object = None) -> Floats:
+        """The column as 1 (the event), 0 and NaN.
+
+        0/1, true/false and yes/no are read; other pairs need `positive`.
+        """
+        codes, texts = self.distinct(column)
+        keys = [_outcome_key(text) for text in texts]
+        missing = missing_among(keys)
+        levels = {key: text for key, text in zip(keys, texts, strict=True) if key not in missing}
+        content = listed(map(repr, levels.values())) or "nothing"
+        held = f"{self.name}: the outcome column '{column}' holds {content}.{self.doubt}"
         if len(levels) > 2:
-            raise InputError(f"{held} An outcome has two values: correct the others, or empty their cells.")
+            raise InputError(
+                f"{held} An outcome has two values: correct the others, or empty their cells."
+            )
         if positive is None and not set(levels) <= {"0", "1"}:
             raise InputError(f"{held} Say which is the event with --positive.")
         event = "1" if positive is None else _outcome_key(as_text(positive))
         if positive is not None and event not in levels:
             raise InputError(f"{held} Give one of these to --positive, not {positive!r}.")
         return np.array([np.nan if key in missing else float(key == event) for key in keys])[codes]
+
+    def refusal(self, column: str, wrong: NDArray[np.bool_], cause: str) -> InputError:
+        """The error that quotes the first `wrong` cell of a column, and lists the other rows."""
+        first, *others = self.row_numbers[wrong].tolist()
+        cell = as_text(self._cells(column)[wrong.argmax()])[:60]
+        likewise = f" Likewise row{'s' * (len(others) > 1)} {listed(others)}." if others else ""
+        doubt = "" if cell.isascii() else self.doubt
+        place = f"{self.name}, row {first}, column '{column}'"
+        return InputError(f"{place}: {cell!r} {cause}.{likewise}{doubt}")
 
     @cached_property
     def _positions(self) -> dict[str, list[int]]:
@@ -114,72 +168,72 @@ class Table:
         if not isinstance(column, str):
             raise InputError(f"Give a column's name as text, not as {type(column).__name__}.")
         alike = self._positions.get(name_key(column), [])
-        found = [position for position in alike if self.columns[position] == column] or alike
-        if not found:
+        matches = [position for position in alike if self.columns[position] == column] or alike
+        if not matches:
             raise InputError(
-                f"{self.name} has no column '{column}'. Its columns are {listed(self.columns, 20)}.{self.doubt}"
+                f"{self.name} has no column '{column}'. "
+                f"Its columns are {listed(self.columns, 20)}.{self.doubt}"
             )
-        if len(found) > 1:
-            raise InputError(f"{self.name} has {len(found)} columns named '{column}'. Give each its own name.")
-        return found[0]
+        if len(matches) > 1:
+            raise InputError(
+                f"{self.name} has {len(matches)} columns named '{column}'. Give each its own name."
+            )
+        return matches[0]
 
-    def _distinct(self, column: str) -> tuple[NDArray[np.intp], list[str]]:
-        codes, values = pd.factorize(self.cells[self._position(column)].astype(object), use_na_sentinel=False)
-        return codes, [tidy(as_text(value)) for value in values]
+    def _cells(self, column: str) -> NDArray[Any]:
+        return self.cells[self._position(column)]
 
-    def _plain_numbers(self, cells: NDArray[Any]) -> NDArray[np.float64] | None:
-        """The quick way, for columns written as a program would write them."""
+    def _plain_numbers(self, cells: NDArray[Any]) -> Floats | None:
+        """The quick way, for columns written as a program would write them; None for others."""
         if cells.dtype.kind != "T":
             return cells.astype(float)
-        odd = np.strings.strip(cells, "0123456789eE+-%" + ("," if self.decimal_commas else ".")) != ""
-        odd |= (cells == "") | (cells == "-") | (cells == ".")
-        if not all(cell.lower() in MISSING for cell in cells[odd].tolist()):
+        point = "," if self.decimal_commas else "."
+        not_figures = np.strings.strip(cells, "0123456789eE+-%" + point) != ""
+        not_figures |= (cells == "") | (cells == "-") | (cells == ".")
+        if not all(cell.lower() in MISSING for cell in cells[not_figures].tolist()):
             return None
         written = np.strings.replace(cells, ",", ".") if self.decimal_commas else cells.copy()
-        if (np.strings.endswith(cells, "%") | odd).all():
+        if (np.strings.endswith(cells, "%") | not_figures).all():
             written = np.strings.replace(written, "%", "e-2")
-        written[odd] = "nan"
+        written[not_figures] = "nan"
         with suppress(ValueError), np.errstate(over="ignore"):
             return written.astype(float)
         return None
 
-    def _written_numbers(self, column: str) -> NDArray[np.float64]:
-        codes, cells = self._distinct(column)
-        decimal = decimal_marks(cells) or frozenset("," if self.decimal_commas else ".")
-        groups = group_marks(cells) | (self.thousands - decimal)
-        values = np.empty(len(cells))
-        for code, cell in enumerate(cells):
+    def _written_numbers(self, column: str) -> Floats:
+        codes, texts = self.distinct(column)
+        decimal = decimal_marks(texts) or frozenset("," if self.decimal_commas else ".")
+        groups = group_marks(texts) | (self.thousands - decimal)
+        values, causes = np.full(len(texts), np.nan), np.full(len(texts), "", dtype=object)
+        for code, text in enumerate(texts):
             try:
-                values[code] = read_number(cell, decimal, groups)
+                values[code] = read_number(text, decimal, groups)
             except ValueError as error:
-                raise self._refusal(column, codes == code, str(error)) from None
-        percent = np.array([cell.endswith("%") for cell in cells])
-        if percent.any() and (bare := ~percent & (abs(values) > 1)).any():
-            raise self._refusal(column, bare[codes], "has no % sign, unlike others. Write them all in one way")
+                causes[code] = str(error)
+        # Among fractions, None is how Python writes a missing value. Among counts it may be 0.
+        if not (values > np.floor(values)).any():
+            causes[[cell_key(text) == "none" for text in texts]] = NONE_IS_AMBIGUOUS
+        percentages = np.array([cell_key(text).endswith("%") for text in texts])
+        if percentages.any():
+            bare = ~percentages & (abs(values) > 1)
+            causes[bare] = "has no % sign, unlike others. Write them all in one way"
+        if cause := next(filter(None, causes), ""):
+            raise self.refusal(column, (causes == cause)[codes], cause)
         return values[codes]
 
-    def _refusal(self, column: str, wrong: NDArray[np.bool_], cause: str) -> InputError:
-        row = int(wrong.argmax())
-        cell = str(self.cells[self._position(column)][row])[:60]
-        doubt = "" if cell.isascii() else self.doubt
-        return InputError(f"{self.name}, row {self.row_numbers[row]}, column '{column}': {cell!r} {cause}.{doubt}")
+
+def spellings_by_key(keys: Iterable[str], texts: Iterable[str]) -> dict[str, str]:
+    """One of the texts for each key, chosen so that the order of the rows makes no difference."""
+    return dict(sorted(zip(keys, texts, strict=True), reverse=True))
 
 
-def _natural(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
-
-
-def _is_number(cell: str) -> bool:
-    try:
-        read_number(cell, frozenset(".,"), frozenset())
-    except ValueError:
-        return False
-    return True
+def _natural_order(name: str) -> tuple[str, str]:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
 def _outcome_key(cell: str) -> str:
     """One spelling for each value: Yes, TRUE and 1.0 are all "1"."""
-    key = name_key(cell)
+    key = category_key(cell)
     with suppress(ValueError):
         key = as_text(read_number(key, frozenset("."), frozenset())) or key
     return _PLAIN_OUTCOMES.get(key, key)

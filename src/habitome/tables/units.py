@@ -1,0 +1,166 @@
+"""Numbers with a unit in their cells, such as `12 mm` or `3.1 ng/mL`."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from habitome.arrays import Floats
+from habitome.tables.cells import cell_key, is_number
+from habitome.tables.table import Table, spellings_by_key
+
+_PREFIXES = {"k": 3, "": 0, "d": -1, "c": -2, "m": -3, "u": -6, "mc": -6, "n": -9, "p": -12}
+_METRIC = ("m", "g", "l", "gy", "mol", "u", "bq")
+_DAYS = {"hour": Fraction(1, 24), "day": 1, "week": 7, "month": Fraction(1461, 48)}
+_DAYS |= {"year": Fraction(1461, 4)}
+# Each unit's base, and its size in that base.
+_UNITS: dict[str, tuple[str, Fraction]] = {
+    **{
+        prefix + base: (base, Fraction(10) ** power)
+        for base in _METRIC
+        for prefix, power in _PREFIXES.items()
+        if prefix + base != "mbq"  # which, with the case lost, is MBq
+    },
+    **{name: ("day", Fraction(days)) for name, days in _DAYS.items()},
+    "mm3": ("l", Fraction(1, 10**6)),
+    "mm2": ("m2", Fraction(1, 10**6)),
+    "cm2": ("m2", Fraction(1, 10**4)),
+    "lb": ("g", Fraction("453.59237")),
+    "%": ("%", Fraction(1)),
+}
+_SYNONYMS = {"cc": "ml", "cm3": "ml", "iu": "u", "h": "hour", "hr": "hour", "d": "day"}
+_SYNONYMS |= {"wk": "week", "mo": "month", "y": "year", "yr": "year", "岁": "year"}
+
+# An exponent is part of the figure, and a unit starts with a letter, or as in 4.5 x10^9/L.
+_QUANTITY = re.compile(
+    r"(?P<figure>[+-]?[.,]?\d[\d.,' ]*+(?:e[+-]?\d+)?+) ?(?P<unit>(?:[^\W\d]|[%°/*\u00d7]).*)?"
+)
+_STAGE_LETTER = re.compile(r"[a-e]\d?")  # 1b and 2b are stages, not amounts of b
+
+
+class Quantity(NamedTuple):
+    """A cell in two parts. `unit` is as `unit_key` gives it, and "" for a bare number."""
+
+    figure: str
+    unit: str
+
+
+def unit_key(unit: str) -> str:
+    """One spelling for a unit.
+
+    >>> unit_key("µg / L"), unit_key("Yrs.")
+    ('ug/l', 'year')
+    """
+    plain = re.sub(r"[ ^.]", "", cell_key(unit)).replace("\N{GREEK SMALL LETTER MU}", "u")
+    singulars = [re.sub(r"(?<=\w\w)s\Z", "", part) for part in plain.split("/")]
+    return "/".join(_SYNONYMS.get(part, part) for part in singulars)
+
+
+def split_quantity(cell: str) -> Quantity | None:
+    """A number and whatever follows it; None if the cell does not start with a number."""
+    parts = _QUANTITY.fullmatch(cell_key(cell))
+    if not parts or not is_number(parts["figure"]):
+        return None
+    return Quantity(parts["figure"].strip(), unit_key(parts["unit"] or ""))
+
+
+def units_among(quantities: Iterable[Quantity | None]) -> set[str]:
+    """What follows a number is a unit if it is a usual one, or if it follows different numbers.
+
+    >>> sorted(units_among(map(split_quantity, ["2 cycles", "6 cycles", "1 mm", "1b", "2b", "5fu"])))
+    ['cycle', 'mm']
+    """
+    figures = defaultdict(set)
+    for figure, unit in filter(None, quantities):
+        figures[unit].add(figure)
+    return {
+        unit
+        for unit, numbers in figures.items()
+        if unit and (_is_usual(unit) or (len(numbers) > 1 and not _STAGE_LETTER.fullmatch(unit)))
+    }
+
+
+def read_quantities(table: Table, column: str, unit: str | None = None) -> tuple[Floats, str]:
+    """A column's numbers in one unit, and that unit: `unit` if given, or else the commonest.
+
+    A `unit` of "" stands for bare numbers, whose unit only the heading can tell. 12% is 0.12.
+    """
+    if table.holds_bare_numbers(column) and unit != "%":
+        return table.numbers(column), unit or ""
+    codes, texts = table.distinct(column)
+    quantities = [split_quantity(text) for text in texts]
+    written = units_among(quantities) | {unit_key(unit or "")}
+    units = [each.unit if each and each.unit in written else "" for each in quantities]
+    heading_unit = _unit_in_heading(table.heading(column), units)
+    if unit is None:
+        unit = _commonest_unit(np.array(units, dtype=object)[codes], units, texts)
+    target = unit_key(unit) or heading_unit
+
+    figures = [
+        each.figure if each and own not in ("", "%") else text
+        for each, own, text in zip(quantities, units, texts, strict=True)
+    ]
+    cells = np.array(figures, dtype=np.dtypes.StringDType())[codes]
+    values = replace(table, columns=(column,), cells=[cells]).numbers(column)
+
+    for own in sorted(set(units)):
+        rows = np.array([each == own for each in units])[codes] & (abs(values) > 0)
+        if own == "" and target == "%":
+            rows &= abs(values) > 1  # spreadsheets keep 12% as 0.12
+        elif own == "" and not any(units):
+            continue
+        ratio = _ratio(own or heading_unit, target) if own or target != "%" else None
+        if own == "%" and not unit:
+            ratio = None  # bare numbers may have been 12 or 0.12
+        if ratio is not None:
+            values[rows] = values[rows] * ratio.numerator / ratio.denominator
+        elif rows.any():
+            raise table.refusal(column, rows, _mismatch(own, unit))
+    return values, unit
+
+
+def _is_usual(unit: str) -> bool:
+    return unit in _UNITS or ("/" in unit and unit.rpartition("/")[2] in _UNITS)
+
+
+def _commonest_unit(rows: Iterable[str], units: list[str], texts: list[str]) -> str:
+    """The unit that most rows have, as the user spells it."""
+    counts = Counter(filter(None, rows))
+    if not counts:
+        return ""
+    commonest = max(sorted(counts), key=counts.__getitem__)
+    spellings = spellings_by_key(units, (re.sub(r"\A[-+\d.,'\s]+", "", text) for text in texts))
+    return spellings[commonest] if unit_key(spellings[commonest]) == commonest else commonest
+
+
+def _unit_in_heading(heading: str, units: Collection[str]) -> str:
+    """The unit of `size (mm)` or `size_mm`, if it is of the same kind as one in the cells."""
+    words = re.findall(r"[^\s_,()\[\]]+", heading)
+    last = unit_key(words[-1]) if words else ""
+    return last if any(_ratio(last, unit) for unit in units if unit) else ""
+
+
+def _ratio(source: str, target: str) -> Fraction | None:
+    """What to multiply by to change the unit; None if one cannot become the other."""
+    source_bases, source_size = _in_base_units(source)
+    target_bases, target_size = _in_base_units(target)
+    return source_size / target_size if source_bases == target_bases else None
+
+
+def _in_base_units(unit: str) -> tuple[list[str], Fraction]:
+    (base, size), *divisors = (_UNITS.get(part, (part, Fraction(1))) for part in unit.split("/"))
+    for _, divisor_size in divisors:
+        size /= divisor_size
+    return [base, *(name for name, _ in divisors)], size
+
+
+def _mismatch(own: str, wanted: str) -> str:
+    if not own:
+        return f"has no unit, while others are in {wanted}. Give every cell its unit"
+    if not wanted:
+        return "has a unit, unlike the numbers it goes with. Write it on their scale, with no unit"
+    return f"cannot be converted to {wanted}, the unit of the others. Write them all in one unit"
