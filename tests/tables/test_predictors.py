@@ -119,7 +119,7 @@ DATE_FORMS = [
 @given(st.dates(datetime.date(1910, 1, 1), datetime.date(2040, 1, 1)))
 def test_dates_are_refused_however_few_they_are(day):
     for form in DATE_FORMS:
-        with pytest.raises(InputError, match="is a date.*an age"):
+        with pytest.raises(InputError, match=r"is a date.*an age"):
             predictor([day.strftime(form)] * 2)
 
 
@@ -144,7 +144,7 @@ def test_dates_as_cells_of_a_workbook_or_frame(tmp_path):
     ],
 )
 def test_identifiers_are_refused_without_being_quoted(heading, cells):
-    with pytest.raises(InputError, match="(?i)leave it out") as refusal:
+    with pytest.raises(InputError, match=r"(?i)leave it out") as refusal:
         predictor(cells, heading)
     assert str(cells[0]) not in str(refusal.value)
 

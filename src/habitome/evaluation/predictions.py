@@ -1,6 +1,5 @@
 """From a table to the cases that are judged: which columns are models, who is in which split, who is left out."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -10,13 +9,12 @@ from numpy.typing import NDArray
 
 from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
-from habitome.tables import Table, as_text, name_key
+from habitome.tables import Table, as_text, name_key, patient_columns, read_quantities, read_subjects
 
 MAX_MODELS = 100
 MAX_SPLITS = 100
 WHOLE_TABLE = "all"
 
-_IDENTIFIERS = ("subject", "subjectid", "patient", "patientid", "pid", "caseid", "id")
 _SETS = ("split", "set", "dataset", "subset", "cohort", "partition", "group")
 
 Codes = NDArray[np.intp]
@@ -43,10 +41,14 @@ def are_risks(scores: Floats) -> bool:
 
 
 def identifier_column(table: Table, taken: Iterable[str]) -> str | None:
-    """The column that, by its name, identifies the patients."""
+    """The column that, by its name, identifies the patients. Of several, one that repeats a patient."""
     used = set(map(name_key, taken))
-    names = {re.sub(r"[\W_]", "", name_key(column)): column for column in table.columns if name_key(column) not in used}
-    return next((names[name] for name in _IDENTIFIERS if name in names), None)
+    columns = [column for column in patient_columns(table) if name_key(column) not in used]
+    for column in columns:
+        has_value = table.groups(column)[0] >= 0
+        if pd.Index(read_subjects(table, column)[has_value]).has_duplicates:
+            return column
+    return columns[0] if columns else None
 
 
 def named_models(table: Table, columns: Iterable[str], taken: Iterable[str]) -> dict[str, Floats]:
@@ -54,7 +56,7 @@ def named_models(table: Table, columns: Iterable[str], taken: Iterable[str]) -> 
     if twice := set(models).intersection(map(table.heading, taken)):
         raise InputError(f"{table.name}: '{min(twice)}' is the outcome, split or subject, so it cannot be a --score.")
     _require_few(len(models), MAX_MODELS, "models", table, "--score")
-    scores = {name: table.numbers(name) for name in models}
+    scores = {name: read_quantities(table, name)[0] for name in models}
     if empty := [name for name, values in scores.items() if np.isnan(values).all()]:
         raise InputError(f"{table.name}: the column '{empty[0]}' holds no scores. Name another with --score.")
     return scores
@@ -84,7 +86,7 @@ def find_models(table: Table, taken: Iterable[str]) -> tuple[dict[str, Floats], 
 
 def read_patients(table: Table, identifier: str | None, *, repeats: bool) -> tuple[Codes, NDArray[np.object_]]:
     """Each row's patient as a number and a name. Without `repeats`, a name may appear only once."""
-    names = np.full(len(table), "", dtype=object) if identifier is None else table.text(identifier).to_numpy()
+    names = np.full(len(table), "", dtype=object) if identifier is None else read_subjects(table, identifier)
     if repeats:
         return np.where(names == "", -1, pd.factorize(names)[0]), names
     if len(twice := pd.unique(names[(names != "") & pd.Index(names, dtype=object).duplicated()])):

@@ -47,9 +47,7 @@ def patient_key(identifier: str) -> str:
     return key[:-2] if key.endswith(".0") and key[:-2].isdigit() else key
 
 
-def read_subjects(
-    table: Table, column: str = "subject", *, known: Iterable[str] = ()
-) -> NDArray[np.object_]:
+def read_subjects(table: Table, column: str = "subject", *, known: Iterable[str] = ()) -> NDArray[np.object_]:
     """Each row's patient ("" where empty), in one spelling for each: that of `known`, if there."""
     codes, texts = table.distinct(column)
     keys = [patient_key(text) for text in texts]
@@ -77,11 +75,7 @@ def patient_columns(table: Table) -> list[str]:
     there is nothing surer.
     """
     # A `case` column of two values tells cases from controls.
-    columns = [
-        column
-        for column in table.columns
-        if _letters(column) != "case" or len(table.groups(column)[1]) > 2
-    ]
+    columns = [column for column in table.columns if _letters(column) != "case" or len(table.groups(column)[1]) > 2]
     for pattern in (_PATIENT_HEADING, _GENERAL_HEADING, _NAME_HEADING):
         if matching := [column for column in columns if pattern.fullmatch(_letters(column))]:
             return matching
