@@ -175,3 +175,17 @@ def test_compressed_bits(tmp_path, syntax, pack):
     assert np.array_equal(read_packed([pack(plane) for plane in planes]), MASK)
     with pytest.raises(InputError):
         read_packed([pack(plane)[:-8] for plane in planes])
+
+
+@pytest.mark.parametrize("drawn_on_tilt", [True, False])
+def test_frames_on_a_tilted_scan_keep_their_place(tmp_path, drawn_on_tilt):
+    tilted = slices(IMAGE)
+    for z, header in enumerate(tilted):
+        header.ImagePositionPatient[1] += 0.35 * z * SPACING[1]
+    path = made(tmp_path, {"Tumour": MASK}, tilted if drawn_on_tilt else None).filename
+    lesion = load_lesion(saved_series(tilted, tmp_path / "series"), path)
+    z, y, x = np.argwhere(MASK).mean(axis=0)
+    expected = np.multiply((x, y + 0.35 * z * drawn_on_tilt, z), SPACING) + ORIGIN
+    assert lesion.mask.sum() == MASK.sum()
+    centre = lesion.image.grid.points(np.argwhere(lesion.mask)).mean(axis=0)
+    np.testing.assert_allclose(centre, expected, atol=SPACING[1] / 2)

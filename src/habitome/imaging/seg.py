@@ -91,10 +91,7 @@ def _region(
 ) -> Region:
     """The voxels of `own` frames whose values are in `marking`. The other frames show which slices were left empty."""
     first = frames[0]
-    affine = _lattice(first, scan)
-    places = transformed(np.linalg.inv(affine), [frame.position for frame in frames])
-    if not dicom.parallel(frames) or not on_steps(places[:, 1:]):
-        raise InputError(f"{path}: its frames do not lie on one grid. Export it as NIfTI or NRRD.")
+    affine, places = _lattice(frames, scan)
     levels, plane_of_frame = np.unique(
         np.rint(places[:, 0]) if on_steps(places[:, 0]) else places[:, 0].round(2), return_inverse=True
     )
@@ -136,16 +133,19 @@ def _region(
     return region
 
 
-def _lattice(frame: dicom.Frame, scan: Stored) -> Array:
-    """The frame's pixels, stacked as the scan's slices are or, if it is oblique to them, along its own normal."""
-    axes = scan.affine[:3, :3]
-    heights = frame.normal @ axes
+def _lattice(frames: Sequence[dicom.Frame], scan: Stored) -> tuple[Array, Array]:
+    """An affine of the frames' pixels whose first index counts the scan's slices, and each frame's place in it."""
+    first, axes = frames[0], scan.affine[:3, :3]
+    heights = first.normal @ axes
     across = int(np.argmax(np.abs(heights)))
-    slopes = np.delete(heights / np.linalg.norm(axes, axis=0), across)
-    if np.abs(slopes).max() > MOST_SKEW:
-        return affine_of(np.transpose([frame.normal * abs(heights[across]), *frame.steps]), frame.position)
-    # A tilted gantry shifts each slice sideways, and the frames drawn on them too.
-    is_square = abs(heights[across]) > np.linalg.norm(axes[:, across]) * (1 - MOST_SKEW**2 / 2)
-    step = frame.normal * heights[across] if is_square else axes[:, across]
-    level = transformed(np.linalg.inv(scan.affine), frame.position)[across]
-    return affine_of(np.transpose([step, *frame.steps]), frame.position - level * step)
+    steps, level = [first.normal * heights[across]], 0.0
+    is_oblique = np.abs(np.delete(heights / np.linalg.norm(axes, axis=0), across)).max() > MOST_SKEW
+    if not is_oblique:
+        level = transformed(np.linalg.inv(scan.affine), first.position)[across]
+        steps.insert(0, axes[:, across])  # a tilted gantry shifts each slice sideways, and frames drawn on it too
+    for step in steps:
+        affine = affine_of(np.transpose([step, *first.steps]), first.position - level * step)
+        places = transformed(np.linalg.inv(affine), [frame.position for frame in frames])
+        if dicom.parallel(frames) and on_steps(places[:, 1:]):
+            return affine, places
+    raise InputError(f"{first.path}: its frames do not lie on one grid. Export it as NIfTI or NRRD.")
