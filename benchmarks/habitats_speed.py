@@ -19,7 +19,7 @@ def after_the_maps(manifest, precise):
     """Supervoxels, fitting, labels, descriptors and label files, against the precise features' maps. One core."""
     rows, recipe = read_manifest(manifest).rows, Recipe.from_precise(precise)
     texture, features = recipe.channels[0].texture, precise.features
-    lesions = [on_one_grid([prepare(row.files, recipe.preparation)], 1) for row in rows]
+    lesions = [on_one_grid([prepare(row.files(), recipe.preparation.of(row.modality))], 1) for row in rows]
     summaries = [summarise(scans, divide(scans), recipe.channels, 1) for scans in lesions]
 
     def maps():

@@ -7,7 +7,7 @@ import pandas as pd
 import SimpleITK as sitk
 
 from habitome.imaging import Volume, resample, sample, write_volume
-from habitome.preparation import prepare
+from habitome.preparation import Steps, prepare
 from habitome.preparation.simulation import retest_image
 from habitome.synthetic import synthetic_lesion
 
@@ -19,10 +19,10 @@ def lesion(seed=0, diameter=16, spacing=(1.0, 1.0, 1.0)):
     return image, Volume(mask.astype(np.uint8), image.grid)
 
 
-def simulate_retest(row, preparation, seed):
+def simulate_retest(row, seed):
     """A row's simulated retest over the whole prepared lesion."""
-    (native,) = prepare(row.files, preparation).foci
-    prepared = resample(native, preparation.spacing)
+    (native,) = prepare(row.files(), Steps()).foci
+    prepared = resample(native, 1)
     return replace(prepared, image=retest_image(native, prepared.image.grid, seed))
 
 

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from habitome import stats
     from habitome.cohort.checking import check_cohort
     from habitome.cohort.drafting import draft_manifest
+    from habitome.cohort.exporting import prepare_cohort
     from habitome.errors import InputError
     from habitome.evaluation import evaluate
     from habitome.habitats import fit_habitats
@@ -25,6 +26,7 @@ __all__ = [
     "feature_maps",
     "fit_habitats",
     "predict",
+    "prepare_cohort",
     "run_study",
     "screen",
     "stats",
@@ -40,6 +42,7 @@ _HOMES = {
     "feature_maps": "maps",
     "fit_habitats": "habitats",
     "predict": "study",
+    "prepare_cohort": "cohort.exporting",
     "run_study": "study",
     "screen": "screening",
 }

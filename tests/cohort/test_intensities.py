@@ -9,7 +9,6 @@ from habitome import InputError
 from habitome.cohort import CohortOptions, check_bin_width, default_bin_widths, open_cohort, require_one_scale
 from habitome.cohort.checking import check_cohort
 from habitome.cohort.thumbnails import CONTOUR
-from habitome.preparation import Preparation
 
 
 def cohort(folder, modality, scales, offsets=None, sides=None):
@@ -26,8 +25,8 @@ def cohort(folder, modality, scales, offsets=None, sides=None):
     return pd.DataFrame(rows)
 
 
-def surveyed(table, normalise=False):
-    with open_cohort(table, Preparation(normalise=normalise), CohortOptions(jobs=1)) as opened:
+def surveyed(table, normalise=False, skip=None):
+    with open_cohort(table, None, CohortOptions(normalise=normalise, skip=skip, jobs=1)) as opened:
         return opened
 
 
@@ -62,7 +61,8 @@ def test_an_unsuitable_width_is_named_with_one_that_suits(tmp_path):
     [
         ("MR_T1", [100, 120, 500], None, "--normalise"),
         ("", [100, 1000], None, "modality column"),
-        ("PET", [2, 3, 8000], None, "SUV"),
+        ("PET", [0.1, 0.15, 50], None, "SUV"),
+        ("ADC", [1e-3, 1e-3, 1000], None, "same units"),
         ("CT", [50, 50, 50], [-100, -100, 924], "Hounsfield"),
     ],
 )
@@ -70,13 +70,13 @@ def test_plainly_different_scales_are_refused_unless_normalised(tmp_path, modali
     table = cohort(tmp_path, modality, scales, offsets)
     with pytest.raises(InputError, match=f"S{len(scales) - 1}.*{remedy}"):
         require_one_scale(surveyed(table))
-    if modality != "CT":
+    if modality in ("MR_T1", ""):
         require_one_scale(surveyed(table, normalise=True))
 
 
 @pytest.mark.parametrize("name", ["multimodal.csv", "pet.csv"])
 def test_real_variation_between_tumours_is_not_taken_for_scale(shared, name):
-    found = surveyed(shared / "sarcoma" / name)
+    found = surveyed(shared / "sarcoma" / name, skip="all")
     require_one_scale(found)
     assert len(found.profiles) == len(pd.read_csv(shared / "sarcoma" / name))
 
@@ -96,7 +96,7 @@ def test_check_gathers_every_problem(command, tmp_path):
     table = cohort(tmp_path, "MR", [100] * 6 + [1000, 100], sides=[6] * 5 + [2, 6, 0])
     table.loc[0, ["subject", "image"]] = "<b>=$x$", table.loc[1, "image"]
     table.to_csv(tmp_path / "manifest.csv", index=False)
-    done = command("check", tmp_path / "manifest.csv", "-o", tmp_path / "out")
+    done = command("check", tmp_path / "manifest.csv", "-o", tmp_path / "out", "--no-normalise")
     assert done.returncode == 1
     for said in (
         "7 of 8 rows",

@@ -19,7 +19,7 @@ from habitome.cohort import CohortOptions, Failure, Task, failure_table, open_co
 from habitome.cohort.packing import packed, unpacked
 from habitome.cohort.tasks import key_of
 from habitome.imaging import Grid, Volume
-from habitome.preparation import Preparation
+from habitome.preparation import Steps
 from habitome.preparation.retest import Alignment
 from habitome.synthetic import write_cohort
 
@@ -39,7 +39,7 @@ def troubled(subject):
 
 
 def opened(folder, **options):
-    return open_cohort(folder, Preparation(), CohortOptions(**options))
+    return open_cohort(folder, None, CohortOptions(**options))
 
 
 def brighten(path):
@@ -155,9 +155,9 @@ def test_progress_is_shown_on_a_terminal_only(run, capsys, monkeypatch):
 def test_keys_tell_settings_apart():
     long = np.zeros(5000)
     other = np.where(np.arange(5000) == 2500, 1e-12, long)
-    values = [long, other, long.astype("f4"), 1, "1", True, None, (1,), {"a": 1}, Preparation(), Preparation(2.0)]
+    values = [long, other, long.astype("f4"), 1, "1", True, None, (1,), {"a": 1}, Steps(), Steps(spacing=2.0)]
     assert len(set(map(key_of, values))) == len(values)
-    assert key_of(replace(Preparation(), spacing=np.int64(1))) == key_of(Preparation())
+    assert key_of(replace(Steps(), spacing=np.int64(1))) == key_of(Steps())
     with pytest.raises(TypeError, match="set"):
         key_of({1, 2})
 

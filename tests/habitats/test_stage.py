@@ -195,7 +195,9 @@ def test_refusals_that_depend_on_the_scans(fitted, manifest, cases, tmp_path):
     with pytest.raises(InputError, match="too few for 2"):
         fit_habitats(write_cases(tmp_path, [(0 * image, truth)]), intensity=True, habitats=2)
     with pytest.raises(InputError, match="different scales"):
-        fit_habitats(write_cases(tmp_path, [(image, truth), (20 * image, truth)]).assign(modality="MR"), intensity=True)
+        fit_habitats(
+            write_cases(tmp_path, [(image, truth), (20 * image, truth)]).assign(modality="ADC"), intensity=True
+        )
 
 
 @pytest.mark.parametrize(
@@ -216,7 +218,7 @@ def test_a_damaged_model_is_refused(fitted, tmp_path, change, message):
 
 
 def test_stability_is_the_dice_of_labelling_the_retest_as_a_new_patient(fitted, manifest, tmp_path):
-    retest = simulate_retest(read_manifest(manifest).rows[0], fitted.recipe.preparation, 0)
+    retest = simulate_retest(read_manifest(manifest).rows[0], 0)
     scans = write_cases(tmp_path, [(retest.image.array, retest.mask)])
     (again,) = label_arrays(fit_habitats(scans, model=fitted.model, stability=False), tmp_path)
     assert fitted.stability.dice[0] == pytest.approx(mean_dice(label_arrays(fitted, tmp_path)[0], again))

@@ -10,7 +10,7 @@ from screened_lesions import MEAN, found, manifest, stored
 
 from habitome import fit_habitats, screen
 from habitome.imaging import Grid, Volume, load_lesion, resample
-from habitome.preparation import Preparation, ScanFiles, foci, on_one_grid, prepare
+from habitome.preparation import ScanFiles, Steps, foci, on_one_grid, prepare
 
 
 def scattered(centres, shape=(40, 110, 120), spacing=(3.0, 1.2, 1.2), radius=7):
@@ -46,7 +46,7 @@ def test_foci_hold_every_voxel_once(voxels):
 def test_the_arrays_are_small_and_hold_the_values_of_the_whole_box(tmp_path):
     image, mask = scattered(CORNERS)
     row = stored(tmp_path, "a", image, mask)
-    scans = on_one_grid([prepare(ScanFiles(row["image"], row["mask"]), Preparation())], 1)
+    scans = on_one_grid([prepare(ScanFiles(row["image"], row["mask"]), Steps())], 1)
     whole = resample(load_lesion(image, mask), 1)
     places = tuple(scans.mosaic.places(scans.mask, whole.image.grid).T)
     assert len(scans.mosaic.tiles) == 3
@@ -84,6 +84,6 @@ def test_a_far_speck_that_resampling_loses_does_not_fail_the_lesion(tmp_path):
     image, mask = scattered(CORNERS[:1], spacing=(1.0, 1.0, 1.0))
     mask.array[39, 108, 117] = 1
     row = stored(tmp_path, "a", image, mask)
-    scans = on_one_grid([prepare(ScanFiles(row["image"], row["mask"]), Preparation())], 3)
+    scans = on_one_grid([prepare(ScanFiles(row["image"], row["mask"]), Steps())], 3)
     assert len(scans.mosaic.tiles) == 1
     assert "1 outlying piece" in scans.notes[0]

@@ -4,7 +4,7 @@ from screened_lesions import changed, lesion, manifest, stored
 
 from habitome.cohort import read_manifest
 from habitome.imaging import Grid, Volume, bounding_box, load_lesion
-from habitome.preparation import Preparation, on_one_grid, prepare, retest_scans
+from habitome.preparation import Steps, on_one_grid, prepare, retest_scans
 from habitome.preparation.simulation import noise_level, retest_image
 
 
@@ -57,7 +57,7 @@ def test_the_retest_adds_noise_that_depends_on_the_seed_and_not_on_the_crop():
 
 def test_a_retest_has_the_grid_and_mask_of_its_lesion(tmp_path):
     (row,) = read_manifest(manifest(stored(tmp_path, "a", *lesion(spacing=(3, 0.8, 0.8))))).rows
-    first = on_one_grid([prepare(row.files, Preparation())], 1)
+    first = on_one_grid([prepare(row.files(), Steps())], 1)
     second = retest_scans(first, [None], 0)
     assert second.mosaic == first.mosaic
     assert (second.mask == first.mask).all()

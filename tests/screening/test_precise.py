@@ -4,12 +4,12 @@ import pytest
 from screened_lesions import CONTRAST, MEAN
 
 from habitome import InputError
-from habitome.preparation import Preparation
+from habitome.preparation import Preparation, Steps
 from habitome.screening import FeatureSet, PreciseFeatures, read_precise
 
 BOTH = PreciseFeatures(
     {"CT": FeatureSet((MEAN, CONTRAST), {MEAN: 0.1}, 3, 12.0), "PET": FeatureSet((MEAN,), {}, 2, 0.25)},
-    Preparation(2.0, True),
+    Preparation({"CT": Steps(("fill",), 1.0, "CT"), "PET": Steps(("suv",), 3.0, "PET")}, ("CT", "PET")),
 )
 
 

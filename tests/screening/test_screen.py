@@ -11,7 +11,6 @@ from screened_lesions import CONTRAST, MEAN, changed, found, lesion, manifest, s
 from habitome import InputError, feature_maps, screen
 from habitome.cohort import read_manifest
 from habitome.imaging import Grid, Volume
-from habitome.preparation import Preparation
 from habitome.screening import read_precise
 from habitome.stats.agreement import icc2_1, icc3a_1, icc3c_1
 
@@ -35,7 +34,7 @@ def test_a_lesion_matches_iccs_taken_from_its_whole_maps(tmp_path):
     mask.array[3, 3, 3] = 1  # alone in its kernel, so NaN in GLCM
     cohort = manifest(stored(tmp_path, "a", image, mask))
     result = screen(cohort, features=FEW, jobs=2)
-    retest = simulate_retest(read_manifest(cohort).rows[0], Preparation(), 0)
+    retest = simulate_retest(read_manifest(cohort).rows[0], 0)
 
     def maps(image=image, mask=mask, radius=3, bin_width=12):
         return feature_maps(image, mask, radius=radius, bin_width=bin_width, features=FEW).values

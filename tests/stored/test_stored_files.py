@@ -16,6 +16,10 @@ pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: fold
 
 def assert_nothing_is_lost(read, file):
     stored, again = json.loads(file.read_bytes()), json.loads(json.dumps(read))
+    (preparation,) = again.get("recipe", again).pop("preparation").values()
+    before = stored["recipe"].pop("preparation") if "recipe" in stored else stored
+    assert (preparation["spacing"], bool(preparation["steps"])) == (before["spacing"], before["normalise"])
+    del again["format_version"]
     assert again == {key: stored[key] for key in again}
 
 

@@ -159,14 +159,14 @@ def test_modalities_are_used_together_and_a_lesion_that_lacks_one_is_announced(r
         study = run(pd.concat([manifest[:7], manifest[:6].assign(modality="MRI")]), outcomes[:7], normalise=True)
     assert caplog.messages[0] == "Left out: P007: It has no MR scan. Add its row."
     assert [channel.modality for channel in study.model.habitats.recipe.channels] == ["CT", "MR"]
-    assert study.model.to_json()["habitats"]["recipe"]["preparation"]["normalise"]
+    assert study.model.to_json()["habitats"]["recipe"]["preparation"]["MR"]["steps"][-1] == "normalise"
     assert (study.failures["subject"].tolist(), len(study.predictions)) == (["P007"], 6)
 
 
 def test_scans_on_different_scales_are_refused(run, manifest, outcomes, tmp_path):
     manifest.loc[0, "image"] = altered(manifest["image"][0], tmp_path / "other.nrrd", 10)
     with pytest.raises(InputError, match=r"P001.*--normalise"):
-        run(manifest[:6].assign(modality="MR"), outcomes)
+        run(manifest[:6].assign(modality="MR"), outcomes, normalise=False)
 
 
 def test_a_test_set_with_one_outcome_is_predicted_but_not_judged(run, manifest, outcomes):

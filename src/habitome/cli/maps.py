@@ -18,7 +18,7 @@ def command(
         int | None, typer.Option(metavar="N", help="Voxels from a kernel's centre to its faces.  [default: 1]")
     ] = None,
     bin_width: Annotated[
-        float | None, typer.Option(metavar="WIDTH", help="Width of a grey level.  [default: 25]")
+        float | None, typer.Option(metavar="WIDTH", help="Width of a grey level.  [default: 25; 0.25 for SUV]")
     ] = None,
     bin_count: Annotated[
         int | None, typer.Option(metavar="N", help="Number of grey levels, in place of a width.")
@@ -28,6 +28,7 @@ def command(
         float | None, typer.Option(metavar="MM", help="Resample to cubic voxels of this size first.")
     ] = None,
     label: options.Label = None,
+    suv: Annotated[bool, typer.Option("--suv/--no-suv", help="Convert a DICOM PET to SUV.")] = True,
     masked_kernel: Annotated[
         bool | None,
         typer.Option(
@@ -63,6 +64,7 @@ def command(
         intensity_shift=intensity_shift,
         spacing=spacing,
         label=label,
+        suv=suv,
         params=params,
         jobs=jobs,
     )

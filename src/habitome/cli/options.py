@@ -32,15 +32,31 @@ Features = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME", help="Features or classes, repeated or with commas, or 'all' to add MCC."),
 ]
+Modality = Annotated[list[str] | None, typer.Option(metavar="NAME...", help="Modalities to analyse.  [default: all]")]
+Spacing = Annotated[
+    float | None,
+    typer.Option(metavar="MM", help="Voxel size to resample to.  [default: by each modality's resolution]"),
+]
 Normalise = Annotated[
-    bool,
+    bool | None,
     typer.Option(
-        "--normalise",
-        "--normalize",
-        help="Put each scan's intensities on one scale. For MR, whose units are arbitrary.",
+        "--normalise/--no-normalise",
+        "--normalize/--no-normalize",
+        help="Also put scans of unknown modality on one scale, or none.  [default: weighted MR]",
     ),
 ]
-Spacing = Annotated[float | None, typer.Option(metavar="MM", help="Voxel size to resample to.  [default: 1]")]
+Skip = Annotated[
+    list[str] | None,
+    typer.Option(metavar="STEP[:MODALITY]", help="Steps to switch off: suv, register, fill, bias, normalise, or all."),
+]
+Apply = Annotated[list[str] | None, typer.Option(metavar="STEP[:MODALITY]", help="Steps to switch on.")]
+Derive = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=FORMULA", help="A channel to compute, such as SUB=POST-PRE or 'RE=(POST-PRE)/PRE'."),
+]
+Phases = Annotated[
+    list[str] | None, typer.Option(metavar="NAME...", help="Modalities that take the scale of the first of them.")
+]
 BinWidths = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
@@ -58,8 +74,21 @@ Train = Annotated[str | None, typer.Option(metavar="VALUE", help="The value of -
 Command: TypeAlias = Callable[..., None]
 
 # The fields of `CohortOptions`, each with its declaration and default. A saved model brings its own preparation.
-_PREPARING = {"spacing": (Spacing, None), "normalise": (Normalise, False)}
-_RUNNING = {"label": (Label, None), "encoding": (Encoding, None), "jobs": (Jobs, None), "scheduler": (Scheduler, None)}
+_PREPARING = {
+    "spacing": (Spacing, None),
+    "normalise": (Normalise, None),
+    "skip": (Skip, None),
+    "apply": (Apply, None),
+    "derive": (Derive, None),
+    "phases": (Phases, None),
+}
+_RUNNING = {
+    "modality": (Modality, None),
+    "label": (Label, None),
+    "encoding": (Encoding, None),
+    "jobs": (Jobs, None),
+    "scheduler": (Scheduler, None),
+}
 
 
 def cohort_command(*, prepares: bool = True) -> Callable[[Command], Command]:

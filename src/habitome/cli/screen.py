@@ -22,7 +22,10 @@ def command(
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Leave these features out of the precise list.")
     ] = None,
-    radii: Annotated[tuple[int, int], typer.Option(metavar="R R", help="Kernel radii to compare, in voxels.")] = (1, 3),
+    radii: Annotated[
+        tuple[int, int] | None,
+        typer.Option(metavar="R R", help="Kernel radii to compare, in voxels.  [default: 1 3; 1 2 from 2 mm]"),
+    ] = None,
     bin_widths: options.BinWidths = None,
     simulate_contours: Annotated[
         bool, typer.Option("--simulate-contours", help="Test against simulated contours where there is one rater.")

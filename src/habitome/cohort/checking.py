@@ -9,17 +9,22 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from habitome.cohort.cohort import Cohort, open_cohort
+from habitome.cohort.effects import effects_table, scanners_table
 from habitome.cohort.failures import failure_table
 from habitome.cohort.intensities import bin_width_trouble, default_bin_widths, scale_problems
-from habitome.cohort.manifest import ManifestSource, Row, bulleted
+from habitome.cohort.manifest import ManifestSource, bulleted
 from habitome.cohort.options import CohortOptions
 from habitome.cohort.profile import Profile
+from habitome.cohort.rows import Row
 from habitome.cohort.tasks import Task
 from habitome.cohort.thumbnails import thumbnail
 from habitome.errors import counted, listed
+from habitome.preparation import Preparation, Prepared
+from habitome.preparation.wording import remarks
 from habitome.results import Result, Run
 from habitome.texture import TextureSettings
 
+_BLANK = np.zeros((1, 1), np.uint8)
 _SMALL_VOXELS = 27  # one kernel of radius 1
 _OUTLIER_SDS = 3.5
 _FEWEST_FOR_OUTLIERS = 5
@@ -31,13 +36,20 @@ _CORE_SECONDS_PER_LESION = 0.1
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CohortCheck(Result):
-    """`lesions` has a row for each image and mask that loads, and `thumbnails` are in the same order."""
+    """`lesions` has a row for each scan that loads. `effects` and `thumbnails` are in the same order.
+
+    `unmoved` has, by a row's name, the thumbnail that a scan gave before it was registered.
+    """
 
     stage = "check"
     page = "check"
-    files = ("check.csv", "problems.csv", "figures/cohort.*")
+    files = ("check.csv", "problems.csv", "preparation.csv", "scanners.csv", "figures/cohort.*")
+    preparation: Preparation
     lesions: pd.DataFrame
+    effects: pd.DataFrame
+    scanners: pd.DataFrame
     thumbnails: tuple[NDArray[np.uint8], ...]
+    unmoved: Mapping[str, NDArray[np.uint8]]
     problems: pd.DataFrame
     failures: pd.DataFrame
     screen_seconds: float
@@ -56,7 +68,12 @@ class CohortCheck(Result):
         return self.verdict() + bulleted(serious["where"] + ": " + serious["problem"])
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        return {"check.csv": self.lesions, "problems.csv": self.problems}
+        return {
+            "check.csv": self.lesions,
+            "problems.csv": self.problems,
+            "preparation.csv": self.effects,
+            "scanners.csv": self.scanners,
+        }
 
 
 def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **shared: Any) -> CohortCheck:
@@ -74,29 +91,51 @@ def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **
     if bin_width is not None:
         TextureSettings(bin_width=bin_width)  # refuses an impossible width
     options = CohortOptions(**shared)
-    with open_cohort(manifest, options.preparation(), options, announce_failures=False) as cohort:
-        tasks = [Task(row, thumbnail, (cohort.prepared(row),)) for row in cohort.profiles]
-        thumbnails = tuple(picture for _, picture in cohort.run(tasks, "Drawing lesions"))
+    with open_cohort(manifest, None, options, announce_failures=False) as cohort:
+        thumbnails = _thumbnails(cohort, {row: cohort.prepared(row) for row in cohort.profiles})
+        moved = [row for row, profile in cohort.profiles.items() if profile.placement.moved_mm and profile.effects]
+        unmoved = _thumbnails(cohort, {row: cohort.preparer.as_read(row) for row in moved})
+    misplaced = {
+        row: profile.placement.problem for row, profile in cohort.profiles.items() if profile.placement.problem
+    }
     widths = {name: bin_width or default_bin_widths(cohort, name)[0] for name in cohort.manifest.modalities}
     lesions = pd.DataFrame([_describe(row, profile, widths[row.modality]) for row, profile in cohort.profiles.items()])
     problems = [
         *(("failure", row.name, failure.cause) for row, failure in cohort.unusable.items()),
+        *(("caution", row.name, f"{problem} Habitats will leave it out.") for row, problem in misplaced.items()),
         *(("caution", *caution) for caution in _cohort_cautions(cohort, widths)),
         *(("caution", *caution) for caution in _lesion_cautions(lesions)),
-        *(("note", row.name, note) for row, profile in cohort.profiles.items() for note in profile.notes),
+        *(_noted(row, profile, note) for row, profile in cohort.profiles.items() for note in profile.notes),
     ]
-    voxels = 1000 * lesions["volume_ml"].sum() / cohort.preparation.spacing**3
+    effects = effects_table(cohort)
+    voxels = 1000 * (lesions["volume_ml"] / effects["spacing_mm"] ** 3).sum()
     core_seconds = voxels * _CORE_SECONDS_PER_VOXEL + len(lesions) * _CORE_SECONDS_PER_LESION
-    settings = {"bin_widths": widths, **cohort.preparation.to_json(), "label": options.label}
+    settings = {"bin_widths": widths, "preparation": cohort.preparation.to_json(), "label": options.label}
     return CohortCheck(
         run=Run("check", settings, cohort.manifest.inputs),
+        preparation=cohort.preparation,
         lesions=lesions,
-        thumbnails=thumbnails,
+        effects=effects,
+        scanners=scanners_table(cohort.profiles),
+        thumbnails=tuple(thumbnails.get(row, _BLANK) for row in cohort.profiles),
+        unmoved={row.name: picture for row, picture in unmoved.items()},
         problems=pd.DataFrame(problems, columns=["kind", "where", "problem"]),
         failures=failure_table(cohort.unusable.values()),
         screen_seconds=core_seconds / cohort.runner.jobs,
         jobs=cohort.runner.jobs,
     )
+
+
+def _thumbnails(cohort: Cohort, scans: Mapping[Row, Task[Prepared]]) -> dict[Row, NDArray[np.uint8]]:
+    tasks = [
+        Task(row, thumbnail, (scan, cohort.prepared(cohort.analysed_reference(row)))) for row, scan in scans.items()
+    ]
+    return {task.row: picture for task, picture in cohort.run(tasks, "Drawing lesions")}
+
+
+def _noted(row: Row, profile: Profile, note: str) -> tuple[str, str, str]:
+    """A scan that was moved, or whose place is in doubt, deserves a look."""
+    return "caution" if note in profile.placement.notes else "note", row.name, note
 
 
 def duration(seconds: float) -> str:
@@ -112,7 +151,7 @@ def duration(seconds: float) -> str:
 
 def _describe(row: Row, profile: Profile, bin_width: float) -> dict[str, object]:
     return {
-        **{name: getattr(row, name) for name in ("subject", "lesion", "modality", "rater", "scan")},
+        **row.identity,
         **dict(zip(("spacing_x", "spacing_y", "spacing_z"), reversed(profile.spacing), strict=True)),
         "volume_ml": profile.millilitres,
         **{name: getattr(profile, name) for name in ("voxels", "minimum", "median", "maximum", "units")},
@@ -123,7 +162,7 @@ def _describe(row: Row, profile: Profile, bin_width: float) -> dict[str, object]
 
 
 def _cohort_cautions(cohort: Cohort, widths: Mapping[str, float]) -> Iterator[tuple[str, str]]:
-    for problem in scale_problems(cohort):
+    for problem in [*remarks(cohort.preparation), *scale_problems(cohort)]:
         yield "Cohort", problem
     for modality, width in widths.items():
         if trouble := bin_width_trouble(cohort, modality, width):

@@ -5,23 +5,30 @@ import statistics
 from collections.abc import Mapping
 
 from habitome.cohort.cohort import Cohort
-from habitome.cohort.manifest import Row, bulleted
+from habitome.cohort.manifest import bulleted
 from habitome.cohort.profile import Profile
+from habitome.cohort.rows import Row
 from habitome.errors import InputError, counted, listed
-from habitome.preparation import modality_family
 from habitome.texture import MAX_LEVELS
 
 CT_BIN_WIDTHS = (12.0, 25.0)
 _LADDER = ((1.2, 2.5), (4, 8), (12, 25))  # times a power of ten; coarse, so that folds agree
 _AIMED_LEVELS = 24
 # How many times above or below the cohort's median a scan's level may lie. CT and SUV vary for real reasons.
-_SCALE_LIMITS = {"CT": 50.0, "PET": 50.0, "MR": 3.0, "": 6.0}
+_SCALE_LIMITS = {"CT": 50.0, "PET": 50.0, "MR": 3.0, "map": 6.0, "": 6.0}
+_REMEDIES = {
+    "CT": "Convert all to Hounsfield units.",
+    "PET": "Convert all to SUV.",
+    "MR": "Use --normalise.",
+    "map": "Convert all to the same units.",
+    "": "Use --normalise for MR. If these are CT, or PET in SUV, say so in a modality column.",
+}
 _FAT_HU = -50
 
 
 def default_bin_widths(cohort: Cohort, modality: str) -> tuple[float, float]:
     """A fine and a coarse bin width: 12 and 25 for CT, and otherwise what suits the cohort's intensities."""
-    return CT_BIN_WIDTHS if modality_family(modality) == "CT" else suitable_bin_widths(cohort, modality)
+    return CT_BIN_WIDTHS if cohort.preparation.of(modality).family == "CT" else suitable_bin_widths(cohort, modality)
 
 
 def suitable_bin_widths(cohort: Cohort, modality: str) -> tuple[float, float]:
@@ -72,17 +79,15 @@ def scale_problems(cohort: Cohort) -> list[str]:
     """A sentence for each modality whose scans are plainly on different scales."""
     problems = []
     for modality in dict.fromkeys(row.modality for row in cohort.profiles):
-        if cohort.preparation.normalises(modality):
+        steps = cohort.preparation.of(modality)
+        if steps.normalises or steps.formula:
             continue
-        profiles, family = cohort.profiles_of(modality), modality_family(modality)
+        profiles, family = cohort.profiles_of(modality), steps.family
         typical = statistics.median_low(profile.level for profile in profiles.values())
         if unlike := _unlike_the_rest(profiles, family, typical):
-            remedy = {"CT": "Convert all to Hounsfield units.", "PET": "Convert all to SUV, or use --normalise."}
-            unstated = "Use --normalise for MR. If these are CT, or PET in SUV, say so in a modality column."
             problems.append(
                 f"The {modality or 'typical'} scans have a mean intensity near {typical:.3g} around the lesion, unlike "
-                f"{listed((f'{row.name} ({profiles[row].level:.3g})' for row in unlike), 5)}. "
-                + remedy.get(family, "Use --normalise." if modality else unstated)
+                f"{listed((f'{row.name} ({profiles[row].level:.3g})' for row in unlike), 5)}. " + _REMEDIES[family]
             )
     return problems
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from isal import isal_zlib
 
-from habitome.cohort.manifest import Row
 from habitome.cohort.packing import packed, unpacked
+from habitome.cohort.rows import Row
 from habitome.cohort.tasks import Task, key_of
 from habitome.versions import code_version
 
@@ -82,7 +82,7 @@ class Kept:
 
 
 def _whereabouts(row: Row) -> str:
-    return key_of([str(row.image.absolute()), str(row.mask.absolute()), row.label])
+    return key_of([str(row.image.absolute()), str(row.mask and row.mask.absolute()), row.label])
 
 
 def _is_outdated(file: Path) -> bool:

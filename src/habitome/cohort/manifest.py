@@ -1,7 +1,7 @@
 """The manifest: a table that says which image and mask belong to which patient."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -9,44 +9,19 @@ from typing import TypeAlias
 
 import pandas as pd
 
+from habitome.cohort.headers import EVERY_VOLUME, each_volume, modality_conflicts, with_header, with_modalities
+from habitome.cohort.rows import Row, grouped
 from habitome.errors import InputError, listed
-from habitome.imaging import check_files, scan_digest
+from habitome.imaging import scan_digest
 from habitome.output import full_path
 from habitome.parallel import in_threads
-from habitome.preparation import ScanFiles, matching_modalities, modality_name
+from habitome.preparation import modality_name
 from habitome.tables import Table, read_table
 
 _REQUIRED = ("subject", "image", "mask")
-_OPTIONAL = ("lesion", "modality", "rater", "scan", "label")
+_OPTIONAL = ("lesion", "modality", "rater", "scan", "label", "volume", "site", "prepared")
+_NO_MASK = "The mask is not given."
 _MOST_PROBLEMS_SHOWN = 40
-
-
-@dataclass(frozen=True)
-class Row:
-    """One image with one mask. `digest` stands for their content; `problem` says why they cannot be used."""
-
-    subject: str
-    lesion: str
-    modality: str
-    rater: str
-    scan: str
-    image: Path
-    mask: Path
-    label: str | None = None
-    digest: str = ""
-    image_digest: str = ""
-    problem: str = ""
-
-    @property
-    def files(self) -> ScanFiles:
-        return ScanFiles(self.image, self.mask, self.label, self.modality, self.digest)
-
-    @property
-    def name(self) -> str:
-        """The row in words, for messages."""
-        details = [f"lesion {self.lesion}" if self.lesion != "1" else "", self.modality]
-        details += [f"rater {self.rater}" if self.rater else "", f"scan {self.scan}" if self.scan else ""]
-        return ", ".join(filter(None, [self.subject, *details]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +30,7 @@ class Manifest:
 
     rows: tuple[Row, ...]
     inputs: Mapping[str, str]
+    names_modalities: bool = True  # False where they all come from headers
 
     @property
     def subjects(self) -> tuple[str, ...]:
@@ -75,59 +51,45 @@ class Manifest:
 
     def shared_images(self) -> list[tuple[str, ...]]:
         """Groups of subjects who have the very same image, and so are one patient."""
-        alike = _grouped((row for row in self.rows if not row.problem), lambda row: row.image_digest)
+        alike = grouped((row for row in self.rows if not row.problem), lambda row: row.image_digest)
         groups = (tuple(dict.fromkeys(row.subject for row in rows)) for rows in alike)
         return list(dict.fromkeys(group for group in groups if len(group) > 1))
 
     def lesions(self, *, by_modality: bool = False) -> list[tuple[Row, ...]]:
         """The rows of each lesion, or of each lesion in each modality."""
-        return _grouped(self.rows, lambda row: (row.subject, row.lesion, by_modality and row.modality))
+        return grouped(self.rows, lambda row: (row.subject, row.lesion, by_modality and row.modality))
 
 
 ManifestSource: TypeAlias = str | Path | pd.DataFrame | Manifest
-
-
-def first_rows(lesion: Sequence[Row], modalities: Sequence[str]) -> tuple[Row, ...]:
-    """A lesion's first row in each modality, or one row whose `problem` names what is lacking."""
-    first = {row.modality: row for row in reversed(lesion)}
-    names = matching_modalities(modalities, first)
-    if missing := [modality for modality in modalities if modality not in names]:
-        return (replace(lesion[0], problem=f"It has no {listed(missing)} scan. Add its row."),)
-    return tuple(first[names[modality]] for modality in modalities)
-
-
-def later_scans(lesion: Sequence[Row], first: Row) -> tuple[Row, ...]:
-    """A row for each other scan in the modality of `first`, by the same rater where there is a choice."""
-    scans: dict[str, Row] = {}
-    for row in sorted(lesion, key=lambda row: row.rater != first.rater):
-        if row.modality == first.modality and row.scan != first.scan:
-            scans.setdefault(row.scan, row)
-    return tuple(scans.values())
 
 
 def read_manifest(source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None) -> Manifest:
     """Read a manifest and check the headers of all its files.
 
     `source` is a table, its path or a folder that holds manifest.csv. Its columns are subject, image and mask, and
-    optionally lesion, label, modality, rater and scan. Paths are relative to the table's file. `label` serves the rows
-    that give none. A malformed table is refused with all its faults. A row whose files are unusable stays, with its
-    `problem`, and fails when it is run.
+    optionally lesion, label, modality, rater, scan, volume and site. Paths are relative to the table's file.
+    `label` serves the rows that give none. A malformed table is refused with all its faults.
+    A row whose files are unusable stays, with its `problem`, and fails when it is run.
     """
     if isinstance(source, Manifest):
         return source
     if isinstance(source, str | Path) and Path(source).is_dir():
         source = _manifest_in(Path(source))
     table = read_table(source, encoding=encoding, expected=_REQUIRED)
-    rows = _rows(table, None if label is None else str(label))
+    cells = _cells(table)
+    typed = _rows(cells, table, None if label is None else str(label))
+    rows = [each for row in typed for each in each_volume(_with_full_paths(row))]
     digest_once = cache(scan_digest)
-    checked = list(in_threads(lambda row: _checked(row, digest_once), rows, None))
-    if table.path is None and not any(row.image.exists() for row, _ in checked):
+    rows = with_modalities(list(in_threads(lambda row: with_header(row, digest_once), rows, None)))
+    rows = _with_masks_in_reach(_with_lesion_names(rows))
+    if faults := [*_gaps(cells, rows), *_repeats(rows), *modality_conflicts(rows)]:
+        raise InputError(f"{table.name} cannot be used as it is:{bulleted(faults)}")
+    if table.path is None and not any(row.image.exists() for row in rows):
         raise InputError(
             f"None of the images exists, such as {rows[0].image}. In a DataFrame, paths start from the working "
             "folder: make them absolute, or give the path of the manifest's file."
         )
-    inputs = dict(table.inputs) | {path: value for _, digests in checked for path, value in digests.items()}
-    return Manifest(tuple(row for row, _ in checked), inputs)
+    return Manifest(tuple(rows), dict(table.inputs) | _inputs(typed, rows), names_modalities=any(cells["modality"]))
 
 
 def bulleted(lines: Iterable[str]) -> str:
@@ -144,7 +106,7 @@ def _manifest_in(folder: Path) -> Path:
     return path
 
 
-def _rows(table: Table, label: str | None) -> list[Row]:
+def _cells(table: Table) -> pd.DataFrame:
     if missing := [column for column in _REQUIRED if not table.has(column)]:
         raise InputError(
             f"{table.name} lacks the column{'s' * (len(missing) > 1)} {listed(missing)}; it has "
@@ -153,26 +115,44 @@ def _rows(table: Table, label: str | None) -> list[Row]:
         )
     if not len(table):
         raise InputError(f"{table.name} has no rows. Add one for each image and mask.")
-    cells = pd.DataFrame({column: list(table.text(column)) for column in _REQUIRED + _OPTIONAL if table.has(column)})
+    columns = {name: list(table.text(name)) if table.has(name) else "" for name in _REQUIRED + _OPTIONAL}
+    return pd.DataFrame(columns, index=table.row_numbers)
+
+
+def _rows(cells: pd.DataFrame, table: Table, label: str | None) -> list[Row]:
     folder = Path(table.path).parent if table.path else Path()
-    rows = _with_lesion_names([_row(cell, folder, label) for cell in cells.to_dict("records")])
-    rows = [_with_doubt(row, table.doubt) for row in rows]
-    if faults := _gaps(cells.set_axis(table.row_numbers)) + _repeats(rows):
-        raise InputError(f"{table.name} cannot be used as it is:{bulleted(faults)}")
-    return rows
+    return [_with_doubt(_row(cell, folder, label), table.doubt) for cell in cells.to_dict("records")]
 
 
 def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
-    image, mask = (_path(cell[name], folder) for name in ("image", "mask"))
-    lesion, modality, rater, scan, own_label = (cell.get(column, "") for column in _OPTIONAL)
-    problem = "".join(f"The {name} is not given. " for name in ("image", "mask") if not cell[name]).strip()
-    name = modality_name(modality)
-    return Row(cell["subject"], lesion, name, rater, scan, image, mask, own_label or label, problem=problem)
+    return Row(
+        subject=cell["subject"],
+        lesion=cell["lesion"],
+        modality=modality_name(cell["modality"]),
+        rater=cell["rater"],
+        scan=cell["scan"],
+        image=_path(cell["image"], folder),
+        mask=_path(cell["mask"], folder) if cell["mask"] else None,
+        label=(cell["label"] or label) if cell["mask"] and not cell["prepared"] else None,
+        volume=_volume(cell["volume"]),
+        prepared=_path(cell["prepared"], folder) if cell["prepared"] else None,
+        site=cell["site"],
+        problem="" if cell["image"] else "The image is not given.",
+    )
+
+
+def _volume(text: str) -> int | None:
+    """A column of this name may also hold lesions' sizes, so an image that is not 4-D ignores it."""
+    if text.lower() == "all":
+        return EVERY_VOLUME
+    number = re.fullmatch(r"([1-9]\d{0,5})(\.0)?", text)
+    return int(number[1]) if number else None
 
 
 def _with_doubt(row: Row, doubt: str) -> Row:
     """A path that is missing may only have been garbled by a misjudged encoding."""
-    lost = [path for path in (row.image, row.mask) if doubt and not str(path).isascii() and not _full(path).exists()]
+    paths = filter(None, (row.image, row.mask))
+    lost = [path for path in paths if doubt and not str(path).isascii() and not _full(path).exists()]
     return replace(row, problem=f"{lost[0]} does not exist. The manifest is not UTF-8.{doubt}") if lost else row
 
 
@@ -188,53 +168,56 @@ def _full(typed: Path) -> Path:
 
 def _with_lesion_names(rows: list[Row]) -> list[Row]:
     """An unnamed lesion is number 1, or goes by its label where labels are all that tell a patient's rows apart."""
-    alike = _grouped(rows, _identity)
+    alike = grouped(rows, _identity)
     by_label = {group[0].subject for group in alike if len({row.label for row in group}) > 1}
     return [replace(row, lesion=row.lesion or (row.subject in by_label and row.label) or "1") for row in rows]
 
 
-def _gaps(cells: pd.DataFrame) -> list[str]:
-    faults = []
-    for column in ("subject", "modality"):
-        empty = cells.index[cells[column] == ""] if column in cells else []
-        if len(empty) and (column == "subject" or len(empty) < len(cells)):
-            faults.append(f"The {column} is empty in row{'s' * (len(empty) > 1)} {listed(empty)}. Fill it in.")
-    return faults
+def _gaps(cells: pd.DataFrame, rows: list[Row]) -> list[str]:
+    """A modality may be empty where a header gives it, or throughout."""
+    unnamed = {row.subject for row in rows if not row.modality} if any(row.modality for row in rows) else set()
+    gaps = {"subject": cells["subject"] == "", "modality": (cells["modality"] == "") & cells["subject"].isin(unnamed)}
+    return [
+        f"The {column} is empty in row{'s' * int(empty.sum() > 1)} {listed(cells.index[empty])}. Fill it in."
+        for column, empty in gaps.items()
+        if empty.any()
+    ]
 
 
 def _repeats(rows: list[Row]) -> list[str]:
     named = [row for row in rows if row.subject]
     faults = [
         f"{group[0].name} has {len(group)} rows. Tell them apart in a column lesion, modality, rater or scan."
-        for group in _grouped(named, _identity)
+        for group in grouped(named, _identity)
         if len(group) > 1
     ]
-    for group in _grouped((row for row in named if not row.problem), lambda row: (row.subject.casefold(),)):
+    for group in grouped((row for row in named if not row.problem), lambda row: (row.subject.casefold(),)):
         if len(spellings := dict.fromkeys(row.subject for row in group)) > 1:
             faults.append(f"The subjects {listed(spellings)} differ only in case. Spell each patient in one way.")
     return faults
 
 
 def _identity(row: Row) -> Hashable:
-    return row.subject, row.lesion, row.modality, row.rater, row.scan
+    return tuple(row.identity.values())
 
 
-def _grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[tuple[Row, ...]]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return [tuple(group) for group in groups.values()]
+def _with_masks_in_reach(rows: list[Row]) -> list[Row]:
+    """A row needs no mask if another of its lesion has one."""
+    outlined = {(row.subject, row.lesion) for row in rows if row.mask}
+    return [
+        row if (row.subject, row.lesion) in outlined else replace(row, problem=f"{row.problem} {_NO_MASK}".strip())
+        for row in rows
+    ]
 
 
-def _checked(typed: Row, digest_of: Callable[[Path], str]) -> tuple[Row, dict[str, str]]:
-    """The row with its digest or its problem, and the digests of its files by their paths as typed."""
-    row = replace(typed, image=_full(typed.image), mask=_full(typed.mask))
-    if row.problem:
-        return row, {}
-    try:
-        check_files(row.image, row.mask)
-        image, mask = digest_of(row.image), digest_of(row.mask)
-    except (InputError, OSError) as error:
-        return replace(row, problem=str(error)), {str(typed.image): "unread", str(typed.mask): "unread"}
-    checked = replace(row, digest=f"{image} {mask} {row.label!r}", image_digest=image)
-    return checked, {str(typed.image): image, str(typed.mask): mask}
+def _with_full_paths(row: Row) -> Row:
+    mask, prepared = (path and _full(path) for path in (row.mask, row.prepared))
+    return replace(row, image=_full(row.image), mask=mask, prepared=prepared)
+
+
+def _inputs(typed: Iterable[Row], rows: Iterable[Row]) -> dict[str, str]:
+    """Each file's digest, by its path as typed."""
+    pairs = (pair for row in rows for pair in ((row.image, row.image_digest), (row.mask, row.mask_digest)))
+    digests = {path: digest for path, digest in pairs if digest}
+    paths = (path for row in typed if not row.problem for path in (row.image, row.mask) if path)
+    return {str(path): digests.get(_full(path), "unread") for path in paths}

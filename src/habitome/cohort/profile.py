@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from habitome.arrays import Array
+from habitome.imaging import Lesion
 from habitome.preparation import Prepared
+from habitome.preparation.placement import Placement
+from habitome.preparation.prepared import Effects
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Profile:
     """One row's lesion before resampling. `low` and `high` are its 1st and 99th percentiles.
 
@@ -27,6 +31,8 @@ class Profile:
     darkest: float
     units: str
     notes: tuple[str, ...]
+    placement: Placement
+    effects: Effects | None
 
     def grey_levels(self, bin_width: float) -> int:
         return math.floor(self.maximum / bin_width) - math.floor(self.minimum / bin_width) + 1
@@ -35,7 +41,7 @@ class Profile:
 def profile_of(prepared: Prepared) -> Profile:
     first = prepared.foci[0]
     inside = prepared.lesion_values().astype(float)
-    around = np.concatenate([focus.image.array.ravel() for focus in prepared.foci], dtype=float)
+    around = np.concatenate([_measured(focus) for focus in prepared.foci], dtype=float)
     minimum, low, median, high, maximum = np.percentile(inside, (0, 1, 50, 99, 100)).tolist()
     return Profile(
         voxels=inside.size,
@@ -50,4 +56,10 @@ def profile_of(prepared: Prepared) -> Profile:
         darkest=float(around.min()),
         units=first.units or "",
         notes=prepared.notes,
+        placement=prepared.placement,
+        effects=prepared.effects,
     )
+
+
+def _measured(focus: Lesion) -> Array:
+    return focus.image.array.ravel() if focus.missing is None else focus.image.array[~focus.missing | focus.mask]

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from habitome.cohort.manifest import Row
+from habitome.cohort.rows import Row
 from habitome.versions import code_version
 
 Value = TypeVar("Value", covariant=True)

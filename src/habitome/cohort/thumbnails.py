@@ -1,29 +1,41 @@
-"""A small picture of each lesion, for looking over a cohort."""
+"""A small picture of each scan under its lesion's outline, for looking over a cohort."""
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.ndimage import binary_erosion, map_coordinates
+from scipy.ndimage import binary_erosion
 
+from habitome.imaging import Grid, Lesion, Volume, sample
+from habitome.imaging.geometry import affine_of
 from habitome.preparation import Prepared
 
 CONTOUR = 255  # the image takes the values below it
-_THUMBNAIL_PIXELS = 128
+_PIXELS = 128
 
 
-def thumbnail(prepared: Prepared) -> NDArray[np.uint8]:
-    """The lesion's largest slice in square pixels, with its outline."""
-    lesion = prepared.largest
-    axis = int(np.argmin(lesion.mask.shape)) if 1 in lesion.mask.shape else 0
-    masks, images = np.moveaxis(lesion.mask, axis, 0), np.moveaxis(lesion.image.array, axis, 0)
-    largest = masks.sum(axis=(1, 2)).argmax()
-    mask, image = masks[largest], np.nan_to_num(images[largest].astype(float), posinf=0, neginf=0)
-    steps, shape = np.delete(lesion.image.grid.spacing, axis), np.array(mask.shape)
-    across = np.linspace(-0.5, 0.5, _THUMBNAIL_PIXELS) * (shape * steps).max()
-    where = np.meshgrid(*(across / step + (n - 1) / 2 for step, n in zip(steps, shape, strict=True)), indexing="ij")
-    low, high = np.percentile(image[mask], (1, 99))
+def thumbnail(prepared: Prepared, reference: Prepared) -> NDArray[np.uint8]:
+    """The scan in the reference's largest slice, under the reference's outline. Where it shows nothing is black."""
+    outlined = reference.largest
+    plane = _largest_slice(outlined)
+    scan = prepared.focus_under(outlined.image.grid)
+    measured = np.ones(scan.mask.shape, bool) if scan.missing is None else ~scan.missing
+    shown = sample(Volume(measured, scan.image.grid), plane, interpolator="nearest").array.squeeze()
+    inside = sample(Volume(outlined.mask, outlined.image.grid), plane, interpolator="nearest").array.squeeze()
+    image = sample(scan.image, plane, interpolator="linear").array.squeeze().astype(float)
+
+    low, high = np.percentile(image[inside] if inside.any() else image, (1, 99))
     room = 0.5 * (high - low) or 1.0
     darkest, brightest = max(low - room, image.min()), min(high + room, image.max())
-    grey = np.interp(image, (darkest, brightest), (0, CONTOUR - 1))
-    inside = map_coordinates(mask, where, order=0, mode="grid-constant")
-    outline = inside & ~binary_erosion(inside)
-    return np.where(outline, CONTOUR, map_coordinates(grey, where, order=1, mode="grid-constant")).astype(np.uint8)
+    grey = np.interp(image, (darkest, brightest), (0, CONTOUR - 1)) * shown
+    return np.where(inside & ~binary_erosion(inside), CONTOUR, grey).astype(np.uint8)
+
+
+def _largest_slice(lesion: Lesion) -> Grid:
+    """A plane of square pixels across the cut scan."""
+    grid, shape = lesion.image.grid, np.array(lesion.mask.shape)
+    axis = int(shape.argmin()) if 1 in shape else 0
+    across = np.arange(3) != axis
+    pixel = (shape * grid.spacing)[across].max() / _PIXELS
+    steps = np.where(across, pixel / np.array(grid.spacing), 1)
+    first = (shape - 1) / 2 - steps * (_PIXELS - 1) / 2
+    first[axis] = np.moveaxis(lesion.mask, axis, 0).sum(axis=(1, 2)).argmax()
+    return Grid.from_affine(np.where(across, _PIXELS, 1), grid.affine @ affine_of(np.diag(steps), first))

@@ -40,7 +40,7 @@ def apply_model(
             continue
         if remark:
             cohort.say_once(str(Failure(row.subject, row.lesion, remark)))
-        findings.describe(row, describe(summary, model), [remark, *summary.notes])
+        findings.describe(row, describe(summary, model), [remark, *cohort.cautions_of(row), *summary.notes])
         labels[row] = [each.label(summary) for each in models]
 
     painting = [

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 from habitome.arrays import Array
 from habitome.imaging import Grid, Lesion, Volume, sample
 from habitome.imaging.geometry import box_between, corners
-from habitome.preparation import Scans
+from habitome.preparation import Prepared, Scans
 from habitome.preparation.foci import cut_close
 
 
@@ -59,10 +59,14 @@ class LabelMaps(Mapping[str, Volume]):
 def label_maps(scans: Scans, labels: Array) -> tuple[LabelMap, ...]:
     """A map for each modality, from the labels on the analysis grid."""
     tiles = list(scans.mosaic.volumes(labels))
-    return tuple(
-        LabelMap(prepared.foci[0].scan_grid, tuple(_patch(tiles, cut_close(focus)) for focus in prepared.foci))
-        for prepared in scans.prepared
-    )
+    return tuple(_label_map(tiles, prepared) for prepared in scans.prepared)
+
+
+def _label_map(tiles: Sequence[Volume], prepared: Prepared) -> LabelMap:
+    """The map of a scan that was registered overlays that scan's own file."""
+    patches = (_patch(tiles, cut_close(focus)) for focus in prepared.foci)
+    unmoved = tuple(Patch(prepared.unmoved(patch.grid), patch.compressed) for patch in patches)
+    return LabelMap(prepared.unmoved(prepared.foci[0].scan_grid), unmoved)
 
 
 def _patch(tiles: Sequence[Volume], focus: Lesion) -> Patch:

@@ -9,10 +9,11 @@ import numpy as np
 
 from habitome.arrays import Array
 from habitome.errors import InputError
-from habitome.formats import Entry, Format
+from habitome.formats import Entry, Format, Json
 from habitome.habitats.descriptors import describe_layout
 from habitome.habitats.recipe import INTENSITY, Recipe, column_name
 from habitome.habitats.summaries import Summary
+from habitome.preparation import preparation_of_format_1
 
 MOST_HABITATS = 20
 CLIP = 2.0
@@ -94,12 +95,19 @@ class HabitatModel:
         return model
 
 
+def _from_format_1(content: Json) -> Json:
+    recipe = content["recipe"]
+    preparation = preparation_of_format_1(recipe["preparation"], [each["modality"] for each in recipe["channels"]])
+    return content | {"recipe": recipe | {"preparation": preparation}}
+
+
 _ARRAYS = tuple(field.name for field in fields(HabitatModel) if field.name not in ("recipe", "fitting"))
 MODEL_FORMAT = Format(
     "model.json",
     "a habitat model",
     "`habitome habitats` writes one, and a study has one in its folder habitats.",
     HabitatModel.from_entry,
+    migrations=[_from_format_1],
 )
 
 

@@ -63,6 +63,7 @@ class Recipe:
             channels.append(
                 Channel(modality, tuple(screened.names if as_published else names) or (INTENSITY,), texture)
             )
+        assert precise.preparation is not None
         return cls(tuple(channels), precise.preparation)
 
     @classmethod
@@ -71,7 +72,7 @@ class Recipe:
         return cls(channels, Preparation.from_entry(entry["preparation"]))
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {"channels": list(map(asdict, self.channels)), "preparation": self.preparation.to_json()}
 
     @property
     def modalities(self) -> tuple[str, ...]:

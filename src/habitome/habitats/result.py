@@ -14,6 +14,7 @@ from habitome.habitats.pictures import View
 from habitome.habitats.recipe import Recipe
 from habitome.imaging import Volume, write_volume
 from habitome.output import OutputFolder, file_name
+from habitome.preparation import with_remarks
 from habitome.results import Result
 from habitome.screening import Screen
 
@@ -64,7 +65,7 @@ class Habitats(Result):
             lines.append(f"Median Dice with the {self.retest_name}: {medians.dice:.2f}{compared}.")
         if len(self.cautions):
             lines.append(f"The report has cautions about {counted(len(self.cautions), 'lesion')}.")
-        return "\n".join(lines)
+        return with_remarks("\n".join(lines), self.recipe.preparation)
 
     def tables(self) -> dict[str, pd.DataFrame]:
         return {"habitat_features.csv": self.features, "stability.csv": self.stability}

@@ -88,8 +88,8 @@ def fit_habitats(
 def _apply_saved(source: ManifestSource, options: HabitatOptions, shared: CohortOptions) -> Habitats:
     model = _saved_model(options.model)
     preparation, manifest = shared.preparation(model.recipe.preparation), shared.read_manifest(source)
-    _require_modalities(manifest, model.recipe)
     with open_cohort(manifest, preparation, shared) as cohort:
+        _require_modalities(cohort.manifest, model.recipe)
         return apply_model(cohort, model, stability=options.stability, seed=options.seed)
 
 
@@ -174,7 +174,7 @@ def _precise_recipe(cohort: Cohort, precise: PreciseFeatures, *, as_published: b
     for modality in cohort.modalities:
         screened = precise.of(modality)
         sets[modality] = replace(screened, bin_width=screened.bin_width or default_bin_widths(cohort, modality)[0])
-    recipe = Recipe.from_precise(replace(precise, modalities=sets), as_published=as_published)
+    recipe = Recipe.from_precise(PreciseFeatures(sets, cohort.preparation), as_published=as_published)
     for channel in recipe.channels:
         if channel.features == (INTENSITY,):
             scans = f"the {channel.modality} scans" if channel.modality else "these scans"

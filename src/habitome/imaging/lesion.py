@@ -86,9 +86,9 @@ def check_files(image: Source, mask: Source) -> None:
     open_pair(image, mask)
 
 
-def open_pair(image: Source, mask: Source) -> tuple[Stored, Stored]:
+def open_pair(image: Source, mask: Source, volume: int | None = None) -> tuple[Stored, Stored]:
     """The headers of an image and its mask, both placed in the patient."""
-    scan = open_source(image)
+    scan = open_source(image, volume=volume)
     marks = open_source(mask, scan)
     if not (scan.placed and marks.placed):
         if scan.shape != marks.shape:

@@ -17,7 +17,7 @@ from habitome.output import digest
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-Source: TypeAlias = "str | os.PathLike[str] | sitk.Image | Volume | Array"
+Source: TypeAlias = "str | os.PathLike[str] | sitk.Image | Volume | Array | Stored"
 
 
 def open_source(source: Source, scan: Stored | None = None, *, volume: int | None = None) -> Stored:
@@ -39,6 +39,8 @@ def _open(source: Source, scan: Stored | None, volume: int | None) -> Stored:
     role = "The mask" if scan else "The image"
     if isinstance(source, str | os.PathLike):
         return _open_file(Path(source), scan, volume)
+    if isinstance(source, Stored):
+        return source
     if isinstance(source, Volume):
         return _open_array(role, source.array, source.grid.affine)
     if isinstance(source, np.ndarray):

@@ -18,11 +18,13 @@ from habitome.maps.parameters import Parameters, read_parameters
 from habitome.maps.result import FeatureMaps
 from habitome.parallel import thread_count
 from habitome.preparation.pyradiomics import load_preprocessed
+from habitome.preparation.units import SUV_UNITS, read_in_suv
 from habitome.results import Run
 from habitome.texture import MAX_LEVELS, TextureSettings, depends_on_bins, level_count, select_features
 
 MAX_LESION_VOXELS = 25_000_000
 MANY_LEVELS = 1000
+SUV_BIN_WIDTH = 0.25
 _SUITABLE_LEVELS = 64
 # Voxels further than this from a kernel move a cubic spline by less than single precision shows.
 _SPLINE_MARGIN = 16
@@ -43,6 +45,7 @@ def feature_maps(
     intensity_shift: float | None = None,
     spacing: float | Sequence[float] | None = None,
     label: Label = None,
+    suv: bool = True,
     params: str | Path | None = None,
     jobs: int | None = None,
 ) -> FeatureMaps:
@@ -55,7 +58,8 @@ def feature_maps(
     radius
         The kernel is a cube of 2 * radius + 1 voxels a side. Default 1.
     bin_width, bin_count
-        The width of a grey level (default 25) or, in its place, how many levels span the lesion.
+        The width of a grey level or, in its place, how many levels span the lesion. Default: a width of 25,
+        or of 0.25 for a DICOM PET in SUV.
     features
         Names, classes or "all". Default: all but MCC.
     masked_kernel
@@ -68,6 +72,8 @@ def feature_maps(
         Resample first, to this many millimetres: one number, or one for each axis of the image's array.
     label
         The lesion's number or name, where the mask holds several.
+    suv
+        Whether a DICOM PET is converted to SUV. Default True.
     params
         A PyRadiomics parameter file. Keywords that are given overrule it.
     jobs
@@ -98,14 +104,17 @@ def feature_maps(
     record = asdict(settings) | {"features": names, "spacing": None, "label": label, "background": file.background}
     if spacing is not None:
         record["spacing"] = checked_spacing(spacing).tolist()
+    scan = read_in_suv(image) if suv else image
     if steps := file.preprocessing:
         steps = steps if spacing is None else replace(steps, spacing=tuple(checked_spacing(spacing).tolist()))
         record["preprocessing"] = asdict(steps)
-        lesion = load_preprocessed(image, mask, label, steps, settings.radius)
+        lesion = load_preprocessed(scan, mask, label, steps, settings.radius)
     elif spacing is None:
-        lesion = load_lesion(image, mask, label=label, margin=0, margin_voxels=settings.radius)
+        lesion = load_lesion(scan, mask, label=label, margin=0, margin_voxels=settings.radius)
     else:
-        lesion, settings = _load_resampled(image, mask, label, settings, checked_spacing(spacing))
+        lesion, settings = _load_resampled(scan, mask, label, settings, checked_spacing(spacing))
+    if lesion.units == SUV_UNITS and (params, bin_width, bin_count) == (None, None, None):
+        settings, record["bin_width"] = replace(settings, bin_width=SUV_BIN_WIDTH), SUV_BIN_WIDTH
     lesion = replace(lesion, notes=(*file.notes, *lesion.notes, *_check_size(lesion, settings, names)))
     for note in lesion.notes:
         log.warning(note)

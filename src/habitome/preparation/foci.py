@@ -27,22 +27,22 @@ _LEAST_GAP_VOXELS = 12  # wider than any kernel's radius
 _MOST_FOCI = 16  # each is read on its own
 
 
-def cut_foci(scan: Stored, region: Region) -> list[Lesion]:
+def cut_foci(scan: Stored, region: Region, margin_mm: float = MARGIN_MM) -> list[Lesion]:
     """Each focus with the tissue around it."""
     tight, mask, notes = align(region, scan)
     grid = Grid.from_affine(scan.shape, scan.affine)
     corner = np.array([side.start for side in tight])
     parts = _far_apart_parts(mask, grid)
-    whole = grid.cut(widened(tight, voxels_across(MARGIN_MM, grid), grid.shape))
+    whole = grid.cut(widened(tight, voxels_across(margin_mm, grid), grid.shape))
 
     def cut_part(part: tuple[Array, Array]) -> Lesion:
         start, voxels = part
         placed = scan.affine @ affine_of(np.eye(3), corner + start)
         focus = Region(region.name, voxels, placed, (*region.notes, *notes))
         if len(parts) == 1:
-            return cut_lesion(scan, focus, MARGIN_MM, 0)
+            return cut_lesion(scan, focus, margin_mm, 0)
         # With this margin towards the others, interpolation gives what it would in the whole box.
-        return cut_within(cut_lesion(scan, focus, MARGIN_MM, SPLINE_MARGIN), whole)
+        return cut_within(cut_lesion(scan, focus, margin_mm, SPLINE_MARGIN), whole)
 
     return each_that_remains(cut_part, parts)
 

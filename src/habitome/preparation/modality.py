@@ -5,11 +5,14 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 _SYNONYMS = {"PT": "PET", "MRI": "MR"}
-_FAMILIES = {
-    "CT": r"(CE|NC|NE|LD|HR)?CT|CTA",
-    "PET": r"(FDG)?PET|FDG|SUV",
-    "MR": r"MR|T[12](W|WI|C|CE|FS|GD)?|FLAIR|STIR|DWI|DCE",
-}
+# "MR" is weighted MR, in arbitrary units. A "map", such as ADC, has units of its own.
+FAMILIES = ("CT", "MR", "map", "", "PET")  # the sharpest first
+_MAP_WORDS = r"\w*ADC\d*|K?TRANS|KEP|VE|VP|I?AUC|R?CB[FV]|MTT|FA|MD|PDFF|QSM|R[12](STAR)?|\w*MAP|MAPPING|IVIM"
+_SCANNER_WORDS = {"CT": r"(CE|NC|NE|LD|HR)?CT|CTA", "PET": r"(FDG|PSMA)?PET|FDG|SUV", "MR": "MR"}
+_SEQUENCE_WORDS = r"(CE|C)?T[12](W|WI)?(C|CE|N|F|FS|GD|PRE|POST|FLAIR|STAR)?|FLAIR|STIR|MPRAGE|PDW?|SWI|DWI\d*|DCE\d*"
+_PHASE_WORDS = r"PRE|POST\d*|EARLY|LATE|NATIVE|ARTERIAL|PORTAL|VENOUS|DELAYED|(PH|PHASE|DYN|B)\d+|PHASE"
+_SERIES_WORDS = r"(DCE|DWI|DYN)\d*"
+_HEADER_FAMILIES = {"CT": "CT", "MR": "MR", "PT": "PET"}
 
 
 def modality_name(text: str) -> str:
@@ -23,14 +26,50 @@ def modality_name(text: str) -> str:
 
 
 def modality_family(name: str) -> str:
-    """CT, PET or MR; empty where the name says none of them, or two.
+    """One of `FAMILIES`; empty where the name says none of them, or two.
 
-    >>> [modality_family(name) for name in ("CT_VENOUS", "T2W", "ADC", "PET/CT")]
-    ['CT', 'MR', '', '']
+    >>> [modality_family(name) for name in ("CT_T1", "T2W", "MR_ADC", "PET/CT", "ARTERIAL")]
+    ['CT', 'MR', 'map', '', '']
     """
-    words = re.split(r"[\W_]+", modality_name(name))
-    named = [family for family, known in _FAMILIES.items() if any(re.fullmatch(known, word) for word in words)]
-    return named[0] if len(named) == 1 else ""
+    scanners = [family for family, known in _SCANNER_WORDS.items() if _has_word(name, known)]
+    if scanners not in ([], ["MR"]):
+        return scanners[0] if len(scanners) == 1 else ""
+    if _has_word(name, _MAP_WORDS):
+        return "map"
+    return "MR" if scanners or _has_word(name, _SEQUENCE_WORDS) else ""
+
+
+def header_family(modality: str | None, quantitative: bool) -> str:
+    """The family by a DICOM header's Modality."""
+    return "map" if quantitative else _HEADER_FAMILIES.get(modality or "", "")
+
+
+def conflicting(named: str, in_header: str) -> bool:
+    """Whether two families cannot be one scan's. A map can be computed from any scanner's images."""
+    if "" in (named, in_header) or named == "map":
+        return False
+    return named != ("MR" if in_header == "map" else in_header)
+
+
+def series_name(name: str) -> str | None:
+    """What the names of a series' phases or b-values have in common. None if the name is not a phase's.
+
+    >>> [series_name(name) for name in ("DCE_3", "DCE1", "T1_POST", "DWI_B800", "T1C")]
+    ['DCE', 'DCE', 'T1', 'DWI', None]
+    """
+    if dynamic := [word for word in _words(name) if re.fullmatch(_SERIES_WORDS, word)]:
+        return dynamic[0].rstrip("0123456789")
+    if _has_word(name, _PHASE_WORDS):
+        return "_".join(word for word in _words(name) if not re.fullmatch(rf"{_PHASE_WORDS}|\d+", word))
+    return None
+
+
+def _words(name: str) -> list[str]:
+    return re.split(r"[\W_]+", modality_name(name))
+
+
+def _has_word(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, word) for word in _words(name))
 
 
 def matching_modalities(wanted: Sequence[str], held: Collection[str]) -> dict[str, str]:
@@ -46,5 +85,4 @@ def matching_modalities(wanted: Sequence[str], held: Collection[str]) -> dict[st
 
 def reference_first(modalities: Iterable[str]) -> list[str]:
     """CT, MR, others, then PET: the first gives the mask and the grid, so it should be the sharpest."""
-    sharpest_first = ("CT", "MR", "", "PET")
-    return sorted(set(modalities), key=lambda name: (sharpest_first.index(modality_family(name)), name))
+    return sorted(set(modalities), key=lambda name: (FAMILIES.index(modality_family(name)), name))

@@ -1,35 +1,55 @@
-"""From one image and its mask to the lesion on the scan's own voxels. This is the only step that reads files."""
+"""From one scan's files to the lesion on the scan's own voxels, by its modality's steps."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.ndimage import binary_erosion
 
 from habitome.arrays import Array
-from habitome.imaging.geometry import Grid
-from habitome.imaging.lesion import Lesion, canonical, open_pair
-from habitome.imaging.masks import read_region
-from habitome.preparation.foci import cut_foci
-from habitome.preparation.steps import Preparation
+from habitome.errors import InputError
+from habitome.imaging.geometry import Grid, Volume
+from habitome.imaging.lesion import Lesion, canonical
+from habitome.imaging.stored import Region, Stored
+from habitome.preparation.blanking import find_fill, without_fill
+from habitome.preparation.body import find_body
+from habitome.preparation.files import ScanFiles, moved_region, open_around, open_outlined
+from habitome.preparation.foci import MARGIN_MM, cut_foci
+from habitome.preparation.near_lesion import scale_near_lesion
+from habitome.preparation.placement import REFERENCE, Placement, moved_scan
+from habitome.preparation.scale import Correction, correction_from
+from habitome.preparation.steps import BIAS, FILL, NEAR_LESION, NORMALISE, SUV, Steps
+from habitome.preparation.units import in_suv, units_of
+
+_MOST_UNSCANNED = 0.1  # of a lesion
 
 
 @dataclass(frozen=True)
-class ScanFiles:
-    """An image and its mask. `digest` stands for their content, so where they lie is no part of a task's key."""
+class Effects:
+    """What the steps did to a lesion's values.
 
-    image: Path = field(metadata={"in_key": False})
-    mask: Path = field(metadata={"in_key": False})
-    label: str | None = None
-    modality: str = ""
-    digest: str = ""
+    `units_before` are the file's, and `median_before` is the lesion's before any correction of MR. `bias` is the
+    least and greatest of the field in the lesion. `fill` is the constant that was set aside, on the new scale.
+    """
+
+    units_before: str
+    median_before: float
+    bias: tuple[float, float] | None = None
+    fill: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """One scan after its steps, cut to each of the lesion's `foci`, with its axes in LPS order."""
+    """One scan after its steps, cut to each of the lesion's `foci`, with its axes in LPS order.
+
+    The foci lie where the lesion's reference scan has them.
+    """
 
     foci: tuple[Lesion, ...]
     modality: str = ""
+    placement: Placement = REFERENCE
+    effects: Effects | None = None
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -40,7 +60,7 @@ class Prepared:
         return max(self.foci, key=lambda focus: np.count_nonzero(focus.mask))
 
     def lesion_values(self) -> Array:
-        return np.concatenate([focus.image.array[focus.mask] for focus in self.foci])
+        return _lesion_values(self.foci)
 
     def focus_nearest(self, point: Array) -> Lesion:
         """The focus that shows this point of the patient, or comes closest to it."""
@@ -51,14 +71,101 @@ class Prepared:
     def focus_under(self, grid: Grid) -> Lesion:
         return self.focus_nearest(grid.points((np.array(grid.shape) - 1) / 2))
 
+    def unmoved(self, grid: Grid) -> Grid:
+        """One of this scan's grids, back where its file has it."""
+        motion = self.placement.motion
+        return grid if motion is None else Grid.from_affine(grid.shape, motion @ grid.affine)
+
 
 def centroid(lesion: Lesion) -> Array:
     return lesion.image.grid.points([along.mean() for along in np.nonzero(lesion.mask)])
 
 
-def prepare(files: ScanFiles, preparation: Preparation) -> Prepared:
-    scan, marks = open_pair(files.image, files.mask)
-    region = read_region(marks, files.label, scan)
-    for step in preparation.steps(files.modality):
-        scan = step(scan, region)
-    return Prepared(tuple(map(canonical, cut_foci(scan, region))), files.modality)
+def _lesion_values(foci: Sequence[Lesion]) -> Array:
+    return np.concatenate([focus.image.array[focus.mask] for focus in foci])
+
+
+def prepare(
+    files: ScanFiles,
+    steps: Steps,
+    reference: ScanFiles | None = None,
+    placement: Placement = REFERENCE,
+    correction: Correction | None = None,
+    margin_mm: float = MARGIN_MM,
+) -> Prepared:
+    """`placement` lines the scan up with `reference`. `correction` comes from `find_correction`."""
+    scan, region, stored_units = _opened(files, steps, reference, placement)
+    foci = [canonical(focus) for focus in cut_foci(scan, region, margin_mm)]
+    median = float(np.median(_lesion_values(foci)))
+    units = files.units or units_of(scan, steps, median)
+    effects = Effects(files.units or stored_units or units, median)
+    if FILL in steps:
+        foci, fill = _without_fill(foci, files, placement)
+        effects = replace(effects, fill=fill)
+    notes = placement.notes
+    if correction:
+        if correction.log_field is not None:
+            field = np.concatenate([correction.field_on(focus.image.grid)[focus.mask] for focus in foci])
+            effects = replace(effects, bias=(float(field.min()), float(field.max())))
+        if correction.span is not None and effects.fill is not None:
+            effects = replace(effects, fill=0.0)
+        foci = [replace(focus, image=correction.applied(focus.image)) for focus in foci]
+        units, notes = correction.units or units, notes + correction.notes
+    foci = [replace(focus, units=units or None, notes=focus.notes + notes) for focus in foci]
+    return Prepared(tuple(foci), files.modality, placement, effects)
+
+
+def find_correction(
+    files: ScanFiles, steps: Steps, reference: ScanFiles, placement: Placement, other_lesions: Sequence[ScanFiles]
+) -> Correction:
+    """A scan's bias field and scale. The `other_lesions` were outlined on the reference's image."""
+    scan, region, _ = _opened(files, steps, reference, placement)
+    if NEAR_LESION in steps:
+        return scale_near_lesion(scan, region)
+    if scan.quantitative:
+        return Correction(units=scan.units or "a map's units")
+    regions = [region]
+    for other in other_lesions:
+        with suppress(InputError):  # that lesion fails on its own account
+            regions.append(open_outlined(other)[1])
+    masks = [Volume(each.voxels, Grid.from_affine(each.voxels.shape, each.affine)) for each in regions]
+    return correction_from(find_body(scan, masks), scan.name, bias=BIAS in steps, normalise=NORMALISE in steps)
+
+
+def _opened(
+    files: ScanFiles, steps: Steps, reference: ScanFiles | None, placement: Placement
+) -> tuple[Stored, Region, str | None]:
+    """The scan in its units and its place, the lesion in it, and the units of its file."""
+    back = np.eye(4) if placement.motion is None else np.linalg.inv(placement.motion)
+    if placement.own_mask or reference is None:
+        scan, region = open_outlined(files)
+        region = moved_region(region, back)
+    elif placement.problem:
+        raise InputError(placement.problem)
+    else:
+        _, region = open_outlined(reference)
+        scan = open_around(files, moved_region(region, np.linalg.inv(back)))
+    stored_units = scan.units
+    if SUV in steps:
+        scan = in_suv(scan)
+    if steps.first_phase and scan.on_shared_scale:
+        scan = scan.on_shared_scale()
+    return moved_scan(scan, placement.motion), region, stored_units
+
+
+def _without_fill(foci: Sequence[Lesion], files: ScanFiles, placement: Placement) -> tuple[list[Lesion], float | None]:
+    """A mask from another grid may take in some fill at its rim. More than that is a lesion that was not scanned."""
+    extended, fills, blank = [], [], 0
+    for focus in foci:
+        filled, fill = find_fill(focus)
+        interior = binary_erosion(focus.mask)
+        blank += int(np.count_nonzero(filled & interior))
+        extended.append(without_fill(focus, filled & ~(focus.mask if placement.own_mask else interior)))
+        fills += [] if fill is None else [fill]
+    share = blank / len(_lesion_values(foci))
+    if share > _MOST_UNSCANNED and not placement.is_reference and files.family in ("CT", "MR"):
+        raise InputError(
+            f"The {files.modality} scan is blank over {share:.0%} of the lesion, as if padded beyond its field of "
+            "view. Use a scan that shows all of it, or --skip fill if the values are real."
+        )
+    return extended, min(fills, default=None)

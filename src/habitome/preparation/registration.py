@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import SimpleITK as sitk
-from scipy.ndimage import gaussian_filter
 
 from habitome.arrays import Array
 from habitome.errors import InputError
@@ -12,6 +11,7 @@ from habitome.imaging import Lesion, Volume, bounding_box, sample
 from habitome.imaging.geometry import voxels_across
 from habitome.preparation.overlap import overlap
 from habitome.preparation.prepared import centroid
+from habitome.preparation.rigid import Descent, NoOverlapError, refine, smoothed, translation
 
 LEAST_DICE = 0.7
 _RIM_MM = 8.0  # with this much around the lesion, its outline guides the fit as well as its content
@@ -22,16 +22,14 @@ _SMOOTHING_VOXELS = (3.0, 1.0)
 
 def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
     """The rigid motion from points of `first` to those of `second`; none if the scans already coincide."""
-    start, end = centroid(first).tolist(), centroid(second).tolist()
-    still, motion = sitk.VersorRigid3DTransform(), sitk.VersorRigid3DTransform()
-    motion.SetCenter(start)
-    motion.SetTranslation(np.subtract(end, start).tolist())
+    start, end = centroid(first), centroid(second)
+    still, motion = sitk.VersorRigid3DTransform(), translation(start, end - start)
     voxel = float(np.median(first.image.grid.spacing))
     rim = bounding_box(first.mask, voxels_across(_RIM_MM, first.image.grid))
     for sigma in np.multiply(_SMOOTHING_VOXELS, voxel):
-        fixed, moving = _smoothed(first.image, sigma).cut(rim), _smoothed(second.image, sigma)
+        fixed, moving = smoothed(first.image, sigma).cut(rim), smoothed(second.image, sigma)
         if np.ptp(fixed.array) and np.ptp(moving.array):
-            _refine(motion, fixed.to_sitk(), moving.to_sitk(), sigma)
+            _refine(motion, fixed, moving, sigma)
     coincide = overlap(first, second, still).dice >= LEAST_DICE and _is_needless(motion, fixed, moving)
     return still if coincide else motion
 
@@ -51,29 +49,12 @@ def _standardised(array: Array) -> Array:
     return array / (array.std(dtype=float) or 1)
 
 
-def _refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.Image, step: float) -> None:
-    method = sitk.ImageRegistrationMethod()
-    method.SetNumberOfWorkUnits(1)  # threads would add up the metric in an order that depends on their number
-    method.SetMetricAsCorrelation()
-    method.SetMetricUseFixedImageGradientFilter(False)
-    method.SetMetricUseMovingImageGradientFilter(False)
-    method.SetMetricSamplingStrategy(method.RANDOM)
-    method.SetMetricSamplingPercentage(min(1, _SAMPLES / fixed.GetNumberOfPixels()), seed=1)
-    method.SetInterpolator(sitk.sitkLinear)
-    # Rotations are scaled to move the lesion's rim as far as a translation does.
-    radius = math.hypot(*np.multiply(fixed.GetSize(), fixed.GetSpacing())) / 4
-    method.SetOptimizerAsRegularStepGradientDescent(step / 2, step / 200, 150, 0.7, gradientMagnitudeTolerance=0)
-    method.SetOptimizerScales([(2 * radius) ** 2] * 3 + [1] * 3)
-    method.SetInitialTransform(motion, inPlace=True)
+def _refine(motion: sitk.VersorRigid3DTransform, fixed: Volume, moving: Volume, step: float) -> None:
+    descent = Descent("correlation", _SAMPLES, step / 2, step / 200, relaxation=0.7, most_steps=150)
     try:
-        method.Execute(fixed, moving)
-    except RuntimeError:
+        refine(motion, fixed.to_sitk(), moving.to_sitk(), descent)
+    except NoOverlapError:
         raise InputError("The scans could not be registered. Check that both show the same lesion.") from None
-
-
-def _smoothed(volume: Volume, millimetres: float) -> Volume:
-    sigmas = millimetres / np.array(volume.grid.spacing)
-    return Volume(gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid)
 
 
 def size_of(motion: sitk.VersorRigid3DTransform) -> tuple[float, float]:

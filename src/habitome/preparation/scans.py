@@ -24,7 +24,7 @@ _LEAST_DICE, _GOOD_DICE = 0.3, 0.8
 class Scans:
     """Each modality as `prepared` on its own voxels, and its image on the analysis grid.
 
-    The first modality gives the mask and the lattice. `images` and `mask` are packed by `mosaic`.
+    The reference gives the mask and the lattice. `images` and `mask` are packed by `mosaic`.
     """
 
     prepared: tuple[Prepared, ...]
@@ -57,24 +57,39 @@ def resampled_foci(prepared: Prepared, spacing: float) -> list[Lesion]:
 
 
 def on_one_grid(modalities: Sequence[Prepared], spacing: float) -> Scans:
-    """The first modality resampled to `spacing` mm, and the others interpolated onto it."""
-    first, *others = modalities
-    scans = Scans.from_foci(first, resampled_foci(first, spacing))
-    notes = [*scans.notes, *(note for other in others for note in other.notes)]
-    images = list(scans.images)
-    for other in others:
-        overlaps = [overlap(focus, other.focus_under(focus.image.grid)) for focus in scans.foci()]
-        notes += _check_overlap(Overlap.pooled(overlaps), f"The {first.modality} and {other.modality} masks")
+    """The reference resampled to `spacing` mm, and the others interpolated onto it."""
+    reference = reference_of(modalities)
+    scans = Scans.from_foci(reference, resampled_foci(reference, spacing))
+    notes = [*scans.notes, *(note for other in modalities for note in other.notes)]
+    images = []
+    for other in modalities:
+        if len(modalities) > 1:
+            notes += require_lined_up(list(scans.foci()), reference, other)
+        if other is reference:
+            images.append(scans.images[0])
+            continue
         tiles = (sample(other.focus_under(tile).image, tile).array for tile in scans.mosaic.tiles)
         images.append(scans.mosaic.packed(tiles))
     return replace(scans, prepared=tuple(modalities), images=tuple(images), notes=tuple(dict.fromkeys(notes)))
 
 
-def _check_overlap(masks: Overlap, subject: str) -> list[str]:
-    if masks.covered < _LEAST_COVERED or masks.dice < _LEAST_DICE:
+def reference_of(modalities: Sequence[Prepared]) -> Prepared:
+    """The one that gives the mask and the lattice: the first that the others were lined up with."""
+    return next((prepared for prepared in modalities if prepared.placement.is_reference), modalities[0])
+
+
+def require_lined_up(foci: Sequence[Lesion], reference: Prepared, other: Prepared) -> list[str]:
+    """Refuse a scan that does not show the `foci` of the reference. Returns a note if their masks agree poorly."""
+    if other.placement.problem:
+        raise InputError(other.placement.problem)
+    if other is reference:
+        return []
+    masks = Overlap.pooled(overlap(focus, other.focus_under(focus.image.grid)) for focus in foci)
+    subject, drawn_twice = f"The {reference.modality} and {other.modality} masks", other.placement.own_mask
+    if masks.covered < _LEAST_COVERED or (drawn_twice and masks.dice < _LEAST_DICE):
         raise InputError(
             f"{subject} lie in different places (Dice {masks.dice:.2f}). Register the scans to each other."
         )
-    if masks.dice < _GOOD_DICE:
+    if drawn_twice and masks.dice < _GOOD_DICE:
         return [f"{subject} overlap with a Dice of only {masks.dice:.2f}. Check the registration."]
     return []

@@ -72,10 +72,14 @@ def noise_level(lesion: Lesion) -> float:
     detail, inside = lesion.image.array[box].astype(float), lesion.mask[box]
     low, high = np.percentile(detail[inside], (1, 99))
     tissue, dust = (detail >= low) & (detail <= high), 1e-9 * np.abs(detail).max()
+    measured = np.ones(inside.shape, bool) if lesion.missing is None else ~lesion.missing[box]
     for axis in axes:
+        measured = _windows(measured, axis).min(axis=-1)
         detail = np.einsum("...w,w", _windows(detail, axis), _COIFLET_HIGH_PASS)
         inside, tissue = (_windows(flags, axis)[..., 2] for flags in (inside, tissue))  # under the filter's peak
-    chosen = np.abs(detail[inside | (tissue & (np.abs(detail) > dust))])
+    usable = inside | (tissue & (np.abs(detail) > dust))
+    # What stands in for a blanked scan's fill has no noise. A thin lesion may leave nothing else.
+    chosen = np.abs(detail[usable & measured if (usable & measured).any() else inside])
     return float(np.median(chosen) / _MEDIAN_OF_UNIT_NOISE) if chosen.size else 0.0
 
 

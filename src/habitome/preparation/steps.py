@@ -1,40 +1,167 @@
-"""Which steps each modality's scans take before they are cut to the lesion."""
+"""What is done to each modality's scans, as data that a screen or a model stores."""
 
 import math
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 from habitome.errors import InputError
 from habitome.formats import Entry, Json
-from habitome.imaging.stored import Region, Stored
-from habitome.preparation.modality import modality_family
-from habitome.preparation.near_lesion import scaled_near_lesion
+from habitome.preparation.formula import Formula
+from habitome.preparation.modality import FAMILIES, matching_modalities, modality_family, modality_name, reference_first
 
-# A step may look at the whole scan. It returns a scan whose slices are changed as they are read.
-Step: TypeAlias = Callable[[Stored, Region], Stored]
+SUV, REGISTER, FILL, BIAS = "suv", "register", "fill", "bias"
+NORMALISE, NEAR_LESION = "normalise", "normalise-near-lesion"
+STEP_NAMES = (SUV, REGISTER, FILL, BIAS, NORMALISE, NEAR_LESION)
+RESCALING = (BIAS, NORMALISE, NEAR_LESION)
+
+
+@dataclass(frozen=True)
+class Steps:
+    """One modality's steps, from `STEP_NAMES`, and the size of its analysed voxels in mm.
+
+    The phases of a series take the bias field and the scale of their `first_phase`.
+    A derived channel has a `formula` in place of steps.
+    """
+
+    names: tuple[str, ...] = ()
+    spacing: float = 1.0
+    family: str = ""
+    first_phase: str = ""
+    formula: Formula | None = None
+
+    def __post_init__(self) -> None:
+        require_spacing(self.spacing)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.names
+
+    @property
+    def normalises(self) -> bool:
+        return NORMALISE in self or NEAR_LESION in self
+
+    @property
+    def rescales(self) -> bool:
+        return self.normalises or BIAS in self
+
+    @property
+    def needs(self) -> tuple[str, ...]:
+        """The modalities without which this one cannot be prepared."""
+        return self.formula.operands if self.formula else tuple(filter(None, [self.first_phase]))
+
+
+def require_spacing(spacing: float) -> None:
+    if not 0 < spacing < math.inf:
+        raise InputError(f"The spacing must be a positive number of millimetres, not {spacing}.")
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What a cohort's scans of one modality were like once prepared, for judging a new patient's."""
+
+    units: str
+    thinnest_mm: float
+    thickest_mm: float
 
 
 @dataclass(frozen=True)
 class Preparation:
-    """`spacing` is in mm. `normalise` leaves CT alone, whose units are already the same everywhere."""
+    """The steps for each modality ("" where unstated). Those not `analysed` only serve others."""
 
-    spacing: float = 1.0
-    normalise: bool = False
+    steps: Mapping[str, Steps]
+    analysed: tuple[str, ...]
+    seen: Mapping[str, Seen] = field(default_factory=dict, compare=False, metadata={"in_key": False})
 
-    def __post_init__(self) -> None:
-        if not 0 < self.spacing < math.inf:
-            raise InputError(f"The spacing must be a positive number of millimetres, not {self.spacing}.")
+    def __hash__(self) -> int:
+        return hash(frozenset(self.steps.items()))
 
-    def normalises(self, modality: str) -> bool:
-        return self.normalise and modality_family(modality) != "CT"
+    def of(self, modality: str) -> Steps:
+        return self.steps[self.name_of(modality)]
 
-    def steps(self, modality: str) -> list[Step]:
-        return [scaled_near_lesion] if self.normalises(modality) else []
+    def name_of(self, modality: str) -> str:
+        """A manifest's modality as it is named here. A lone one matches if a side leaves it unstated."""
+        return matching_modalities([modality], self.steps).get(modality, modality)
+
+    def spacing_of(self, modalities: Iterable[str]) -> float:
+        """The grid that these modalities share is the finest of theirs."""
+        return min(self.of(modality).spacing for modality in modalities)
+
+    @property
+    def spacing(self) -> float:
+        return self.spacing_of(self.analysed)
+
+    def only(self, modalities: Iterable[str]) -> "Preparation":
+        """For these modalities, and any that they need."""
+        analysed = set(modalities)
+        needed = with_needs(analysed, self.steps)
+        return Preparation(
+            {name: steps for name, steps in self.steps.items() if name in needed},
+            tuple(name for name in self.analysed if name in analysed),
+            {name: seen for name, seen in self.seen.items() if name in analysed},
+        )
 
     def to_json(self) -> Json:
-        return asdict(self)
+        return {
+            name: {
+                "analysed": name in self.analysed,
+                "family": steps.family,
+                "steps": list(steps.names),
+                "spacing": steps.spacing,
+                "first_phase": steps.first_phase,
+                "formula": steps.formula and str(steps.formula),
+                "seen": asdict(self.seen[name]) if name in self.seen else None,
+            }
+            for name, steps in self.steps.items()
+        }
 
     @classmethod
     def from_entry(cls, entry: Entry) -> "Preparation":
-        return cls(entry.get("spacing", 1).positive(), entry.get("normalise", False).flag())
+        entries = {modality_name(name): each for name, each in entry.items()}
+        steps = {name: _steps(each) for name, each in entries.items()}
+        analysed = [name for name, each in entries.items() if each.get("analysed", True).flag()]
+        entry.require(bool(analysed), "the steps of at least one analysed modality")
+        for name, each in steps.items():
+            scanned = all(need in steps and not steps[need].formula for need in each.needs)
+            entries[name].require(scanned, "made from scanned modalities that are listed beside it")
+        seen = {name: _seen(each["seen"]) for name, each in entries.items() if each.get("seen").value}
+        return cls(steps, tuple(analysed), seen)
+
+    def with_seen(self, seen: Mapping[str, Seen]) -> "Preparation":
+        return replace(self, seen=seen)
+
+
+def with_needs(modalities: Iterable[str], steps: Mapping[str, Steps]) -> set[str]:
+    """The modalities, their operands, and the first phases of all these."""
+    needed = set(modalities)
+    for _ in ("operands", "their first phases"):
+        needed |= {need for name in needed for need in steps[name].needs}
+    return needed
+
+
+def _steps(entry: Entry) -> Steps:
+    formula = entry.get("formula").unless_null(Entry.text)
+    return Steps(
+        names=tuple(step.one_of(STEP_NAMES) for step in entry["steps"].each()),
+        spacing=entry["spacing"].positive(),
+        family=entry.get("family", "").one_of(FAMILIES),
+        first_phase=entry.get("first_phase", "").text(),
+        formula=Formula.parse(formula) if formula else None,
+    )
+
+
+def _seen(entry: Entry) -> Seen:
+    return Seen(entry["units"].text(), entry["thinnest_mm"].positive(), entry["thickest_mm"].positive())
+
+
+def preparation_of_format_1(content: Json, modalities: Sequence[str]) -> Json:
+    """Format 1 stored a spacing, and whether every modality but CT was normalised near the lesion.
+
+    >>> preparation_of_format_1({"spacing": 2, "normalise": True}, ["MR"])
+    {'MR': {'family': 'MR', 'steps': ['normalise-near-lesion'], 'spacing': 2.0}}
+    """
+    entry = Entry(content)
+    spacing, normalise = entry.get("spacing", 1).positive(), entry.get("normalise", False).flag()
+    families = {name: modality_family(name) for name in reference_first(map(modality_name, modalities))}
+    return {
+        name: {"family": family, "steps": [NEAR_LESION] if normalise and family != "CT" else [], "spacing": spacing}
+        for name, family in families.items()
+    }

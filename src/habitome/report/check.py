@@ -1,5 +1,9 @@
 """The page of a cohort's check."""
 
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 from matplotlib.colors import to_rgb
@@ -11,6 +15,7 @@ from habitome.cohort.checking import CohortCheck
 from habitome.cohort.thumbnails import CONTOUR
 from habitome.report.figures import COLOURS, new_figure
 from habitome.report.page import Report, picture_uri
+from habitome.report.prepare import effects_in_words
 
 _PALETTE = np.repeat(np.arange(256, dtype=np.uint8)[:, None], 3, axis=1)
 _PALETTE[CONTOUR] = np.multiply(to_rgb(COLOURS[1]), 255)
@@ -24,9 +29,51 @@ def build(result: CohortCheck) -> Report:
         "problems": serious.assign(kind=serious["kind"].str.capitalize()).rename(columns=str.capitalize),
         "notes": notes[["where", "problem"]].set_axis(["Where", "Note"], axis=1),
         "flagged": set(serious["where"]),
-        "cards": list(zip(result.lesions.itertuples(), map(_picture, result.thumbnails), strict=True)),
+        "scanners": _scanners(result.scanners),
+        "groups": _cards_by_lesion(result),
     }
     return Report("check.html", values, {"cohort": _overview(result.lesions)})
+
+
+@dataclass(frozen=True)
+class Card:
+    """One scan's picture, with its row of check.csv."""
+
+    lesion: Mapping[str, object]
+    picture: str
+    unmoved: str
+    effects: list[str]
+
+
+def _cards_by_lesion(result: CohortCheck) -> list[list[Card]]:
+    """With several modalities each lesion has a line of its own, so that they can be compared."""
+    several = result.lesions["modality"].nunique() > 1
+    groups = defaultdict(list)
+    scans = zip(result.lesions.to_dict("records"), result.effects.to_dict("records"), result.thumbnails, strict=True)
+    for lesion, effects, picture in scans:
+        unmoved = _picture(result.unmoved[lesion["name"]]) if lesion["name"] in result.unmoved else ""
+        card = Card(lesion, _picture(picture), unmoved, effects_in_words(effects))
+        groups[several and (lesion["subject"], lesion["lesion"])].append(card)
+    return list(groups.values())
+
+
+def _scanners(table: pd.DataFrame) -> pd.DataFrame:
+    def span(*values: object) -> str:
+        return " to ".join(dict.fromkeys(f"{value:.3g}" for value in values))
+
+    rows = [
+        {
+            "Modality": kind.modality or "unknown",
+            "Scanner": kind.scanner or "not stated",
+            "Kernel or sequence": kind.protocol,
+            "Scans": kind.scans,
+            "Pixel (mm)": span(kind.pixel_least_mm, kind.pixel_most_mm),
+            "Slice (mm)": span(kind.slice_least_mm, kind.slice_most_mm),
+            "Units": " → ".join(dict.fromkeys([kind.units_before or "not stated", kind.units or "not stated"])),
+        }
+        for kind in table.itertuples()
+    ]
+    return pd.DataFrame(rows)
 
 
 def _picture(thumbnail: NDArray[np.uint8]) -> str:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from habitome import __version__
 from habitome.errors import counted, listed
 from habitome.output import OutputFolder
+from habitome.preparation.wording import methods_text
 from habitome.report.figures import as_png, as_svg, printable
 
 
@@ -96,4 +97,5 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"number": number, "p_value": p_value, "listed": listed, "counted": counted}
+_TEMPLATES.filters |= {"methods_text": methods_text}
 _TEMPLATES.globals |= {"interval": interval}

@@ -182,7 +182,6 @@ def build(result: Screen) -> Report:
         "options": result.options,
         "other": PROTOCOLS[1 - PROTOCOLS.index(result.options.protocol)],
         "preparation": preparation,
-        "normalised": any(preparation.normalises(verdict.modality) for verdict in result.verdicts),
         "included": [short_name(name) for name in result.options.include],
         "excluded": [short_name(name) for name in result.options.exclude],
         "failures": failure_table(result.failures).rename(columns=str.capitalize),

@@ -18,7 +18,7 @@ class ScreenOptions:
     features: tuple[str, ...]
     protocol: str
     threshold: float
-    radii: tuple[int, int]
+    radii: tuple[int, int] | None
     bin_widths: tuple[float, float] | None
     include: tuple[str, ...]
     exclude: tuple[str, ...]
@@ -32,7 +32,7 @@ class ScreenOptions:
         features: Names = None,
         protocol: str = "strict",
         threshold: float = 0.5,
-        radii: Sequence[int] = (1, 3),
+        radii: Sequence[int] | None = None,
         bin_widths: Sequence[float] | None = None,
         include: Names = None,
         exclude: Names = None,
@@ -49,11 +49,12 @@ class ScreenOptions:
         if both := [name for name in included if name in excluded]:
             raise InputError(f"{listed(both)} cannot be both included and excluded. Name each feature only once.")
         names = tuple(sorted({*select_features(features), *included}, key=FEATURE_NAMES.index))
-        _require_pair("radii", radii, "radius")
+        if radii is not None:
+            _require_pair("radii", radii, "radius")
         if bin_widths is not None:
             _require_pair("bin widths", bin_widths, "bin_width")
         widths = None if bin_widths is None else (float(min(bin_widths)), float(max(bin_widths)))
-        kernels = int(min(radii)), int(max(radii))
+        kernels = None if radii is None else (int(min(radii)), int(max(radii)))
         return cls(names, protocol, threshold, kernels, widths, included, excluded, simulate_contours, seed)
 
 

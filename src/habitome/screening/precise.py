@@ -7,7 +7,7 @@ from pathlib import Path
 
 from habitome.errors import InputError, listed
 from habitome.formats import Entry, Format, Json
-from habitome.preparation import Preparation, matching_modalities, modality_name
+from habitome.preparation import Preparation, matching_modalities, modality_name, preparation_of_format_1
 from habitome.texture import TextureSettings, select_features
 
 # From this correlation with the kernel's voxel count, the mask's edge alone explains a quarter of a map's variance.
@@ -29,10 +29,10 @@ class FeatureSet:
 
 @dataclass(frozen=True)
 class PreciseFeatures:
-    """The precise features by modality ("" where unstated), and how the scans were prepared."""
+    """The precise features by modality ("" where unstated), and how the scans were prepared, if that is known."""
 
     modalities: Mapping[str, FeatureSet]
-    preparation: Preparation = field(default_factory=Preparation)
+    preparation: Preparation | None = None
 
     @property
     def features(self) -> tuple[str, ...]:
@@ -59,7 +59,7 @@ class PreciseFeatures:
             for modality, chosen in self.modalities.items()
         }
         head = {"format_version": PRECISE_FORMAT.version, "features": list(self.features)}
-        return head | self.preparation.to_json() | {"modalities": modalities}
+        return head | {"preparation": self.preparation and self.preparation.to_json(), "modalities": modalities}
 
 
 def read_precise(path: str | Path) -> PreciseFeatures:
@@ -80,7 +80,14 @@ def _parse(content: Entry) -> PreciseFeatures:
     for modality, entry in entries.items():
         kept = tuple(name for name in names if name in added or name in own_names[modality])
         modalities[modality_name(modality)] = _feature_set(entry, kept)
-    return PreciseFeatures(modalities, Preparation.from_entry(content))
+    return PreciseFeatures(modalities, content.get("preparation").unless_null(Preparation.from_entry))
+
+
+def _from_format_1(content: Json) -> Json:
+    """A list from another tool, which says nothing of preparation, leaves it to the cohort."""
+    if not content.keys() & {"spacing", "normalise"}:
+        return content
+    return content | {"preparation": preparation_of_format_1(content, list(content.get("modalities") or [""]))}
 
 
 def _names(features: Sequence[str]) -> tuple[str, ...]:
@@ -105,5 +112,6 @@ PRECISE_FORMAT = Format(
     "a list of precise features",
     '`habitome screen` writes one; the least is {"features": ["original_firstorder_Mean"]}.',
     _parse,
+    migrations=[_from_format_1],
     written_by_hand=True,
 )

@@ -9,7 +9,7 @@ import pandas as pd
 from habitome.cohort import Failure, Row
 from habitome.errors import counted, listed
 from habitome.output import OutputFolder
-from habitome.preparation import Preparation
+from habitome.preparation import Preparation, with_remarks
 from habitome.results import Result
 from habitome.screening.options import ScreenOptions
 from habitome.screening.precise import PreciseFeatures
@@ -88,7 +88,7 @@ class Screen(Result):
                 lines.append(f"{verb} on request: {listed(map(short_name, names))}.")
         if self.failures:
             lines.append(f"Left out: {counted(len(self.failures), 'lesion')}.")
-        return "\n".join(lines)
+        return with_remarks("\n".join(lines), self.preparation)
 
 
 def _joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:

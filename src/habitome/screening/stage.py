@@ -1,7 +1,7 @@
 """The screen of a cohort: each lesion on its own, then the medians."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from habitome.cohort import (
     open_cohort,
 )
 from habitome.errors import InputError
-from habitome.preparation import modality_family
 from habitome.results import Run
 from habitome.screening.example import example_slice
 from habitome.screening.lesion import LesionScreen, LesionSettings, screen_lesion
@@ -27,6 +26,9 @@ from habitome.screening.precise import PreciseFeatures
 from habitome.screening.result import Screen
 from habitome.screening.typical import Example, example_features, typical_lesion
 from habitome.screening.verdict import Verdict
+
+PUBLISHED_SPACING = 1.0
+_COARSE_MM = 2.0  # from here on, a radius of 3 voxels would span much of a lesion
 
 
 def screen(
@@ -37,7 +39,7 @@ def screen(
     features: Names = None,
     include: Names = None,
     exclude: Names = None,
-    radii: Sequence[int] = (1, 3),
+    radii: Sequence[int] | None = None,
     bin_widths: Sequence[float] | None = None,
     simulate_contours: bool = False,
     seed: int = 0,
@@ -52,7 +54,7 @@ def screen(
     `protocol` picks the verdict that is saved: "strict", or "prior2024" as published (Prior et al. 2024,
     doi:10.1148/ryai.230118). `features` narrows the screen; `include` and `exclude` overrule it, on record. The bin
     widths default to 12 and 25 for CT, and otherwise follow the cohort's intensities. The `shared` keywords are
-    those of `CohortOptions`: spacing, normalise, label, encoding, jobs, scheduler and keep.
+    those of `CohortOptions`. The radii default to 1 and 3, or to 1 and 2 for voxels of 2 mm and more.
 
     Returns a `Screen`, with `.table`, `.lesions`, `.precise` and `.save(folder)`.
 
@@ -75,7 +77,9 @@ def screen(
         seed=seed,
     )
     cohort_options = CohortOptions(**shared)
-    with open_cohort(manifest, cohort_options.preparation(), cohort_options) as cohort:
+    if protocol == "prior2024" and cohort_options.spacing is None:
+        cohort_options = replace(cohort_options, spacing=PUBLISHED_SPACING)
+    with open_cohort(manifest, None, cohort_options) as cohort:
         return screen_cohort(cohort, options, label=cohort_options.label)
 
 
@@ -84,7 +88,8 @@ def screen_cohort(cohort: Cohort, options: ScreenOptions, *, label: str | int | 
     cohort = cohort.afresh()
     verdicts = _verdicts(cohort, options)
     widths = {verdict.modality: verdict.settings.bin_widths for verdict in verdicts}
-    record = asdict(options) | cohort.preparation.to_json() | {"bin_widths": widths, "label": label}
+    record = asdict(options) | {"bin_widths": widths, "label": label, "preparation": cohort.preparation.to_json()}
+    record["radii"] = {verdict.modality: verdict.settings.radii for verdict in verdicts}
     return Screen(
         run=Run("screen", record, cohort.manifest.inputs),
         options=options,
@@ -146,13 +151,14 @@ def _settings(cohort: Cohort, modality: str, options: ScreenOptions) -> LesionSe
     published = options.bin_widths is None and options.protocol == "prior2024"
     widths = options.bin_widths or (CT_BIN_WIDTHS if published else default_bin_widths(cohort, modality))
     if cohort.profiles_of(modality):
-        if not (options.bin_widths or published or modality_family(modality) == "CT"):
+        if not (options.bin_widths or published or cohort.preparation.of(modality).family == "CT"):
             cohort.say_once(f"Bin widths for {modality or 'these scans'}: {widths[0]:g} and {widths[1]:g}.")
         for width in widths:
             if warning := _width_warning(cohort, modality, width, refuse=not published):
                 cohort.say_once(warning)
-    spacing = cohort.preparation.spacing
-    return LesionSettings(options.features, options.radii, widths, spacing, options.simulate_contours, options.seed)
+    spacing = cohort.preparation.of(modality).spacing
+    radii = options.radii or ((1, 3) if spacing < _COARSE_MM or options.protocol == "prior2024" else (1, 2))
+    return LesionSettings(options.features, radii, widths, spacing, options.simulate_contours, options.seed)
 
 
 def _width_warning(cohort: Cohort, modality: str, width: float, *, refuse: bool) -> str:

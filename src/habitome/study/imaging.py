@@ -28,7 +28,7 @@ class ImagingOptions:
         check_choices(self.habitats, "kmeans")
 
     def to_json(self) -> dict[str, object]:
-        reading = {"label": self.cohort.label, **self.cohort.preparation().to_json()}
+        reading = {"label": self.cohort.label}
         return reading | {"habitats": self.habitats, "screen": asdict(self.screen)}
 
 
@@ -47,10 +47,11 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
     enrolled = manifest.only(patients.subjects).by_subject()
     twins = list(enrolled.shared_images())
     planned = validation.divide(patients, twins)  # this refuses before any scan is loaded
-    with open_cohort(enrolled, options.cohort.preparation(), options.cohort) as cohort:
+    preparation = options.cohort.preparation_for(enrolled.only(planned.final.train))
+    with open_cohort(enrolled, preparation, options.cohort) as cohort:
         if patients.excluded:
             cohort.say_once(f"Left out for want of a scan, an outcome or a split: {listed(patients.excluded)}.")
-        usable = _usable(cohort, enrolled.only(planned.final.train).modalities)
+        usable = _usable(cohort, preparation.analysed)
         division = validation.divide(patients.only(usable, UNUSABLE), twins)
         screen, fitted = fit_folds(cohort, division.folds, options.screen, options.habitats)
         final = apply_model(cohort, fitted[0].model, recipe=fitted[0].candidates, seed=options.screen.seed)

@@ -10,6 +10,7 @@ import pandas as pd
 from habitome.errors import counted
 from habitome.habitats import Habitats
 from habitome.learning import Fit, Fold, Models
+from habitome.preparation import with_remarks
 from habitome.results import Result
 from habitome.screening import Screen
 from habitome.study.folds import FoldHabitats
@@ -51,4 +52,4 @@ class Study(Models):
         lines = [f"The final model has {chosen}.", super().summary()]
         if len(self.habitats.cautions):
             lines.append(f"The report has cautions about {counted(len(self.habitats.cautions), 'lesion')}.")
-        return "\n".join(lines)
+        return with_remarks("\n".join(lines), self.habitats.recipe.preparation)

@@ -1,0 +1,140 @@
+"""The scans as analysed, written with a manifest that every cohort command takes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pandas as pd
+
+from habitome.cohort.cohort import Cohort, open_cohort
+from habitome.cohort.effects import effects_table
+from habitome.cohort.failures import Failure
+from habitome.cohort.kept import Kept
+from habitome.cohort.manifest import ManifestSource
+from habitome.cohort.options import CohortOptions
+from habitome.cohort.plans import PREPARATION_FORMAT
+from habitome.cohort.rows import Row
+from habitome.cohort.tasks import Task
+from habitome.errors import InputError, counted
+from habitome.imaging import write_volume
+from habitome.output import OutputFolder, file_name
+from habitome.preparation import Preparation, with_remarks
+from habitome.preparation.whole import WholeScan, whole_scan
+from habitome.results import Result, Run
+
+
+@dataclass(frozen=True, eq=False)
+class WholeScans(Mapping[str, WholeScan]):
+    """Each scan by name. With a folder to keep them in, a large cohort's need not fit in memory."""
+
+    held: Mapping[str, WholeScan | Task[WholeScan]]
+    kept: Kept
+
+    def __getitem__(self, name: str) -> WholeScan:
+        held = self.held[name]
+        scan: WholeScan | None = self.kept.read(held) if isinstance(held, Task) else held
+        if scan is None:
+            raise InputError(f"The prepared scan {name} is no longer in {self.kept.root}. Prepare the cohort again.")
+        return scan
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.held)
+
+    def __len__(self) -> int:
+        return len(self.held)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class PreparedCohort(Result):
+    """`table` says what was done to each scan. It, `manifest` and `scans` are in one order."""
+
+    stage = "prepare"
+    page = "prepare"
+    files = ("manifest.csv", "preparation.csv", "preparation.json", "images/*.nii.gz", "masks/*.nii.gz")
+    preparation: Preparation
+    manifest: pd.DataFrame
+    table: pd.DataFrame
+    scans: Mapping[str, WholeScan]
+    failures: tuple[Failure, ...]
+
+    def verdict(self) -> str:
+        moved = int((self.table["moved_mm"] > 0).sum())
+        return (
+            f"Prepared {counted(len(self.table), 'scan')} of {counted(self.table['subject'].nunique(), 'patient')}."
+            + f" Moved {moved:,} into line." * bool(moved)
+            + f" Left out: {counted(len(self.failures), 'scan')}." * bool(self.failures)
+        )
+
+    def summary(self) -> str:
+        return with_remarks(self.verdict(), self.preparation)
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        return {"manifest.csv": self.manifest, "preparation.csv": self.table}
+
+    def write_other_files(self, folder: OutputFolder) -> None:
+        record = {"format_version": PREPARATION_FORMAT.version, "preparation": self.preparation.to_json()}
+        folder.write_json(PREPARATION_FORMAT.file_name, record)
+        for scan, files in zip(self.scans.values(), self.manifest.to_dict("records"), strict=True):
+            for volume, name in ((scan.image, files["image"]), (scan.mask, files["mask"])):
+                with folder.writing(name) as draft:
+                    write_volume(volume, draft)
+
+
+def prepare_cohort(manifest: ManifestSource, **shared: Any) -> PreparedCohort:
+    """Give each scan as it is analysed: in its units, registered, corrected, and on its lesion's grid.
+
+    The keywords are those of `CohortOptions`. Returns a `PreparedCohort`, with `.table`, `.scans` and
+    `.save(folder)`. Other stages take the saved folder as a manifest, and do not prepare its scans again.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from habitome.synthetic import write_cohort
+    >>> with TemporaryDirectory() as folder:
+    ...     prepare_cohort(write_cohort(folder, 2, diameter=12), spacing=2).scans["P001_CT"].image.grid.spacing
+    (2.0, 2.0, 2.0)
+    """
+    options = CohortOptions(**shared)
+    with open_cohort(manifest, None, options) as cohort:
+        cohort.failures.extend(dict.fromkeys(cohort.unusable.values()))
+        tasks = [_writing_task(cohort, row) for row in cohort.profiles]
+        kept = cohort.runner.kept
+        finished = {
+            task.row: task if options.keep and kept.has(task) else scan
+            for task, scan in cohort.run(tasks, "Resampling scans")
+        }
+    cohort.require_some(len(finished))
+    names = _file_stems(list(finished))
+    rows = [
+        row.identity | {"image": f"images/{name}.nii.gz", "mask": f"masks/{name}.nii.gz", "site": row.site}
+        for row, name in zip(finished, names, strict=True)
+    ]
+    written = replace(cohort, profiles={row: cohort.profiles[row] for row in finished})
+    settings = {"preparation": cohort.preparation.to_json(), "label": options.label}
+    return PreparedCohort(
+        run=Run("prepare", settings, cohort.manifest.inputs),
+        preparation=cohort.preparation,
+        manifest=pd.DataFrame(rows).assign(prepared=PREPARATION_FORMAT.file_name),
+        table=effects_table(written).assign(spacing_mm=cohort.preparation.spacing),
+        scans=WholeScans(dict(zip(names, finished.values(), strict=True)), kept),
+        failures=tuple(cohort.failures),
+    )
+
+
+def _writing_task(cohort: Cohort, row: Row) -> Task[WholeScan]:
+    reference = cohort.analysed_reference(row)
+    own_mask = row.mask is not None and row.rater != reference.rater
+    arguments = cohort.prepared(row), cohort.prepared(reference), cohort.preparation.spacing, own_mask
+    return Task(row, whole_scan, arguments)
+
+
+def _file_stems(rows: Sequence[Row]) -> list[str]:
+    """Subject A's lesion 2 and subject A_2 must not share a file."""
+    stems: dict[str, str] = {}
+    for row in rows:
+        parts = row.subject, row.lesion * (row.lesion != "1"), row.modality, row.rater, row.scan
+        stem = plain = file_name("_".join(filter(None, parts)))
+        number = 1
+        while stem.casefold() in stems:
+            number += 1
+            stem = f"{plain}~{number}"
+        stems[stem.casefold()] = stem
+    return list(stems.values())

@@ -1,0 +1,88 @@
+"""What the headers of a manifest's files add to its rows: problems, digests, volumes and modalities."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from habitome.cohort.rows import Header, Row, grouped
+from habitome.errors import InputError, listed
+from habitome.imaging.lesion import open_pair
+from habitome.imaging.sources import count_volumes, open_source
+from habitome.imaging.stored import Stored
+from habitome.preparation.modality import conflicting, header_family, modality_family, modality_name
+
+EVERY_VOLUME = 0
+_MOST_VOLUMES = 200
+
+
+def each_volume(row: Row) -> list[Row]:
+    """A row that asks for every volume of a 4-D image becomes one for each: DCE_1, DCE_2 and so on."""
+    if row.volume is None or row.problem:
+        return [row]
+    try:
+        count = count_volumes(row.image)
+    except (InputError, OSError) as error:
+        return [replace(row, volume=None, problem=str(error))]
+    if count == 1:
+        return [replace(row, volume=None)]
+    if row.volume != EVERY_VOLUME:
+        return [row]
+    if count > _MOST_VOLUMES:
+        return [replace(row, problem=f"{row.image} has {count:,} volumes, over {_MOST_VOLUMES}. List those you need.")]
+    names = (row.modality and f"{row.modality}_{volume}" for volume in range(1, count + 1))
+    return [replace(row, volume=volume, modality=name) for volume, name in enumerate(names, 1)]
+
+
+def with_header(row: Row, digest_of: Callable[[Path], str]) -> Row:
+    """The row with its header and digests, or with its problem."""
+    if row.problem:
+        return row
+    try:
+        scan = open_pair(row.image, row.mask, row.volume)[0] if row.mask else open_source(row.image, volume=row.volume)
+        digests = digest_of(row.image), digest_of(row.mask) if row.mask else ""
+    except (InputError, OSError) as error:
+        hint = " In a manifest, a column volume can choose one." * ("4-D" in str(error) and not row.volume)
+        return replace(row, problem=f"{error}{hint}")
+    return replace(row, header=_header(scan), image_digest=digests[0], mask_digest=digests[1])
+
+
+def _header(scan: Stored) -> Header:
+    sides = np.linalg.norm(scan.affine[:3, :3], axis=0).tolist()
+    voxel = tuple(side for side, size in zip(sides, scan.shape, strict=True) if size > 1) or tuple(sides)
+    family = header_family(scan.modality, scan.quantitative)
+    name = "MR_MAP" if family == "map" else modality_name(scan.modality or "")
+    return Header(name, family, voxel, scan.acquisition)
+
+
+def with_modalities(rows: Sequence[Row]) -> list[Row]:
+    """An empty modality is taken from the DICOM header, and each volume of a 4-D image gets its own."""
+    in_headers = {row.header.modality for row in rows} - {""}
+    # A manifest that names no modality holds one kind of scan, unless the headers show otherwise.
+    usual = in_headers.pop() if len(in_headers) == 1 and not any(row.modality for row in rows) else ""
+
+    def named(row: Row) -> str:
+        name = row.header.modality or usual
+        return f"{name or 'VOLUME'}_{row.volume}" if row.volume else name
+
+    return [row if row.modality else replace(row, modality=named(row)) for row in rows]
+
+
+def modality_conflicts(rows: Sequence[Row]) -> Iterator[str]:
+    for row in rows:
+        if conflicting(modality_family(row.modality), row.header.family):
+            yield f"{row.name} is {row.header.modality} by its DICOM header. Correct its modality, or its image."
+    for alike in grouped(rows, lambda row: row.modality):
+        families = {row.header.family.replace("map", "MR") for row in alike} - {""}
+        if len(families) > 1 and not modality_family(alike[0].modality):
+            yield f"The {alike[0].modality} scans are {listed(sorted(families))} by their headers. Name them apart."
+
+
+def family_of(rows: Sequence[Row]) -> str:
+    """The family of one modality's rows. Headers settle what the name leaves open."""
+    named = modality_family(rows[0].modality)
+    in_headers = [row.header.family for row in rows if row.header.family]
+    if named in ("", "MR") and in_headers:
+        return max(sorted(set(in_headers)), key=in_headers.count)
+    return named

@@ -1,0 +1,141 @@
+"""The tasks that prepare a row, which may need other rows: for its mask, its place, its scale or its formula."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from habitome.cohort.headers import family_of
+from habitome.cohort.manifest import Manifest
+from habitome.cohort.rows import Row, beside, grouped
+from habitome.cohort.tasks import Task
+from habitome.preparation import Preparation, Prepared, ScanFiles, Steps, prepare
+from habitome.preparation.derived import derive
+from habitome.preparation.foci import MARGIN_MM
+from habitome.preparation.modality import FAMILIES, modality_family
+from habitome.preparation.placement import REFERENCE, Placement, place
+from habitome.preparation.prepared import find_correction
+from habitome.preparation.scale import Correction
+from habitome.preparation.steps import FILL, REGISTER
+
+
+@dataclass(frozen=True, eq=False)
+class Preparer:
+    """`listed` holds every row of the manifest, since one that is not analysed may still have the mask.
+
+    `written` is the preparation of the rows that `habitome prepare` wrote, if there are any.
+    """
+
+    listed: Manifest
+    preparation: Preparation
+    written: Preparation | None = None
+    margin_mm: float = MARGIN_MM
+
+    def analysed(self) -> Manifest:
+        """The rows of the analysed modalities, with one for each derived channel after its baseline's."""
+        names, rows = self.preparation.analysed, []
+        for row in self.listed.rows:
+            rows += [row] * (self.preparation.name_of(row.modality) in names)
+            rows += [] if row.prepared else self._derived_rows(row)
+        present = {(row.subject, row.lesion) for row in rows}
+        for first, *_ in self.listed.lesions():
+            if (first.subject, first.lesion) not in present:  # it must be counted among the failures
+                rows.append(replace(first, modality=names[0], problem=f"It has no {names[0]} scan. Add its row."))
+        return replace(self.listed, rows=tuple(rows))
+
+    def _derived_rows(self, row: Row) -> Iterator[Row]:
+        for name in self.preparation.analysed:
+            formula = self.preparation.steps[name].formula
+            if formula and formula.operands[0] == row.modality:
+                yield replace(row, modality=name)
+
+    def prepared(self, row: Row) -> Task[Prepared]:
+        steps = self._steps(row)
+        if row.problem:
+            return _failing(row, row.problem)
+        if steps.formula:
+            operands = [self._needed(row, name) for name in steps.formula.operands]
+            return Task(row, derive, (row.modality, steps.formula, tuple(map(self.prepared, operands))))
+        reference = self.reference(row)
+        if reference.problem:
+            return _failing(row, reference.problem)
+        lender = self._needed(row, steps.first_phase) if steps.first_phase else row
+        correction = self._correction(lender) if steps.rescales else None
+        files, placement = self._files(row), self._placement(row)
+        return Task(row, prepare, (files, steps, self._files(reference), placement, correction, self.margin_mm))
+
+    def as_read(self, row: Row) -> Task[Prepared]:
+        """The row with no step taken."""
+        placement = Placement(own_mask=row.mask is not None)
+        return Task(row, prepare, (self._files(row), Steps(), self._files(self.reference(row)), placement))
+
+    def reference(self, row: Row) -> Row:
+        """The row whose mask and place this one is held to: the sharpest analysed scan of its visit with a mask."""
+
+        def rank(other: Row) -> tuple[object, ...]:
+            unplanned = not self._is_planned(other)
+            sharpness = FAMILIES.index(modality_family(other.modality)), other.modality
+            return other.scan != row.scan, bool(other.problem), unplanned, sharpness, other.rater != row.rater
+
+        return min((other for other in self._lesion(row) if other.mask), key=rank, default=row)
+
+    def _placement(self, row: Row) -> Task[Placement] | Placement:
+        reference = self.reference(row)
+        if row == reference:
+            return REFERENCE
+        if row.prepared:
+            return Placement(own_mask=row.mask is not None)
+        register = not self._is_planned(row) or REGISTER in self._steps(row)  # a PET's CT need not be analysed
+        return Task(row, place, (self._files(row), self._files(reference), self._companion(row, reference), register))
+
+    def _companion(self, row: Row, reference: Row) -> tuple[ScanFiles, Task[Placement] | Placement] | None:
+        """The CT, where a PET needs it. One that is the reference has nothing to add."""
+        if "PET" not in (self._family(row), self._family(reference)) or self._family(row) == "CT":
+            return None
+        cts = [other for other in self._lesion(row) if other.scan == row.scan and self._family(other) == "CT"]
+        ct = min((other for other in cts if not other.problem), key=lambda other: other.modality, default=None)
+        if ct is None or ct.modality == reference.modality:
+            return None
+        return self._files(ct), self._placement(ct)
+
+    def _correction(self, row: Row) -> Task[Correction]:
+        reference = self.reference(row)
+        outlined_there = {
+            other.lesion: self._files(other)
+            for other in reversed(self._patients[row.subject])
+            if other.mask and other.lesion != row.lesion and other.image_digest == reference.image_digest
+        }
+        others = tuple(files for _, files in sorted(outlined_there.items()))
+        arguments = self._files(row), self._steps(row), self._files(reference), self._placement(row), others
+        return Task(row, find_correction, arguments)
+
+    def _needed(self, row: Row, modality: str) -> Row:
+        lacking = replace(row, modality=modality, problem=f"It has no {modality} scan, which {row.modality} needs.")
+        return beside(row, self._lesion(row), modality) or lacking
+
+    def _steps(self, row: Row) -> Steps:
+        steps = self.preparation.of(row.modality)
+        if row.prepared:  # its fill was put back when it was written
+            return Steps((FILL,) * (FILL in steps), steps.spacing, steps.family)
+        return steps
+
+    def _is_planned(self, row: Row) -> bool:
+        return self.preparation.name_of(row.modality) in self.preparation.steps
+
+    def _family(self, row: Row) -> str:
+        return self.preparation.of(row.modality).family if self._is_planned(row) else family_of([row])
+
+    def _files(self, row: Row) -> ScanFiles:
+        seen = self.written.seen.get(row.modality) if row.prepared and self.written else None
+        return row.files(self._family(row), seen.units if seen else "")
+
+    def _lesion(self, row: Row) -> list[Row]:
+        return [other for other in self._patients[row.subject] if other.lesion == row.lesion]
+
+    @cached_property
+    def _patients(self) -> Mapping[str, Sequence[Row]]:
+        return {rows[0].subject: rows for rows in grouped(self.listed.rows, lambda row: row.subject)}
+
+
+def _failing(row: Row, cause: str) -> Task[Prepared]:
+    """A task whose row has a problem is never run. The cause is in its key, so no kept result is served for it."""
+    return Task(replace(row, problem=cause), prepare, (cause,))

@@ -1,0 +1,116 @@
+"""One row of a manifest, and choosing among a lesion's rows."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from habitome.errors import listed
+from habitome.imaging.stored import Acquisition
+from habitome.preparation import ScanFiles, matching_modalities
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a scan's header says. `voxel` holds its sides in mm, but for that of an axis with one voxel."""
+
+    modality: str = ""
+    family: str = ""
+    voxel: tuple[float, ...] = (1.0,)
+    acquisition: Acquisition = field(default_factory=Acquisition)
+
+    @property
+    def pixel_mm(self) -> float:
+        """Pixels are nearly always square, whichever way the file's axes run."""
+        return statistics.median_low(self.voxel)
+
+    @property
+    def slice_mm(self) -> float:
+        """DICOM's slices may overlap. In other files they are taken to be the voxel's odd side."""
+        odd_side = max(self.voxel, key=lambda side: abs(side - self.pixel_mm))
+        return float(f"{self.acquisition.slice_thickness or odd_side:.3g}")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One image with at most one mask. The digests stand for their content; `problem` says why they are unusable.
+
+    `prepared` is the preparation.json of an image that `habitome prepare` wrote.
+    """
+
+    subject: str
+    lesion: str
+    modality: str
+    rater: str
+    scan: str
+    image: Path
+    mask: Path | None
+    label: str | None = None
+    volume: int | None = None
+    prepared: Path | None = None
+    site: str = ""
+    header: Header = field(default=Header(), compare=False)
+    image_digest: str = ""
+    mask_digest: str = ""
+    problem: str = ""
+
+    @property
+    def digest(self) -> str:
+        return self.image_digest and f"{self.image_digest} {self.mask_digest} {self.label!r}"
+
+    def files(self, family: str = "", units: str = "") -> ScanFiles:
+        return ScanFiles(
+            image=self.image,
+            mask=self.mask,
+            label=self.label,
+            volume=self.volume,
+            modality=self.modality,
+            family=family,
+            units=units,
+            image_digest=self.image_digest,
+            mask_digest=self.mask_digest,
+        )
+
+    @property
+    def name(self) -> str:
+        """The row in words, for messages."""
+        details = [f"lesion {self.lesion}" if self.lesion != "1" else "", self.modality]
+        details += [f"rater {self.rater}" if self.rater else "", f"scan {self.scan}" if self.scan else ""]
+        return ", ".join(filter(None, [self.subject, *details]))
+
+    @property
+    def identity(self) -> dict[str, str]:
+        """The columns that tell rows apart."""
+        return {name: getattr(self, name) for name in ("subject", "lesion", "modality", "rater", "scan")}
+
+
+def first_rows(lesion: Sequence[Row], modalities: Sequence[str]) -> tuple[Row, ...]:
+    """A lesion's first row in each modality, or one row whose `problem` names what is lacking."""
+    first = {row.modality: row for row in reversed(lesion)}
+    names = matching_modalities(modalities, first)
+    if missing := [modality for modality in modalities if modality not in names]:
+        return (replace(lesion[0], problem=f"It has no {listed(missing)} scan. Add its row."),)
+    return tuple(first[names[modality]] for modality in modalities)
+
+
+def later_scans(lesion: Sequence[Row], first: Row) -> tuple[Row, ...]:
+    """A row for each other scan in the modality of `first`, by the same rater where there is a choice."""
+    scans: dict[str, Row] = {}
+    for row in sorted(lesion, key=lambda row: row.rater != first.rater):
+        if row.modality == first.modality and row.scan != first.scan:
+            scans.setdefault(row.scan, row)
+    return tuple(scans.values())
+
+
+def beside(row: Row, lesion: Iterable[Row], modality: str) -> Row | None:
+    """The row of another modality from the same visit, by the same rater where there is a choice."""
+    candidates = [other for other in lesion if other.modality == modality and other.scan == row.scan]
+    return min(candidates, key=lambda other: other.rater != row.rater, default=None)
+
+
+def grouped(rows: Iterable[Row], key: Callable[[Row], Hashable]) -> list[tuple[Row, ...]]:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[key(row)].append(row)
+    return [tuple(group) for group in groups.values()]

@@ -1,0 +1,43 @@
+"""Where to look for a match: where the headers put a scan, and further afield if that does not settle it."""
+
+import numpy as np
+
+from habitome.arrays import Array
+from habitome.imaging.stored import Stored
+from habitome.preparation.matching import RIM_MM, SEARCH_MM, Match, View, match, scouted
+from habitome.preparation.thinning import read_thinned
+
+_SURE_MM = 18.0  # up to this far, the nearest optimum has been the true one
+_OVERVIEW_VOXELS = 50_000
+
+
+def best_match(
+    reference: Stored, scan: Stored, lesion: Array, guess: Array | None, are_ct: tuple[bool, bool]
+) -> Match | None:
+    """`lesion` holds points of the reference, and `guess` is a shift that something else suggests."""
+    fixed = View.around(reference, lesion, RIM_MM, is_ct=are_ct[0])
+    if fixed is None:
+        return None
+
+    def match_near(shift: Array, *, scout: bool) -> Match | None:
+        moving = View.around(scan, lesion + shift, RIM_MM + SEARCH_MM * (1 + scout), is_ct=are_ct[1])
+        if moving is None:
+            return None
+        return match(fixed, moving, lesion, scouted(fixed, moving, lesion, shift) if scout else shift)
+
+    first_guess = np.zeros(3) if guess is None else guess
+    nearest = match_near(first_guess, scout=False)
+    if nearest and (nearest.in_place or (nearest.reliable and nearest.movement <= _SURE_MM)):
+        return nearest
+    # Scans from different sessions may lie anywhere, but mostly show the same part of the body.
+    guesses = [first_guess, _middle(scan) - _middle(reference)]
+    matches = [each for each in (nearest, *(match_near(shift, scout=True) for shift in guesses)) if each]
+    return max(matches, key=lambda each: each.information * (1.05 if each.reliable else 1), default=None)
+
+
+def _middle(scan: Stored) -> Array:
+    """The centre of what is brighter than the scan's mean."""
+    image = read_thinned(scan, _OVERVIEW_VOXELS)
+    finite = np.isfinite(image.array)
+    bright = image.array >= image.array[finite].mean(dtype=float) if finite.any() else ~finite
+    return image.grid.points(np.argwhere(bright).mean(axis=0) if bright.any() else np.zeros(3))

@@ -1,0 +1,112 @@
+"""Modalities and units across a cohort, and scans that are prepared once and used again."""
+
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from anatomy import in_lesion, prepared, row, scan, times
+from scan_files import dataset, placed, saved, saved_series, slices, voxels
+
+from habitome import InputError, check_cohort, feature_maps, fit_habitats, prepare_cohort, screen
+from habitome.cohort import read_manifest
+from habitome.imaging import Grid, Volume
+
+IMAGE, MASK = voxels()
+ACTIVITY = IMAGE * 10 + 3000
+PET = {"Modality": "PT", "Units": "BQML", "DecayCorrection": "ADMIN", "PatientWeight": 80, "Manufacturer": "Acme"}
+TRACER = {"RadionuclideTotalDose": 4e8, "RadionuclideHalfLife": 6586.2, "RadiopharmaceuticalStartTime": "100000"}
+SUV = ACTIVITY[MASK > 0] * (80_000 / 4e8)
+
+
+def series(folder, subject, array=IMAGE, modality="", **fields):
+    image = saved_series(slices(array, **fields), folder / f"{subject}{len(list(folder.iterdir()))}")
+    mask = saved(placed(MASK), folder / "mask.nii.gz")
+    return {"subject": subject, "modality": modality, "image": str(image), "mask": str(mask)}
+
+
+def pet(folder, subject, **fields):
+    tracer = [dataset(**TRACER)]
+    return series(folder, subject, ACTIVITY, RadiopharmaceuticalInformationSequence=tracer, **PET | fields)
+
+
+def test_the_header_gives_the_modality_and_a_conflict_is_refused(tmp_path):
+    rows = [series(tmp_path, "A"), pet(tmp_path, "A")]
+    assert read_manifest(pd.DataFrame(rows)).modalities == ("CT", "PET")
+    with pytest.raises(InputError, match="A, MR_T1 is CT by its DICOM header"):
+        read_manifest(pd.DataFrame([rows[0] | {"modality": "MR_T1"}]))
+
+
+@pytest.mark.parametrize("modality", ["", "arterial"])
+def test_normalise_leaves_a_dicom_ct_alone(tmp_path, modality):
+    (lesion,) = prepared(series(tmp_path, "A", modality=modality), normalise=True).table.itertuples()
+    assert (lesion.units, lesion.median) == ("HU", np.median(IMAGE[MASK > 0]))
+
+
+def test_pet_is_in_suv_and_one_that_cannot_be_converted_is_not_pooled(tmp_path):
+    rows = [pet(tmp_path, "A"), pet(tmp_path, "B", PatientWeight=None), pet(tmp_path, "C", PatientWeight=None)]
+    result = check_cohort(pd.DataFrame(rows), normalise=True)
+    assert result.lesions["median"].tolist() == [pytest.approx(np.median(SUV))]
+    assert result.failures["cause"].str.contains("in Bq/ml, but the others are in SUV.*weight").tolist() == [True] * 2
+    assert result.scanners.loc[0, ["scanner", "units_before", "units"]].tolist() == ["Acme", "Bq/ml", "SUV"]
+    assert "No PET scan is in SUV" in check_cohort(pd.DataFrame(rows[1:])).summary()
+    assert check_cohort(pd.DataFrame(rows), skip="suv").lesions["units"].tolist() == ["Bq/ml"] * 3
+
+
+def test_a_nifti_pet_in_becquerels_is_not_pooled_with_suv(tmp_path):
+    rows = row(tmp_path, "PET"), row(tmp_path, "PET", times(scan("PET"), 4000), subject="B")
+    assert "too high for SUV" in prepared(*rows).failures[0].cause
+
+
+def test_maps_are_in_suv(tmp_path):
+    listed = pet(tmp_path, "A")
+    for suv, highest in ((True, SUV.max()), (False, ACTIVITY[MASK > 0].max())):
+        maps = feature_maps(listed["image"], listed["mask"], features="Maximum", suv=suv)
+        assert maps.values.max() == pytest.approx(highest)
+
+
+def test_the_reference_objects_give_their_suv_from_a_manifest(shared, tmp_path):
+    with tarfile.open(shared / "suv/objects.tar.xz") as archive:
+        archive.extractall(tmp_path, [each for each in archive if "DRO_3_2" in each.name], filter="data")
+    (image,), (mask,) = tmp_path.rglob("PT"), tmp_path.rglob("DRO_mask.nii.gz")
+    lesions = check_cohort(pd.DataFrame([{"subject": "A", "image": image, "mask": mask}])).lesions
+    np.testing.assert_allclose(lesions.loc[0, ["minimum", "median", "maximum"]].tolist(), [0.2, 1, 4], atol=0.005)
+
+
+def test_a_model_names_other_units_and_cautions_about_thick_slices(tmp_path):
+    options = {"stability": False, "jobs": 1}
+    model = fit_habitats(pd.DataFrame([pet(tmp_path, "A")]), intensity=True, habitats=2, **options)
+    new = [pet(tmp_path, "B", PatientWeight=None), pet(tmp_path, "C", SliceThickness=8), pet(tmp_path, "D")]
+    applied = fit_habitats(pd.DataFrame(new), model=model, **options)
+    assert "in Bq/ml, but those that the model was fitted on are in SUV" in applied.failures[0].cause
+    cautions = applied.cautions[applied.cautions["caution"].str.contains("thickness is 8 mm, unlike.*4 mm")]
+    assert cautions["subject"].tolist() == ["C"]
+
+
+def test_coarse_scans_get_a_coarse_grid_and_a_smaller_kernel(tmp_path):
+    coarse = Grid((36, 40, 40), (3.27, 5.47, 5.47))
+    image = Volume(scan("PET").array, coarse)
+    listed = row(tmp_path, "PET", image, Volume((image.array > 4).astype(np.uint8), coarse))
+    precise = screen(pd.DataFrame([listed]), features="Mean").precise
+    assert (precise.preparation.spacing, precise.of("PET").radius) == (3, 2)
+
+
+def test_prepared_scans_serve_other_commands_and_are_not_prepared_twice(command, tmp_path):
+    rows = [row(tmp_path, name, subject="=A/..") for name in ("MR_T1", "PET", "CT")]
+    raw, folder = tmp_path / "raw.csv", tmp_path / "prepared"
+    pd.DataFrame(rows).to_csv(raw, index=False)
+    done = command("prepare", "--modality", "mr_t1", "PET", raw, "-o", folder, "--skip", "bias")
+    assert (done.returncode, done.stdout.split(".")[0]) == (0, "Prepared 2 scans of 1 patient")
+    first, again = prepare_cohort(raw, modality="MR_T1,PET", skip="bias"), prepare_cohort(folder)
+    assert again.preparation.to_json() == first.preparation.to_json()
+    assert again.table["subject"].tolist() == ["=A/.."] * 2
+    for name in first.scans:
+        np.testing.assert_allclose(in_lesion(again, name), in_lesion(first, name), rtol=1e-4)
+
+    model = fit_habitats(folder, intensity=True, habitats=2, stability=False)
+    on_raw = fit_habitats(raw, model=model, stability=False)
+    pd.testing.assert_frame_equal(on_raw.features, model.features, rtol=0.02, atol=0.01)
+    with pytest.raises(InputError, match="Leave out --spacing"):
+        screen(folder, spacing=1)
+    with pytest.raises(InputError, match="took other steps"):
+        fit_habitats(folder, model=fit_habitats(raw, modality="PET", spacing=5, intensity=True, stability=False))
