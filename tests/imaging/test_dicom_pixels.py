@@ -70,6 +70,22 @@ def test_a_stream_cut_short_within_a_whole_file_is_refused(tmp_path, capfd, synt
     assert capfd.readouterr().err == ""
 
 
+@pytest.mark.parametrize("syntax", [*BY_ITK, uid.JPEGLSLossless])
+def test_a_stream_that_was_cut_short_and_closed_again_is_refused(tmp_path, syntax):
+    headers = compressed(slices(WIDE), syntax, tmp_path)
+    stream = get_frame(headers[2].PixelData, 0, number_of_frames=1)
+    headers[2].PixelData = encapsulate([stream[: len(stream) // 2] + b"\xff\xd9"])
+    with pytest.raises(InputError, match=r"truncated|cut short"):
+        read(headers, tmp_path)
+
+
+def test_a_jpeg_that_really_ends_in_mid_grey_is_whole(tmp_path):
+    image = WIDE.astype(int)
+    image[2, 30:] = 2**15 - 1002
+    lesion = read(compressed(slices(image), uid.JPEGLosslessSV1, tmp_path), tmp_path)
+    assert np.array_equal(lesion.image.array, image)
+
+
 def test_a_stream_in_fragments_and_with_padding_is_whole(tmp_path):
     headers = compressed(slices(WIDE), uid.JPEGLosslessSV1, tmp_path)
     for header in headers:

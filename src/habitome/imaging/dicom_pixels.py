@@ -19,8 +19,9 @@ _DECODED_BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, *_JPEG_2000, uid.RLELo
 _LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _PERHAPS_LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000)
 _PIXEL_FIELDS = ("Rows", "Columns", "BitsAllocated", "BitsStored", "PixelRepresentation")
-_START_OF_SCAN, _START_OF_DATA, _END_OF_IMAGE = b"\xff\xda", b"\xff\x93", b"\xff\xd9"
-_JPEG_LS_FRAME = b"\xff\xf7"  # followed by two bytes of length and the bits in a sample
+_START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
+_START_OF_SCAN, _START_OF_DATA = b"\xff\xda", b"\xff\x93"  # in JPEG and JPEG-LS, and in JPEG 2000
+_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)  # baseline, extended, progressive, lossless and JPEG-LS
 
 
 def is_lossy(header: Dataset) -> bool:
@@ -36,15 +37,17 @@ def pixels(frame: Frame) -> Array:
         known = f" ({syntax.name})" if syntax in uid.AllTransferSyntaxes else ""
         raise InputError(f"{frame.path} is compressed in an unusual way{known}. Export it uncompressed.")
     undecodable = InputError(
-        f"{frame.path}: its pixel data ({syntax.name}) cannot be decoded as its header describes them. "
-        "Export it again, uncompressed."
+        f"{frame.path}: its pixel data ({syntax.name}) cannot be decoded: they are cut short, or not as its header "
+        "describes them. Export it again, uncompressed."
     )
     is_described = all(header.get(name) is not None for name in _PIXEL_FIELDS)
     with reading(frame.path, damaged(frame.path) if is_described and syntax == uid.RLELossless else undecodable):
         if not _is_whole(frame):
             raise damaged(frame.path)
-        if syntax in _DECODED_BY_ITK:
-            return _decoded_by_itk(frame)
+        if syntax in uid.JPEGTransferSyntaxes:
+            return _jpeg(frame)
+        if syntax in uid.JPEGLSTransferSyntaxes:
+            return _decoded_by_itk(header, _stream(frame))
         if header.BitsAllocated == 1 and not syntax.is_compressed:
             return _bits(frame)
         return pixel_array(header, index=frame.index)
@@ -74,17 +77,38 @@ def _bits(frame: Frame) -> Array:
     return np.unpackbits(packed, bitorder="little")[skipped:][: rows * columns].reshape(rows, columns)
 
 
-def _decoded_by_itk(frame: Frame) -> Array:
+def _jpeg(frame: Frame) -> Array:
+    """A JPEG that was cut short and then closed again decodes without an error, to mid-grey where its data ran out."""
+    stream = _stream(frame)
+    decoded = _decoded_by_itk(frame.header, stream)
+    bits = _sample_bits(stream)
+    if (decoded[-1, -4:].astype(int) % 2**bits == 2**bits // 2).all():
+        end = stream.rfind(_END_OF_IMAGE)
+        longer = stream[:end] + b"\x55" * 64 + stream[end:]  # a whole stream never reads what is added
+        if not np.array_equal(decoded, _decoded_by_itk(frame.header, longer)):
+            raise damaged(frame.path)
+    return decoded
+
+
+def _sample_bits(stream: bytes) -> int:
+    """From the stream's own frame header, which is found by stepping from marker to marker."""
+    position = stream.index(_START_OF_IMAGE) + 2
+    while stream[position + 1] not in _FRAME_MARKERS:
+        is_filler = stream[position + 1] == 0xFF
+        position += 1 if is_filler else 2 + int.from_bytes(stream[position + 2 : position + 4])
+    return stream[position + 4]
+
+
+def _decoded_by_itk(header: Dataset, stream: bytes) -> Array:
     """pydicom has no decoder for JPEG-LS, or lossless or 12-bit JPEG. ITK gets the bare frame, so it scales nothing."""
     import SimpleITK as sitk
 
-    header, bare = frame.header, Dataset()
+    bare = Dataset()
     for name in _PIXEL_FIELDS:
-        bare[name] = header[name]
-    bare.HighBit, stream = header.BitsStored - 1, _stream(frame)
-    if (marker := stream.find(_JPEG_LS_FRAME, 0, stream.find(_START_OF_SCAN))) > 0 and stream[marker + 4] <= 8:
-        bare.add_new("BitsAllocated", "US", 8)  # ITK fails where the stream's samples are narrower than the header's
-    bare.SamplesPerPixel, bare.PhotometricInterpretation = 1, "MONOCHROME2"
+        setattr(bare, name, header[name].value)
+    if _sample_bits(stream) <= 8:  # ITK fails where the stream's samples are narrower than the header's
+        bare.BitsAllocated, bare.BitsStored = 8, min(header.BitsStored, 8)
+    bare.HighBit, bare.SamplesPerPixel, bare.PhotometricInterpretation = bare.BitsStored - 1, 1, "MONOCHROME2"
     bare.SOPClassUID, bare.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2"
     bare.PixelData = encapsulate([stream])
     bare.file_meta = FileMetaDataset()

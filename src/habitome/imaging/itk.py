@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,14 +14,14 @@ from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.geometry import Grid, affine_of
 from habitome.imaging.masks import patches_of, region_of
-from habitome.imaging.stored import Region, Segment, Stored, damaged, itk_name, volume_shape
+from habitome.imaging.stored import Region, Segment, Stored, damaged, itk_name, one_volume
 
 # These formats are read whole.
 MAX_FILE_BYTES = 1_250_000_000
 
 
-def open_image(name: str, image: sitk.Image) -> Stored:
-    return _stored(name, image, lambda: image)
+def open_image(name: str, image: sitk.Image, volume: int | None) -> Stored:
+    return _stored(name, image, lambda: image, volume)
 
 
 def grid_of(source: object) -> Grid | None:
@@ -56,7 +56,7 @@ def byte_count(reader: sitk.ImageFileReader) -> int:
     return int(math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * voxel.GetSizeOfPixelComponent())
 
 
-def stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[], bool]) -> Stored:
+def stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[], bool], volume: int | None) -> Stored:
     def load() -> sitk.Image:
         if not is_whole():
             raise damaged(path)
@@ -67,7 +67,7 @@ def stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[],
                 raise InputError(f"{path} does not fit in memory. Crop it, or save it as NIfTI.") from None
             raise damaged(path) from None
 
-    stored = _stored(str(path), reader, load)
+    stored = _stored(str(path), reader, load, volume)
     if byte_count(reader) > MAX_FILE_BYTES:
         raise InputError(
             f"{path} is too large: {byte_count(reader):,} bytes of voxels, and the limit for this format is "
@@ -76,13 +76,17 @@ def stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[],
     return stored
 
 
-def _stored(name: str, header: sitk.Image | sitk.ImageFileReader, load: Callable[[], sitk.Image]) -> Stored:
+def _stored(
+    name: str, header: sitk.Image | sitk.ImageFileReader, load: Callable[[], sitk.Image], volume: int | None
+) -> Stored:
     is_image = isinstance(header, sitk.Image)
     channels = header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents()
     segments = _slicer_segments(name, header, channels)
     if "complex" in sitk.GetPixelIDValueAsString(header.GetPixelID()):
-        channels = 2
-    shape = volume_shape(name, header.GetSize(), 1 if segments else channels)
+        channels, volume = 2, None
+    if header.GetPixelID() == sitk.sitkVectorUInt8 and channels in (3, 4):  # colour, not phases
+        volume = None
+    shape, chosen, count = one_volume(name, header.GetSize(), 1 if segments else channels, volume)
     rank = header.GetDimension()
     kept = min(rank, 3)
     steps = np.eye(3)
@@ -92,11 +96,16 @@ def _stored(name: str, header: sitk.Image | sitk.ImageFileReader, load: Callable
     def region(layer: int, value: int) -> Region:
         return region_of(name, patches_of(plane == value for plane in _planes(load(), range(shape[0]), layer)), affine)
 
+    def planes(wanted: range) -> Iterator[Array]:
+        if channels > 1:
+            return _planes(load(), wanted, layer=chosen)
+        return _planes(load(), (chosen * shape[0] + index for index in wanted))
+
     regions = {segment: partial(region, *place) for segment, place in segments.items()}
-    return Stored(name, shape, affine, lambda wanted: _planes(load(), wanted), segments=regions)
+    return Stored(name, shape, affine, planes, segments=regions, volumes=count)
 
 
-def _planes(image: sitk.Image, wanted: range, layer: int = 0) -> Iterator[Array]:
+def _planes(image: sitk.Image, wanted: Iterable[int], layer: int = 0) -> Iterator[Array]:
     width, height = image.GetSize()[:2]
     voxels = sitk.GetArrayViewFromImage(image).reshape(-1, height, width, image.GetNumberOfComponentsPerPixel())
     for index in wanted:

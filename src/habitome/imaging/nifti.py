@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,7 +21,7 @@ from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.geometry import MOST_SKEW, Grid, Volume, skew
 from habitome.imaging.placement import displacement, in_millimetres
-from habitome.imaging.stored import Stored, damaged, itk_name, lost_voxels, volume_shape
+from habitome.imaging.stored import Stored, damaged, itk_name, lost_voxels, one_volume
 
 _USUAL_TYPES = (2, 4, 8, 16, 64, 256, 512, 768, 1024, 1280)  # integers and floats of 8 to 64 bits
 _CHANNELS = {32: 2, 128: 3, 1792: 2, 2304: 4}  # complex and colour
@@ -64,7 +64,7 @@ def partner(path: Path, own: str, other: str) -> Path | None:
     return next(filter(Path.is_file, names), None)
 
 
-def open_nifti(path: Path, header: Any) -> Stored:
+def open_nifti(path: Path, header: Any, volume: int | None) -> Stored:
     magic, code = header["magic"].item(), int(header["datatype"])
     if not magic.startswith(b"n"):
         with unzipped(path) as file:
@@ -73,7 +73,8 @@ def open_nifti(path: Path, header: Any) -> Stored:
         raise InputError(f"{path} is in Analyze format, which has no orientation. Export it as NIfTI.")
     if not 0 < header["dim"][0] < 8 or not 0 <= header["vox_offset"] < 2**31:
         raise damaged(path)
-    shape = volume_shape(str(path), header["dim"][1 : header["dim"][0] + 1].tolist(), _CHANNELS.get(code, 1))
+    size = header["dim"][1 : header["dim"][0] + 1].tolist()
+    shape, chosen, count = one_volume(str(path), size, _CHANNELS.get(code, 1), None if code in _CHANNELS else volume)
     if code not in _USUAL_TYPES:
         raise InputError(f"{path} has the unusual NIfTI voxel type {code}. Save it as integers or floats.")
     if not np.isfinite(header["scl_inter"]):  # as the reference library reads it
@@ -85,14 +86,19 @@ def open_nifti(path: Path, header: Any) -> Stored:
     offset = header.get_data_offset() or (header.single_vox_offset if voxels == path else 0)
     with unzipped(voxels) as file:
         most = voxels.stat().st_size * (_BEST_DEFLATE_RATIO if isinstance(file, igzip.GzipFile) else 1)
-    if most < offset + math.prod(shape) * dtype.itemsize:
+    if most < offset + count * math.prod(shape) * dtype.itemsize:
         raise damaged(voxels)
-    planes = partial(_planes, voxels, offset, shape, dtype, scaling)
-    return in_millimetres(_placed(str(path), shape, planes, header), _MILLIMETRES.get(header["xyzt_units"] & 7, 1.0))
+
+    def planes(wanted: range) -> Iterator[Array]:
+        earlier, stacked = chosen * shape[0], (count * shape[0], *shape[1:])  # the volumes follow each other
+        return _planes(voxels, offset, stacked, dtype, scaling, {earlier + index for index in wanted})
+
+    stored = replace(_placed(str(path), shape, planes, header), volumes=count)
+    return in_millimetres(stored, _MILLIMETRES.get(header["xyzt_units"] & 7, 1.0))
 
 
 def _planes(
-    path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], scaling: tuple[Any, Any], wanted: range
+    path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], scaling: tuple[Any, Any], wanted: set[int]
 ) -> Iterator[Array]:
     slope, intercept = scaling
     unscaled = scaling in ((None, None), (1, 0))

@@ -51,7 +51,7 @@ def _open(source: Source, scan: Stored | None, volume: int | None) -> Stored:
 
     if not isinstance(source, sitk.Image):
         raise InputError(f"{role} is a {type(source).__name__}. Give a path, a SimpleITK image or a NumPy array.")
-    return itk.open_image(role, source)
+    return itk.open_image(role, source, volume)
 
 
 def _open_array(name: str, array: Array, affine: Array | None) -> Stored:
@@ -83,11 +83,11 @@ def _open_file(path: Path, scan: Stored | None, volume: int | None) -> Stored:
     if is_dicom(start):
         return _open_dicom(path, scan, volume)
     if (header := nifti.parse_header(start)) is not None:
-        return nifti.open_nifti(path, header)
+        return nifti.open_nifti(path, header, volume)
     if _has_text_header(start):
         from habitome.imaging.text_headers import open_metaimage, open_nrrd
 
-        return open_nrrd(path) if start.startswith(b"NRRD") else open_metaimage(path)
+        return open_nrrd(path, volume) if start.startswith(b"NRRD") else open_metaimage(path, volume)
     if path.name.lower().endswith((".img", ".img.gz")):
         raise InputError(f"{path} lacks the .hdr file that describes it. Copy the two files together.")
     raise InputError(

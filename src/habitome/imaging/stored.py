@@ -125,6 +125,17 @@ def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int
     return (*size, 1)[2::-1]
 
 
+def one_volume(name: str, size: Sequence[int], channels: int, volume: int | None) -> tuple[tuple[int, ...], int, int]:
+    """The shape of each volume, the index of the chosen one, and their number.
+
+    Volumes lie along the one further axis of `size` or, as Slicer saves them, in the `channels` of each voxel.
+    """
+    further = [count for count in (*size[3:], channels) if count != 1]
+    if volume is None or len(further) != 1 or further[0] < 1:
+        return volume_shape(name, size, channels), volume_index(name, volume, 1), 1
+    return volume_shape(name, size[:3]), volume_index(name, volume, further[0]), further[0]
+
+
 def volume_index(name: str, volume: int | None, count: int) -> int:
     """The index of a volume that is numbered from 1. None means the only one."""
     if volume is not None and not 1 <= volume <= count:

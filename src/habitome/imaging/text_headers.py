@@ -26,7 +26,7 @@ _MILLIMETRES = {
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-def open_nrrd(path: Path) -> Stored:
+def open_nrrd(path: Path, volume: int | None) -> Stored:
     """ITK's reader ignores units, and stops short of the checksum of compressed data, so both are read here."""
     fields, start = _header(path, rb"(?s).*?(\r?\n\r?\n|\Z)", r"(?m)^([A-Za-z ]+): ([^\r\n]*)")
     fields = {name.replace(" ", "").lower(): text for name, text in fields.items()}
@@ -40,12 +40,12 @@ def open_nrrd(path: Path) -> Stored:
             raise lost_voxels(path, voxels)
     can_check = encoding.startswith("gz") and voxels.is_file() and fields.get("lineskip", "0") == "0"
     reader = header_reader(path, "NrrdImageIO")
-    stored = stored_file(path, reader, lambda: not can_check or _unpacked_length(voxels, start) > 0)
+    stored = stored_file(path, reader, lambda: not can_check or _unpacked_length(voxels, start) > 0, volume)
     units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
     return in_millimetres(stored, _millimetres_per_unit(path, [unit for unit in units if unit][:3]))
 
 
-def open_metaimage(path: Path) -> Stored:
+def open_metaimage(path: Path, volume: int | None) -> Stored:
     """ITK's reader prints its complaints, and returns noise for damaged data, so the file is checked before it."""
     fields, start = _header(path, rb"(?s).*?ElementDataFile *= *[^\r\n]+(\r?\n|\Z)", r"(?m)^ *(\w+) *= *([^\r\n]*)")
     if not {"NDims", "DimSize", "ElementType"} <= fields.keys():
@@ -77,7 +77,7 @@ def open_metaimage(path: Path) -> Stored:
         is_there = stated.isdecimal() and int(stated) <= length
         return is_there and _unpacked_length(voxels, start, int(stated)) >= byte_count(reader)
 
-    stored = _rescaled(stored_file(path, reader, is_whole), fields)
+    stored = _rescaled(stored_file(path, reader, is_whole, volume), fields)
     return in_millimetres(stored, _millimetres_per_unit(path, [fields.get("DistanceUnits", "")]))
 
 
