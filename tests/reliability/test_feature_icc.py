@@ -90,7 +90,34 @@ def test_one_file_for_each_rater_is_joined_by_subject(table, command, tmp_path):
 
 def test_identical_raters_give_1(table):
     first = table[table["reader"] == "Ann"]
-    np.testing.assert_array_equal(feature_icc([first, first]).estimates[["icc", "lower", "upper"]], 1)
+    result = feature_icc(pd.concat([first, first.assign(reader="Bo")]), rater="reader")
+    np.testing.assert_array_equal(result.estimates[["icc", "lower", "upper"]], 1)
+
+
+def test_a_table_is_not_compared_with_itself_or_its_copy(table, tmp_path):
+    ann, bo = (table[table["reader"] == name] for name in ("Ann", "Bo"))
+    ann.to_csv(tmp_path / "a.csv")
+    ann[::-1].assign(reader="Cy").to_csv(tmp_path / "copy.csv", sep=";", float_format="%.15g")
+    for again in (tmp_path / "a.csv", tmp_path / "copy.csv", ann):
+        with pytest.raises(InputError, match=r"Tables 1 and 3 .* the very same values"):
+            feature_icc([tmp_path / "a.csv", bo, again])
+
+
+def test_identifiers_are_never_graded(table):
+    subject = table.index // 3
+    identifiers = {"MRN": subject * 37 + 1, "Patient No": subject, "biopsy_id": subject % 7}
+    identifiers |= {"Nummer": subject + 100, "dossier": subject**2 + 700_000, "X": table.index + 1}
+    measured = {"original_glcm_Id": table["fair"], "maximum": subject**2 + 90}
+    result = feature_icc(table[["subject", "reader"]].assign(**identifiers, **measured), rater="reader")
+    assert result.icc["feature"].tolist() == list(measured)
+    assert result.skipped == dict.fromkeys(identifiers, "identifier")
+
+
+def test_tables_are_joined_whatever_the_spelling_and_unit():
+    first = pd.DataFrame({"subject": ["P1", "P2", "P3"], "size": ["12 mm", "30 mm", "21 mm"]})
+    second = pd.DataFrame({"subject": ["p3", "P 2", "p1"], "size": ["2 cm", "3.2 cm", "1.1 cm"]})
+    expected = stats.icc([[12, 11], [30, 32], [21, 20]], "ICC2")[0]
+    assert feature_icc([first, second]).icc["icc"].tolist() == pytest.approx([expected])
 
 
 def test_lesions_and_strata(table):
@@ -126,6 +153,7 @@ def test_features_that_fail_are_listed_and_the_rest_go_on(table, command, tmp_pa
         (lambda table: table.assign(subject=table["subject"][1:]), {}, "empty in row 1"),
         (lambda table: table[["subject", "reader"]], {}, "no numeric column"),
         (lambda table: table[["subject", "reader"]].assign(x=table["fair"][:3]), {}, "No feature could be analysed"),
+        (lambda table: table.assign(site=["NA"] + ["a"] * 119), {"by": "site"}, "empty in row 1"),
         (None, {"rater": None}, "--rater"),
         (None, {"form": "ICC9"}, "Choose from"),
         (None, {"threshold": 75}, "such as 0.75"),

@@ -1,20 +1,25 @@
 """From one long table, or one table for each rater, to ratings joined by subject."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from habitome.arrays import Floats
 from habitome.errors import InputError, listed
-from habitome.tables import Table, name_key
+from habitome.tables import Table, holds_quantities, is_identifier, name_key, read_quantities, read_subjects
 
 MAX_STRATA = 100
 MAX_RATERS = 1000
 
 _RECORD_KEEPING = ("diagnostics_", "general_info_")
-_IDENTIFIERS = frozenset({"id", "subject", "patient", "lesion", "label", "rater", "reader", "scan", "visit"})
+_FEWEST_TO_TELL = 5  # with fewer subjects or rows, a feature could pass for a numbering by chance
+_SMALLEST_RECORD_NUMBER = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,85 +33,170 @@ class Stratum:
     absent: dict[str, str]
 
 
-def choose_features(tables: Sequence[Table], keys: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """The features, and why each other column is skipped."""
-    taken, features, skipped = set(map(name_key, keys)), [], {}
+class Features(NamedTuple):
+    """`values` is (features, rows of all tables). The mappings give a cause for each column."""
+
+    names: list[str]
+    values: Floats
+    unreadable: dict[str, str]
+    skipped: dict[str, str]
+
+
+def read_features(tables: Sequence[Table], key_columns: Sequence[str], keys: pd.DataFrame) -> Features:
+    """Every column that measures something, and why each other is skipped."""
+    taken, causes = set(map(name_key, key_columns)), {}
     for place, table in enumerate(tables):
         for column in table.columns:
-            if name_key(column) in taken or any(earlier.has(column) for earlier in tables[:place]):
-                continue
-            if cause := _not_a_feature(column, tables):
-                skipped[column] = cause
-            else:
-                features.append(column)
-    if not features:
+            seen = any(earlier.has(column) for earlier in tables[:place])
+            if not seen and name_key(column) not in taken:
+                causes[column] = _not_a_feature(column, tables)
+    numeric = [column for column, cause in causes.items() if not cause]
+    values, unreadable = _read_values(tables, numeric)
+    numberings = _are_numberings(values, keys, tables)
+    causes |= dict.fromkeys(compress(numeric, numberings), "identifier")
+    skipped = {column: cause for column, cause in causes.items() if cause}
+    if numberings.all():
         raise InputError(
-            f"{_names(tables)}: no numeric column is common to all ratings. Skipped: {listed(skipped) or 'none'}."
+            f"{table_names(tables)}: no numeric column is common to all ratings. Skipped: {listed(skipped) or 'none'}."
         )
-    return features, skipped
+    measured = values[~numberings] if numberings.any() else values
+    return Features(list(compress(numeric, ~numberings)), measured, unreadable, skipped)
 
 
 def _not_a_feature(column: str, tables: Sequence[Table]) -> str:
     if name_key(column).startswith(_RECORD_KEEPING):
         return "diagnostics"
-    if name_key(column) in _IDENTIFIERS:
+    if is_identifier(column):
         return "identifier"
     if not all(table.has(column) for table in tables):
         return "not in every table"
-    return "" if any(table.holds_numbers(column) for table in tables) else "text or empty"
+    return "" if any(holds_quantities(table, column) for table in tables) else "text or empty"
 
 
-def read_features(tables: Sequence[Table], features: Sequence[str]) -> tuple[Floats, dict[str, str]]:
-    """The values as (features, rows of all tables), and the cause for each feature that cannot be read."""
-    values, unreadable = np.full((len(features), sum(map(len, tables))), np.nan), {}
+def _read_values(tables: Sequence[Table], features: Sequence[str]) -> tuple[Floats, dict[str, str]]:
+    """The values as (features, rows of all tables), and why any feature cannot be read."""
+    values = np.full((len(features), sum(map(len, tables))), np.nan)
+    unreadable = {}
     for row, feature in zip(values, features, strict=True):
         try:
-            row[:] = np.concatenate([table.numbers(feature) for table in tables])
+            row[:] = _in_one_unit(tables, feature)
         except InputError as error:
             unreadable[feature] = str(error)
     return values, unreadable
 
 
+def _in_one_unit(tables: Sequence[Table], feature: str) -> Floats:
+    columns, units = zip(*(read_quantities(table, feature) for table in tables), strict=True)
+    if len(set(units)) > 1:
+        columns = tuple(read_quantities(table, feature, max(units))[0] for table in tables)
+    return np.concatenate(columns)
+
+
+def _are_numberings(values: Floats, keys: pd.DataFrame, tables: Sequence[Table]) -> NDArray[np.bool_]:
+    """Which columns of `values` number the rows or the subjects, whatever their headings."""
+    numberings = np.zeros(len(values), dtype=bool)
+    table_starts = np.cumsum([len(table) for table in tables[:-1]], dtype=int)
+    for place in np.flatnonzero((values == np.floor(values)).all(axis=1)):
+        counts_rows = all(
+            len(part) >= _FEWEST_TO_TELL and (np.diff(part) == 1).all()
+            for part in np.split(values[place], table_starts)
+        )
+        numberings[place] = counts_rows or _numbers_subjects(values[place], keys["subject"])
+    return numberings
+
+
+def _numbers_subjects(column: Floats, subjects: pd.Series) -> bool:
+    """Whether each subject has its own number, and those look assigned rather than measured.
+
+    A maximum intensity can also be whole, and the same for every rater.
+    """
+    pairs = pd.DataFrame({"subject": subjects, "number": column}).drop_duplicates()
+    numbers = pairs["number"]
+    if len(pairs) < _FEWEST_TO_TELL or not (pairs["subject"].is_unique and numbers.is_unique):
+        return False
+    digits = [f"{number:.0f}" for number in numbers]
+    in_a_run = numbers.max() - numbers.min() < 2 * len(numbers)
+    like_records = numbers.min() >= _SMALLEST_RECORD_NUMBER and len(set(map(len, digits))) == 1
+    in_the_names = all(
+        re.search(rf"(?<!\d)0*{number}(?!\d)", name) for number, name in zip(digits, pairs["subject"], strict=True)
+    )
+    return bool(in_a_run or like_records or in_the_names)
+
+
 def read_keys(tables: Sequence[Table], subject: Sequence[str], rater: str | None, by: str | None) -> pd.DataFrame:
     """The stratum, subject and rater of each row of all tables. Without `rater`, each table is one."""
-    stems = [table.path.stem if table.path else "" for table in tables]
-    if not all(stems) or len(set(map(name_key, stems))) < len(stems):
-        stems = [f"table {place}" for place in range(1, len(tables) + 1)]
-    parts = [
-        pd.DataFrame(
-            {
-                "stratum": "" if by is None else _filled(table, by),
-                "subject": _subjects(table, subject),
-                "rater": stem if rater is None else _filled(table, rater),
-            }
-        )
-        for table, stem in zip(tables, stems, strict=True)
-    ]
-    keys = pd.concat(parts, ignore_index=True)
+    first, *others = (_identifiers(tables, column) for column in subject)
+    table_of_each_row = np.repeat(_table_labels(tables), [len(table) for table in tables])
+    keys = pd.DataFrame(
+        {
+            "stratum": "" if by is None else _strata(tables, by),
+            "subject": first.str.cat(others, sep=" / ") if others else first,
+            "rater": table_of_each_row if rater is None else _identifiers(tables, rater),
+        }
+    )
     for column, option, most in (("stratum", "--by", MAX_STRATA), ("rater", "--rater", MAX_RATERS)):
         if keys[column].nunique() > most:
-            raise InputError(f"{_names(tables)}: the {option} column has over {most:,} values. Name another column.")
-        spellings = {name_key(value): value for value in sorted(keys[column].unique(), reverse=True)}
-        keys[column] = keys[column].map({value: spellings[name_key(value)] for value in keys[column].unique()})
+            raise InputError(
+                f"{table_names(tables)}: the {option} column has over {most:,} values. Name another column."
+            )
     if len(twice := keys[keys.duplicated()].drop_duplicates()):
-        repeated = listed(f"{one.subject} ({one.rater})" for one in twice.itertuples())
+        repeated = listed(f"{row.subject} ({row.rater})" for row in twice.itertuples())
         raise InputError(
-            f"{_names(tables)}: more than one row for {repeated}. "
-            "If a column tells them apart, give it to --by (a structure) or as a second --subject (a lesion)."
+            f"{table_names(tables)}: more than one row for {repeated}. If a column tells them "
+            "apart, give it to --by (a structure) or as a second --subject (a lesion)."
         )
     return keys
 
 
-def _subjects(table: Table, columns: Sequence[str]) -> pd.Series:
-    first, *others = (_filled(table, column) for column in columns)
-    return first.str.cat(others, sep=" / ") if others else first
+def require_different_tables(tables: Sequence[Table], keys: pd.DataFrame, values: Floats) -> None:
+    """A table agrees perfectly with its copy, in whatever order or format that was saved."""
+    ends = np.cumsum([len(table) for table in tables]).tolist()
+    contents: dict[tuple[int, ...], int] = {}
+    for place, (start, end) in enumerate(pairwise([0, *ends])):
+        rows = keys[start:end].sort_values(["stratum", "subject", "rater"]).index
+        # A spreadsheet keeps only 15 digits, so a copy is recognised in single precision.
+        mantissas, exponents = np.frexp(values[:, rows])
+        numbers = np.ldexp(mantissas.astype(np.float32).astype(float), exponents)
+        content = (hash(tuple(keys.loc[rows, "subject"])), hash(numbers.tobytes()))
+        if (earlier := contents.setdefault(content, place)) != place:
+            raise InputError(
+                f"Tables {earlier + 1} and {place + 1} ({table_names([tables[earlier], tables[place]])}) "
+                "hold the very same values, so every ICC would be 1. Give each rater's or visit's "
+                "own table. If they truly agree on everything, join them in one table with --rater."
+            )
 
 
-def _filled(table: Table, column: str) -> pd.Series:
-    text = table.text(column)
-    if len(empty := table.row_numbers[(text == "").to_numpy()]):
-        raise InputError(f"{table.name}: '{column}' is empty in row {listed(empty)}. Fill it in, or delete the row.")
-    return text
+def _table_labels(tables: Sequence[Table]) -> list[str]:
+    """The files' names, if those tell the tables apart."""
+    stems = [table.path.stem if table.path else "" for table in tables]
+    if all(stems) and len(set(map(name_key, stems))) == len(stems):
+        return stems
+    return [f"table {place}" for place in range(1, len(tables) + 1)]
+
+
+def _identifiers(tables: Sequence[Table], column: str) -> pd.Series:
+    """A column of all tables, in one spelling for each subject, rater or stratum."""
+    names: list[str] = []
+    for table in tables:
+        in_table = read_subjects(table, column, known=set(names))
+        _require_filled(table, column, in_table == "")
+        names.extend(in_table)
+    return pd.Series(names, dtype=object)
+
+
+def _strata(tables: Sequence[Table], column: str) -> pd.Series:
+    """Unlike a subject or a rater, a stratum cannot be called NA."""
+    for table in tables:
+        _require_filled(table, column, table.groups(column)[0] < 0)
+    return _identifiers(tables, column)
+
+
+def _require_filled(table: Table, column: str, empty: NDArray[np.bool_]) -> None:
+    if empty.any():
+        raise InputError(
+            f"{table.name}: '{column}' is empty in row {listed(table.row_numbers[empty])}. "
+            "Fill it in, or delete the row."
+        )
 
 
 def strata(keys: pd.DataFrame, values: Floats) -> Iterator[Stratum]:
@@ -120,5 +210,5 @@ def strata(keys: pd.DataFrame, values: Floats) -> Iterator[Stratum]:
         yield Stratum(name, subjects, raters, ratings, absent)
 
 
-def _names(tables: Sequence[Table]) -> str:
+def table_names(tables: Sequence[Table]) -> str:
     return listed(dict.fromkeys(table.name for table in tables))

@@ -60,14 +60,14 @@ def feature_icc(
     columns = [*subjects, *filter(None, [rater, by])]
     read = [read_table(source, encoding=encoding, expected=columns) for source in sources]
     keys = ratings.read_keys(read, subjects, rater, by)
-    features, skipped = ratings.choose_features(read, columns)
-    values, unreadable = ratings.read_features(read, features)
+    features, values, unreadable, skipped = ratings.read_features(read, columns, keys)
     strata = list(ratings.strata(keys, values))
     _require_repeats(strata, listed(table.name for table in read))
     forms = pd.concat([_all_forms(one, features, unreadable, threshold) for one in strata], ignore_index=True)
     chosen = forms[forms["form"] == form]
     if (chosen["cause"] != "").all():
         raise InputError(f"No feature could be analysed. {features[0]}: {chosen['cause'].iloc[0]}")
+    ratings.require_different_tables(read, keys, values)
     settings = {"subject": subjects, "rater": rater, "by": by and read[0].heading(by), "form": form}
     inputs = {path: digest for table in read for path, digest in table.inputs.items()}
     return FeatureICC(

@@ -5,12 +5,13 @@ from habitome.tables.files import read_table
 from habitome.tables.identifiers import is_identifier, patient_columns, patient_key, read_subjects
 from habitome.tables.predictors import Predictor, read_categories, read_measurements, read_predictor
 from habitome.tables.table import Table
-from habitome.tables.units import read_quantities
+from habitome.tables.units import holds_quantities, read_quantities
 
 __all__ = [
     "Predictor",
     "Table",
     "as_text",
+    "holds_quantities",
     "is_identifier",
     "name_key",
     "patient_columns",

@@ -82,6 +82,14 @@ def units_among(quantities: Iterable[Quantity | None]) -> set[str]:
     }
 
 
+def holds_quantities(table: Table, column: str) -> bool:
+    """Whether a column is meant as numbers: bare, or at least half of them with a usual unit."""
+    if table.holds_numbers(column):
+        return True
+    quantities = [split_quantity(text) for text in table.distinct(column)[1] if text]
+    return 2 * sum(bool(each and _is_usual(each.unit)) for each in quantities) >= len(quantities) > 0
+
+
 def read_quantities(table: Table, column: str, unit: str | None = None) -> tuple[Floats, str]:
     """A column's numbers in one unit, and that unit: `unit` if given, or else the commonest.
 
