@@ -12,7 +12,14 @@ from numpy.typing import NDArray
 
 from habitome.arrays import Floats
 from habitome.errors import InputError, listed
-from habitome.tables import Table, holds_quantities, is_identifier, name_key, read_quantities, read_subjects
+from habitome.tables import (
+    Table,
+    holds_quantities,
+    is_identifier,
+    name_key,
+    read_quantities,
+    read_subjects,
+)
 
 MAX_STRATA = 100
 MAX_RATERS = 1000
@@ -42,7 +49,11 @@ class Features(NamedTuple):
     skipped: dict[str, str]
 
 
-def read_features(tables: Sequence[Table], key_columns: Sequence[str], keys: pd.DataFrame) -> Features:
+def read_features(
+    tables: Sequence[Table],
+    key_columns: Sequence[str],
+    keys: pd.DataFrame,
+) -> Features:
     """Every column that measures something, and why each other is skipped."""
     taken, causes = set(map(name_key, key_columns)), {}
     for place, table in enumerate(tables):
@@ -57,7 +68,7 @@ def read_features(tables: Sequence[Table], key_columns: Sequence[str], keys: pd.
     skipped = {column: cause for column, cause in causes.items() if cause}
     if numberings.all():
         raise InputError(
-            f"{table_names(tables)}: no numeric column is common to all ratings. Skipped: {listed(skipped) or 'none'}."
+            f"{table_names(tables)}: no numeric column is common to all ratings. Skipped: {listed(skipped) or 'none'}.",
         )
     measured = values[~numberings] if numberings.any() else values
     return Features(list(compress(numeric, ~numberings)), measured, unreadable, skipped)
@@ -92,7 +103,11 @@ def _in_one_unit(tables: Sequence[Table], feature: str) -> Floats:
     return np.concatenate(columns)
 
 
-def _are_numberings(values: Floats, keys: pd.DataFrame, tables: Sequence[Table]) -> NDArray[np.bool_]:
+def _are_numberings(
+    values: Floats,
+    keys: pd.DataFrame,
+    tables: Sequence[Table],
+) -> NDArray[np.bool_]:
     """Which columns of `values` number the rows or the subjects, whatever their headings."""
     numberings = np.zeros(len(values), dtype=bool)
     table_starts = np.cumsum([len(table) for table in tables[:-1]], dtype=int)
@@ -123,7 +138,12 @@ def _numbers_subjects(column: Floats, subjects: pd.Series) -> bool:
     return bool(in_a_run or like_records or in_the_names)
 
 
-def read_keys(tables: Sequence[Table], subject: Sequence[str], rater: str | None, by: str | None) -> pd.DataFrame:
+def read_keys(
+    tables: Sequence[Table],
+    subject: Sequence[str],
+    rater: str | None,
+    by: str | None,
+) -> pd.DataFrame:
     """The stratum, subject and rater of each row of all tables. Without `rater`, each table is one."""
     first, *others = (_identifiers(tables, column) for column in subject)
     table_of_each_row = np.repeat(_table_labels(tables), [len(table) for table in tables])
@@ -132,18 +152,18 @@ def read_keys(tables: Sequence[Table], subject: Sequence[str], rater: str | None
             "stratum": "" if by is None else _strata(tables, by),
             "subject": first.str.cat(others, sep=" / ") if others else first,
             "rater": table_of_each_row if rater is None else _identifiers(tables, rater),
-        }
+        },
     )
     for column, option, most in (("stratum", "--by", MAX_STRATA), ("rater", "--rater", MAX_RATERS)):
         if keys[column].nunique() > most:
             raise InputError(
-                f"{table_names(tables)}: the {option} column has over {most:,} values. Name another column."
+                f"{table_names(tables)}: the {option} column has over {most:,} values. Name another column.",
             )
     if len(twice := keys[keys.duplicated()].drop_duplicates()):
         repeated = listed(f"{row.subject} ({row.rater})" for row in twice.itertuples())
         raise InputError(
             f"{table_names(tables)}: more than one row for {repeated}. If a column tells them "
-            "apart, give it to --by (a structure) or as a second --subject (a lesion)."
+            "apart, give it to --by (a structure) or as a second --subject (a lesion).",
         )
     return keys
 
@@ -162,7 +182,7 @@ def require_different_tables(tables: Sequence[Table], keys: pd.DataFrame, values
             raise InputError(
                 f"Tables {earlier + 1} and {place + 1} ({table_names([tables[earlier], tables[place]])}) "
                 "hold the very same values, so every ICC would be 1. Give each rater's or visit's "
-                "own table. If they truly agree on everything, join them in one table with --rater."
+                "own table. If they truly agree on everything, join them in one table with --rater.",
             )
 
 
@@ -195,7 +215,7 @@ def _require_filled(table: Table, column: str, empty: NDArray[np.bool_]) -> None
     if empty.any():
         raise InputError(
             f"{table.name}: '{column}' is empty in row {listed(table.row_numbers[empty])}. "
-            "Fill it in, or delete the row."
+            "Fill it in, or delete the row.",
         )
 
 
@@ -206,7 +226,11 @@ def strata(keys: pd.DataFrame, values: Floats) -> Iterator[Stratum]:
         present = rows[~complete].groupby("subject")["rater"].agg(set)
         absent = {who: listed(rater for rater in raters if rater not in seen) for who, seen in present.items()}
         subjects = list(rows.loc[complete, "subject"].unique())
-        ratings = values.take(rows.index[complete], axis=1).reshape(len(values), len(subjects), len(raters))
+        ratings = values.take(rows.index[complete], axis=1).reshape(
+            len(values),
+            len(subjects),
+            len(raters),
+        )
         yield Stratum(name, subjects, raters, ratings, absent)
 
 

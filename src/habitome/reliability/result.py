@@ -15,6 +15,7 @@ from habitome.results import Result
 GRADES = {"excellent": 0.9, "good": 0.75, "moderate": 0.5, "poor": -math.inf}
 
 _SUMMARY_STRATA = 8
+_SUMMARY_CAUSES = 3
 
 
 class Extreme(NamedTuple):
@@ -46,7 +47,9 @@ class FeatureICC(Result):
 
     @property
     def chosen(self) -> pd.DataFrame:
-        return self.estimates[self.estimates["form"] == self.run.settings["form"]].reset_index(drop=True)
+        return self.estimates[self.estimates["form"] == self.run.settings["form"]].reset_index(
+            drop=True,
+        )
 
     @property
     def icc(self) -> pd.DataFrame:
@@ -79,20 +82,26 @@ class FeatureICC(Result):
         }
 
     def summary(self) -> str:
-        settings, chosen = self.run.settings, self.chosen
+        settings, features = self.run.settings, self.chosen["feature"].nunique()
         lines = [
-            f"{len(self.passed):,} of {counted(chosen['feature'].nunique(), 'feature')} pass"
+            f"{len(self.passed):,} of {counted(features, 'feature')} pass"
             f"{' in every stratum' if len(self.raters) > 1 else ''} "
-            f"(lower 95% limit of {settings['form']} at least {settings['threshold']})."
+            f"(lower 95% limit of {settings['form']} at least {settings['threshold']}).",
         ]
-        for name in list(self.raters)[:_SUMMARY_STRATA]:
-            rows, absent = (table[table["stratum"] == name] for table in (chosen, self.absences))
-            sample = f"{counted(rows['subjects'].max(), 'subject')}, {counted(len(self.raters[name]), 'rating')} each"
-            lines.append(f"{name}: {rows['passes'].sum():,} pass; {sample}." if name else f"{sample}.")
-            lines += [f"  Left out ({cause}): {listed(who)}." for cause, who in absent.groupby("cause")["subject"]][:3]
+        for stratum in list(self.raters)[:_SUMMARY_STRATA]:
+            lines += self._stratum_lines(stratum)
         if self.skipped:
             lines.append(f"Columns skipped: {listed(self.skipped, 4)}.")
         return "\n".join(lines)
+
+    def _stratum_lines(self, stratum: str) -> list[str]:
+        rows = self.chosen[self.chosen["stratum"] == stratum]
+        subjects = counted(rows["subjects"].max(), "subject")
+        sample = f"{subjects}, {counted(len(self.raters[stratum]), 'rating')} each."
+        lines = [f"{stratum}: {rows['passes'].sum():,} pass; {sample}" if stratum else sample]
+        absent = self.absences[self.absences["stratum"] == stratum].groupby("cause")["subject"]
+        left_out = [f"  Left out ({cause}): {listed(names)}." for cause, names in absent]
+        return lines + left_out[:_SUMMARY_CAUSES]
 
     def _named(self, table: pd.DataFrame) -> pd.DataFrame:
         """The stratum goes under the user's own heading, if that is free."""

@@ -1,6 +1,7 @@
 """`feature_icc`: feature tables in, an ICC and a grade for every feature out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TypeAlias
 
@@ -10,11 +11,11 @@ import pandas as pd
 from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.reliability import ratings
-from habitome.reliability.ratings import Stratum
+from habitome.reliability.ratings import Features, Stratum
 from habitome.reliability.result import GRADES, Extreme, FeatureICC
 from habitome.results import Run
 from habitome.stats._mean_squares import MeanSquares, mean_squares
-from habitome.stats.agreement import FORMS, estimate, form_name
+from habitome.stats.agreement import FORMS, ICC, estimate, form_name
 from habitome.tables import read_table
 
 _EXTREMES = 3
@@ -32,7 +33,9 @@ def feature_icc(
     threshold: float = 0.75,
     encoding: str | None = None,
 ) -> FeatureICC:
-    """The intraclass correlation of every numeric column, graded as by Koo and Li 2016, doi:10.1016/j.jcm.2016.02.012.
+    """The intraclass correlation of every numeric column, with its grade.
+
+    The grades are those of Koo and Li 2016, doi:10.1016/j.jcm.2016.02.012.
 
     Parameters
     ----------
@@ -57,37 +60,50 @@ def feature_icc(
     sources = [tables] if isinstance(tables, str | Path | pd.DataFrame) else list(tables)
     subjects = [subject] if isinstance(subject, str) else list(subject)
     form = _checked(form, threshold, len(sources), rater)
-    columns = [*subjects, *filter(None, [rater, by])]
-    read = [read_table(source, encoding=encoding, expected=columns) for source in sources]
-    keys = ratings.read_keys(read, subjects, rater, by)
-    features, values, unreadable, skipped = ratings.read_features(read, columns, keys)
-    strata = list(ratings.strata(keys, values))
-    _require_repeats(strata, listed(table.name for table in read))
-    forms = pd.concat([_all_forms(one, features, unreadable, threshold) for one in strata], ignore_index=True)
-    chosen = forms[forms["form"] == form]
+    key_columns = [*subjects, *filter(None, [rater, by])]
+    opened = [read_table(source, encoding=encoding, expected=key_columns) for source in sources]
+    keys = ratings.read_keys(opened, subjects, rater, by)
+    features = ratings.read_features(opened, key_columns, keys)
+    strata = list(ratings.strata(keys, features.values))
+    _require_repeats(strata, ratings.table_names(opened))
+
+    by_stratum = [_all_forms(stratum, features, threshold) for stratum in strata]
+    estimates = pd.concat(by_stratum, ignore_index=True)
+    chosen = estimates[estimates["form"] == form]
     if (chosen["cause"] != "").all():
-        raise InputError(f"No feature could be analysed. {features[0]}: {chosen['cause'].iloc[0]}")
-    ratings.require_different_tables(read, keys, values)
-    settings = {"subject": subjects, "rater": rater, "by": by and read[0].heading(by), "form": form}
-    inputs = {path: digest for table in read for path, digest in table.inputs.items()}
+        first = chosen.iloc[0]
+        raise InputError(f"No feature could be analysed. {first['feature']}: {first['cause']}")
+    ratings.require_different_tables(opened, keys, features.values)
+
+    settings = {
+        "subject": subjects,
+        "rater": rater,
+        "by": by and opened[0].heading(by),
+        "form": form,
+        "threshold": threshold,
+        "encoding": encoding,
+    }
+    inputs = {path: digest for table in opened for path, digest in table.inputs.items()}
+    absences = [row for stratum in strata for row in _absences(stratum, features, rater)]
     return FeatureICC(
-        run=Run("icc", settings | {"threshold": threshold, "encoding": encoding}, inputs),
-        estimates=forms,
-        raters={one.name: tuple(one.raters) for one in strata},
-        absences=pd.DataFrame(
-            [row for one in strata for row in _absences(one, features, unreadable, rater)],
-            columns=["stratum", "subject", "features", "cause"],
-        ),
-        skipped=skipped,
-        extremes=tuple(extreme for one in strata for extreme in _extremes(one, chosen)),
+        run=Run("icc", settings, inputs),
+        estimates=estimates,
+        raters={stratum.name: tuple(stratum.raters) for stratum in strata},
+        absences=pd.DataFrame(absences, columns=["stratum", "subject", "features", "cause"]),
+        skipped=features.skipped,
+        extremes=tuple(extreme for stratum in strata for extreme in _extremes(stratum, chosen)),
     )
 
 
 def _checked(form: str, threshold: float, tables: int, rater: str | None) -> str:
     if not 0 < threshold <= 1:
-        raise InputError(f"--threshold is an ICC above 0 and up to 1, such as 0.75, not {threshold}.")
+        raise InputError(
+            f"--threshold is an ICC above 0 and up to 1, such as 0.75, not {threshold}.",
+        )
     if tables < (1 if rater else 2):
-        raise InputError("Give one table and its --rater column, or one table for each rater or visit.")
+        raise InputError(
+            "Give one table and its --rater column, or one table for each rater or visit.",
+        )
     try:
         return form_name(form)
     except ValueError as error:
@@ -95,69 +111,82 @@ def _checked(form: str, threshold: float, tables: int, rater: str | None) -> str
 
 
 def _require_repeats(strata: Sequence[Stratum], name: str) -> None:
-    if all(min(one.values.shape[1:]) < 2 for one in strata):
-        raters = listed(dict.fromkeys(rater for one in strata for rater in one.raters))
+    if all(len(stratum.subjects) < 2 or len(stratum.raters) < 2 for stratum in strata):
+        raters = listed(dict.fromkeys(rater for stratum in strata for rater in stratum.raters))
         raise InputError(
             f"{name}: an ICC needs at least 2 subjects with 2 or more ratings each, from the same raters "
-            f"(found: {raters}). Check that --subject is spelt alike in every rating. "
-            "If subjects have different raters, number each one's ratings 1, 2, ... and use --form ICC1."
+            f"(here: {raters}). Check that --subject is spelt alike in every rating. "
+            "If subjects have different raters, number each one's ratings 1, 2, ... and use --form ICC1.",
         )
 
 
 def _mean_squares(values: Floats) -> MeanSquares:
-    """Each feature's mean squares over the subjects that it is complete for; NaN if there are too few."""
+    """Each feature's mean squares over its complete subjects; NaN if there are too few."""
     complete, raters = np.asarray(~np.isnan(values).any(axis=2)), values.shape[2]
-    alike: dict[bytes, list[int]] = {}
+    # Features with the same complete subjects are computed together.
+    batches: dict[bytes, list[int]] = {}
     for feature, subjects in enumerate(complete):
-        alike.setdefault(subjects.tobytes(), []).append(feature)
+        batches.setdefault(subjects.tobytes(), []).append(feature)
     squares = np.full((3, len(values)), np.nan)
-    for features in alike.values():
-        if min(complete[features[0]].sum(), raters) >= 2:
-            squares[:, features] = mean_squares(values[features].compress(complete[features[0]], axis=1))[:3]
-    return MeanSquares(squares[0], squares[1], squares[2], complete.sum(axis=1), raters)
+    for batch in batches.values():
+        subjects = complete[batch[0]]
+        if subjects.sum() >= 2 and raters >= 2:
+            squares[:, batch] = mean_squares(values[batch].compress(subjects, axis=1))[:3]
+    rows, columns, error = squares
+    return MeanSquares(rows, columns, error, complete.sum(axis=1), raters)
 
 
-def _all_forms(
-    stratum: Stratum, features: Sequence[str], unreadable: Mapping[str, str], threshold: float
-) -> pd.DataFrame:
+def _all_forms(stratum: Stratum, features: Features, threshold: float) -> pd.DataFrame:
+    """A row for each form and feature."""
     squares = _mean_squares(stratum.values)
     varies = squares.rows + squares.columns + squares.error > 0
     usable = MeanSquares(
-        squares.rows[varies], squares.columns[varies], squares.error[varies], squares.n[varies], max(squares.k, 2)
+        squares.rows[varies],
+        squares.columns[varies],
+        squares.error[varies],
+        squares.n[varies],
+        max(squares.k, 2),
     )
-    results = np.full((5, len(FORMS), len(features)), np.nan)
+    results = np.full((len(ICC._fields), len(FORMS), len(features.names)), np.nan)
     for place, form in enumerate(FORMS):
         results[:, place, varies] = estimate(usable, form, 0.95)
-    value, lower, upper, _, p = results.reshape(5, -1)
+    icc = ICC(*results.reshape(len(ICC._fields), -1))
     too_few = "Fewer than 2 subjects have 2 or more ratings, one from every rater."
     causes = [
-        unreadable.get(name, too_few) if np.isnan(rows) else ""
-        for name, rows in zip(features, squares.rows, strict=True)
+        features.unreadable.get(name, too_few) if failed else ""
+        for name, failed in zip(features.names, np.isnan(squares.rows), strict=True)
     ]
-    grades = np.select([lower >= least for least in GRADES.values()], list(GRADES), "not estimable")
+    reaches_grade = [icc.lower >= least for least in GRADES.values()]
     subjects = np.tile(squares.n, len(FORMS))
     return pd.DataFrame(
-        {"feature": list(features) * len(FORMS), "form": np.repeat(FORMS, len(features))}
-        | {"icc": value, "lower": lower, "upper": upper, "subjects": subjects, "raters": squares.k}
-        | {"stratum": stratum.name, "grade": grades, "passes": lower >= threshold, "p": p}
-        | {"left_out": len(stratum.subjects) + len(stratum.absent) - subjects, "cause": causes * len(FORMS)}
+        {
+            "feature": features.names * len(FORMS),
+            "form": np.repeat(FORMS, len(features.names)),
+            "icc": icc.value,
+            "lower": icc.lower,
+            "upper": icc.upper,
+            "subjects": subjects,
+            "raters": squares.k,
+            "stratum": stratum.name,
+            "grade": np.select(reaches_grade, list(GRADES), "not estimable"),
+            "passes": icc.lower >= threshold,
+            "p": icc.p,
+            "left_out": len(stratum.subjects) + len(stratum.absent) - subjects,
+            "cause": causes * len(FORMS),
+        },
     )
 
 
-def _absences(
-    stratum: Stratum, features: Sequence[str], unreadable: Mapping[str, str], rater: str | None
-) -> Iterator[tuple[str, str, str, str]]:
+def _absences(stratum: Stratum, features: Features, rater: str | None) -> Iterator[tuple[str, ...]]:
+    """The stratum, the subject, the features that it is left out of, and why."""
     for subject, raters in stratum.absent.items():
         yield stratum.name, subject, "all", f"no {rater} {raters}" if rater else f"not in {raters}"
-    gaps = np.isnan(stratum.values).any(axis=2) & np.array([name not in unreadable for name in features])[:, None]
+    readable = np.array([name not in features.unreadable for name in features.names])
+    gaps = np.isnan(stratum.values).any(axis=2) & readable[:, None]
     for place in np.flatnonzero(gaps.any(axis=0)):
-        names = [features[feature] for feature in np.flatnonzero(gaps[:, place]).tolist()]
-        yield (
-            stratum.name,
-            stratum.subjects[place],
-            listed(names, 3),
-            f"a missing value in {counted(len(names), 'feature')}",
-        )
+        names = list(compress(features.names, gaps[:, place]))
+        cause = f"a missing value in {counted(len(names), 'feature')}"
+        yield stratum.name, stratum.subjects[place], listed(names, 3), cause
 
 
 def _extremes(stratum: Stratum, chosen: pd.DataFrame) -> Iterator[Extreme]:

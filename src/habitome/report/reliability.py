@@ -18,9 +18,14 @@ MOST_FEATURES = 110
 MOST_STRATA = 5
 
 _MOST_DOTS = 1000
-_PYRADIOMICS_NAME = re.compile(r"(.+_(?:shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm))_(.+)")
+_PYRADIOMICS_NAME = re.compile(
+    r"(.+_(?:shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm))_(.+)",
+)
 _MODELS = {
-    "ICC1": ("one-way random effects, absolute agreement", "Each subject may have had different raters."),
+    "ICC1": (
+        "one-way random effects, absolute agreement",
+        "Each subject may have had different raters.",
+    ),
     "ICC2": (
         "two-way random effects, absolute agreement",
         "The values must agree: a steady shift between ratings counts against a feature.",
@@ -50,7 +55,9 @@ def build(result: FeatureICC) -> Report:
         "subjects": (chosen.loc[chosen["cause"] == "", "subjects"].min(), chosen["subjects"].max()),
         "grades": _grades(result),
         "estimates": _estimates(chosen),
-        "constant": list(chosen.loc[chosen["icc"].isna() & (chosen["cause"] == ""), "feature"].unique()),
+        "constant": list(
+            chosen.loc[chosen["icc"].isna() & (chosen["cause"] == ""), "feature"].unique(),
+        ),
         "left_out": result.left_out.rename(columns=str.capitalize),
         "failures": result.failures.rename(columns=str.capitalize),
         "skipped": {
@@ -74,7 +81,10 @@ def _grades(result: FeatureICC) -> pd.DataFrame:
         )
         for name, group in result.chosen.groupby("stratum", sort=False)
     ]
-    table = pd.DataFrame(rows, columns=["Stratum", "Subjects", "Ratings", *map(str.capitalize, GRADES), "Pass"])
+    table = pd.DataFrame(
+        rows,
+        columns=["Stratum", "Subjects", "Ratings", *map(str.capitalize, GRADES), "Pass"],
+    )
     return table if result.run.settings["by"] else table.drop(columns="Stratum")
 
 
@@ -87,8 +97,10 @@ def _estimates(chosen: pd.DataFrame) -> pd.DataFrame:
 
 def _forest(chosen: pd.DataFrame, strata: list[str], threshold: float) -> Figure:
     """Features by class and then by their least lower limit; of very many, the best and the worst."""
-    least = chosen.groupby("feature", sort=False)["lower"].min().sort_values(ascending=False, kind="stable")
-    names, half = list(least.index), MOST_FEATURES // 2
+    least_limits = chosen.groupby("feature", sort=False)["lower"].min()
+    names = list(least_limits.sort_values(ascending=False, kind="stable").index)
+    half = MOST_FEATURES // 2
+    # A row of the plot is its group, its label and its feature.
     if len(names) > MOST_FEATURES:
         rows = [(f"The {half} best", name, name) for name in names[:half]]
         rows += [(f"The {half} worst", name, name) for name in names[-half:]]
@@ -117,30 +129,35 @@ def _class_and_label(feature: str) -> tuple[str, str]:
 def _bland_altman(result: FeatureICC) -> Figure:
     """The best on the left and the worst on the right: three of each, or one of each for every stratum."""
     strata = list(result.raters)[:MOST_STRATA]
-    shown = [one for one in result.extremes if len(strata) == 1 or (one.rank == 0 and one.stratum in strata)]
-    shown = shown or list(result.extremes[:2])
+    shown = list(result.extremes)
+    if len(strata) > 1:
+        firsts = [extreme for extreme in shown if extreme.rank == 0 and extreme.stratum in strata]
+        shown = firsts or shown[:2]
     figure, panels = panel_grid(len(shown), 2, 2.6, 1.5, above=0.6)
-    for axes, one in zip(panels, shown, strict=True):
-        _differences(axes, one, result.raters[one.stratum])
-        place = f" in {shortened(one.stratum)}" if one.stratum else ""
-        name = shortened(one.feature.removeprefix("original_"), 40)
-        axes.set_title(f"{one.kind}{place}, ICC {one.icc:.2f}\n{name}", pad=14, size=8.5)
+    for axes, extreme in zip(panels, shown, strict=True):
+        _differences(axes, extreme, result.raters[extreme.stratum])
+        place = f" in {shortened(extreme.stratum)}" if extreme.stratum else ""
+        name = shortened(extreme.feature.removeprefix("original_"), 40)
+        axes.set_title(f"{extreme.kind}{place}, ICC {extreme.icc:.2f}\n{name}", pad=14, size=8.5)
     return figure
 
 
-def _differences(axes: Axes, one: Extreme, raters: tuple[str, ...]) -> None:
+def _differences(axes: Axes, extreme: Extreme, raters: tuple[str, ...]) -> None:
     """Two ratings give their difference; more give each one's distance from the subject's mean."""
-    means, k = one.ratings.mean(axis=1, keepdims=True), len(raters)
-    gaps = np.diff(one.ratings, axis=1) if k == 2 else one.ratings - means
-    every = gaps.size // _MOST_DOTS + 1
-    x, y = np.broadcast_to(means, gaps.shape)[::every].ravel(), gaps[::every].ravel()
-    axes.plot(x, y, "o", color=GOOD if one.kind == "Best" else BAD, markersize=3, markeredgewidth=0, alpha=0.7)
+    means = extreme.ratings.mean(axis=1, keepdims=True)
+    if len(raters) == 2:
+        differences = np.diff(extreme.ratings, axis=1)
+        label = f"Difference\n({shortened(raters[1], 10)} minus {shortened(raters[0], 10)})"
+    else:
+        differences, label = extreme.ratings - means, "Rating minus mean"
+    drawn = slice(None, None, differences.size // _MOST_DOTS + 1)
+    x, y = np.broadcast_to(means, differences.shape)[drawn].ravel(), differences[drawn].ravel()
+    colour = GOOD if extreme.kind == "Best" else BAD
+    axes.plot(x, y, "o", color=colour, markersize=3, markeredgewidth=0, alpha=0.7)
     axes.axhline(0, color=GREY, linewidth=0.5)
-    for reach, style in ((0, "-"), (1.96, "--"), (-1.96, "--")):
-        axes.axhline(gaps.mean() + reach * gaps.std(ddof=1), color="black", linewidth=0.7, linestyle=style)
-    label = (
-        f"Difference\n({shortened(raters[1], 10)} minus {shortened(raters[0], 10)})" if k == 2 else "Rating minus mean"
-    )
+    for sds, style in ((0, "-"), (1.96, "--"), (-1.96, "--")):
+        height = differences.mean() + sds * differences.std(ddof=1)
+        axes.axhline(height, color="black", linewidth=0.7, linestyle=style)
     axes.set(xlabel="Mean of the ratings", ylabel=label)
     axes.yaxis.labelpad = 1
     axes.locator_params(nbins=4)

@@ -30,7 +30,9 @@ def mean_squares(data: ArrayLike) -> MeanSquares:
     """Mean squares of each table in `data`, of shape (..., n, k)."""
     tables = np.asarray(data, dtype=np.float64)
     if tables.ndim < 2 or min(tables.shape[-2:]) < 2:
-        raise ValueError(f"An ICC needs at least 2 targets (rows) and 2 raters (columns), not shape {tables.shape}.")
+        raise ValueError(
+            f"An ICC needs at least 2 targets (rows) and 2 raters (columns), not shape {tables.shape}.",
+        )
     n, k = tables.shape[-2:]
     if n < _LONG_TABLE_ROWS or k > _FEW_COLUMNS:
         return _from_residuals(tables)
@@ -48,20 +50,34 @@ def from_moments(n: Any, means: Floats, scatter: Floats) -> MeanSquares:
     return _from_sums(n, np.maximum(rows, 0), np.maximum(error, 0), means, 0.0)
 
 
-def _from_sums(n: Any, rows: Floats, error: Floats, means: Floats, origin: Floats | float) -> MeanSquares:
+def _from_sums(
+    n: Any,
+    rows: Floats,
+    error: Floats,
+    means: Floats,
+    origin: Floats | float,
+) -> MeanSquares:
     """From sums of squares, and the columns' means measured from `origin`."""
     k = means.shape[-1]
-    dust = (ROUNDING * np.abs(means + origin).max(axis=-1)) ** 2
-    varies = rows + error > n * k * dust
+    rounding_variance = (ROUNDING * np.abs(means + origin).max(axis=-1)) ** 2
+    varies = rows + error > n * k * rounding_variance
     shift = means.var(axis=-1, ddof=1)
-    return MeanSquares(varies * rows / (n - 1), (shift > dust) * shift * n, varies * error / (n - 1) / (k - 1), n, k)
+    return MeanSquares(
+        rows=varies * rows / (n - 1),
+        columns=(shift > rounding_variance) * shift * n,
+        error=varies * error / (n - 1) / (k - 1),
+        n=n,
+        k=k,
+    )
 
 
 def _from_residuals(tables: Floats) -> MeanSquares:
     """The accurate way. Differences come first, so that offsets and identical columns cancel exactly."""
     if not np.isfinite(tables).all():
         place = tuple(map(int, np.argwhere(~np.isfinite(tables))[0]))
-        raise ValueError(f"An ICC needs finite values, but found {tables[place]} at {place}. Leave that target out.")
+        raise ValueError(
+            f"An ICC needs finite values, but found {tables[place]} at {place}. Leave that target out.",
+        )
     n, k = tables.shape[-2:]
     first_row = tables[..., 0, :]
     residuals = np.subtract(tables.mT, first_row[..., None], order="C")
@@ -70,14 +86,18 @@ def _from_residuals(tables: Floats) -> MeanSquares:
     row_effects = residuals.mean(axis=-2)
     residuals -= residuals[..., :1, :].copy()
     residuals -= residuals.mean(axis=-2, keepdims=True)
-    rows, error = k * np.vecdot(row_effects, row_effects), np.vecdot(residuals, residuals).sum(axis=-1)
+    rows = k * np.vecdot(row_effects, row_effects)
+    error = np.vecdot(residuals, residuals).sum(axis=-1)
     return _from_sums(n, rows, error, means + (first_row - first_row[..., :1]), first_row[..., :1])
 
 
 def _from_products(tables: Floats) -> tuple[MeanSquares, NDArray[np.bool_]]:
     """The quick way, which reads long tables once and copies nothing. Also says where it was accurate."""
     n = tables.shape[-2]
-    with np.errstate(invalid="ignore", over="ignore"):  # values that are not finite count as inaccurate
+    with np.errstate(
+        invalid="ignore",
+        over="ignore",
+    ):  # values that are not finite count as inaccurate
         sums, products = _sums_and_products(tables)
         squares = from_moments(n, sums / n, products - sums[..., None] * sums[..., None, :] / n)
         size = np.trace(products, axis1=-2, axis2=-1) / n

@@ -43,11 +43,13 @@ class ICC(NamedTuple):
 def icc(data: ArrayLike, form: str = "ICC2", confidence: float = 0.95) -> ICC:
     """Any of the six intraclass correlations, for one table or a batch.
 
-    `data` has shape (..., n targets, k raters). `form` is ICC1 (one-way), ICC2 (absolute agreement) or ICC3
-    (consistency), with a final k for the mean of the k ratings; McGraw and Wong's names, such as ICC(A,1), work too.
-    A table that does not vary, or whose denominator is not positive, gives 0 with limits of 0.
+    `data` has shape (..., n targets, k raters). `form` is ICC1 (one-way), ICC2 (absolute agreement)
+    or ICC3 (consistency), with a final k for the mean of the k ratings; McGraw and Wong's names,
+    such as ICC(A,1), work too. A table that does not vary, or whose denominator is not positive,
+    gives 0 with limits of 0.
 
-    Shrout and Fleiss 1979, doi:10.1037/0033-2909.86.2.420; McGraw and Wong 1996, doi:10.1037/1082-989X.1.1.30.
+    Shrout and Fleiss 1979, doi:10.1037/0033-2909.86.2.420; McGraw and Wong 1996,
+    doi:10.1037/1082-989X.1.1.30.
 
     >>> result = icc([[9, 8], [6, 5], [8, 8], [3, 4], [10, 9]], "ICC2")
     >>> print(f"{result.value:.2f} ({result.lower:.2f} to {result.upper:.2f})")
@@ -111,9 +113,9 @@ def icc3c_1(data: ArrayLike, alpha: float = 0.05) -> ICCEstimate:
 def icc3a_1(data: ArrayLike, alpha: float = 0.05) -> ICCEstimate:
     """ICC(3A,1) of Prior et al. 2024 with its erratum (doi:10.1148/ryai.230118), clipped to [0, 1].
 
-    This is not the textbook absolute agreement. It divides the columns' mean square by n, so it hardly penalises a
-    shift between columns, and it borrows the limits of `icc3c_1`, which can exclude its estimate. Use it to reproduce
-    the paper, and `icc2_1_estimate` otherwise.
+    This is not the textbook absolute agreement. It divides the columns' mean square by n, so it
+    hardly penalises a shift between columns, and it borrows the limits of `icc3c_1`, which can
+    exclude its estimate. Use it to reproduce the paper, and `icc2_1_estimate` otherwise.
 
     >>> shifted = [[x, x + 100] for x in range(100)]
     >>> round(icc3a_1(shifted).value, 2), icc3a_1(shifted).lcl, round(icc2_1(shifted), 2)
@@ -135,7 +137,11 @@ def coefficient(squares: MeanSquares, form: str, otherwise: float = 0.0) -> Floa
     """The ICC of one of `FORMS`, or `otherwise` where its denominator is not positive."""
     numerator = squares.rows - _noise(squares, form)
     denominator = _denominator(squares, form)
-    return np.where(denominator > 0, numerator / np.where(denominator > 0, denominator, 1), otherwise)
+    return np.where(
+        denominator > 0,
+        numerator / np.where(denominator > 0, denominator, 1),
+        otherwise,
+    )
 
 
 def estimate(squares: MeanSquares, form: str, confidence: float) -> ICC:
@@ -156,12 +162,20 @@ def prior_estimate(squares: MeanSquares, confidence: float) -> ICC:
 
 
 def f_limits(
-    squares: MeanSquares, form: str, confidence: float, df_rows: ArrayLike, df_noise: ArrayLike
+    squares: MeanSquares,
+    form: str,
+    confidence: float,
+    df_rows: ArrayLike,
+    df_noise: ArrayLike,
 ) -> tuple[Floats, Floats]:
     """The textbook limits of every form are its own formula, with the rows' mean square times a quantile of F."""
     defined = _denominator(squares, form) > 0
     lower, upper = (
-        coefficient(squares._replace(rows=squares.rows * fdtri(df_noise, df_rows, tail)), form, otherwise=-np.inf)
+        coefficient(
+            squares._replace(rows=squares.rows * fdtri(df_noise, df_rows, tail)),
+            form,
+            otherwise=-np.inf,
+        )
         for tail in ((1 - confidence) / 2, (1 + confidence) / 2)
     )
     return np.where(defined, lower, 0.0), np.where(defined, upper, 0.0)
@@ -193,7 +207,9 @@ def _satterthwaite(squares: MeanSquares) -> Floats:
 
 def _one_table(data: ArrayLike) -> MeanSquares:
     if np.ndim(data) != 2:
-        raise ValueError(f"Expected one table of targets by raters, not shape {np.shape(data)}. `icc` takes batches.")
+        raise ValueError(
+            f"Expected one table of targets by raters, not shape {np.shape(data)}. `icc` takes batches.",
+        )
     return mean_squares(data)
 
 
@@ -201,7 +217,7 @@ def _confidence(alpha: float) -> float:
     if not 0 < alpha < 0.5:
         raise ValueError(
             f"alpha={alpha} cannot be meant: for an ICC, alpha is the error rate (0.05 gives 95% limits), "
-            "whereas in delong_roc_ci it is the confidence level (0.95)."
+            "whereas in delong_roc_ci it is the confidence level (0.95).",
         )
     return 1 - alpha
 

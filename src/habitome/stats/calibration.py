@@ -39,7 +39,11 @@ class HosmerLemeshow(NamedTuple):
 
 
 def brier_score(
-    y_true: ArrayLike, y_prob: ArrayLike, *, clusters: ArrayLike | None = None, confidence: float = 0.95
+    y_true: ArrayLike,
+    y_prob: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
+    confidence: float = 0.95,
 ) -> Estimate:
     """The mean squared error of the risks, with limits on the logit scale.
 
@@ -47,11 +51,16 @@ def brier_score(
     0.075
     """
     events, risks = events_and_risks(y_true, y_prob)
-    return wald(*mean_estimate((events - risks) ** 2, as_codes(clusters, len(events))), confidence, scale="logit")
+    value, variance = mean_estimate((events - risks) ** 2, as_codes(clusters, len(events)))
+    return wald(value, variance, confidence, scale="logit")
 
 
 def scaled_brier_score(
-    y_true: ArrayLike, y_prob: ArrayLike, *, clusters: ArrayLike | None = None, confidence: float = 0.95
+    y_true: ArrayLike,
+    y_prob: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
+    confidence: float = 0.95,
 ) -> Estimate:
     """1 less the Brier score over that of giving everyone the observed event rate: 1 is perfect, 0 is no better.
 
@@ -59,12 +68,22 @@ def scaled_brier_score(
     0.7
     """
     events, risks = events_and_risks(y_true, y_prob)
-    ratio = _ratio((events - risks) ** 2, (events - events.mean()) ** 2, events, clusters, confidence)
+    ratio = _ratio(
+        (events - risks) ** 2,
+        (events - events.mean()) ** 2,
+        events,
+        clusters,
+        confidence,
+    )
     return Estimate(1 - ratio.value, 1 - ratio.upper, 1 - ratio.lower, se=ratio.se)
 
 
 def observed_expected(
-    y_true: ArrayLike, y_prob: ArrayLike, *, clusters: ArrayLike | None = None, confidence: float = 0.95
+    y_true: ArrayLike,
+    y_prob: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
+    confidence: float = 0.95,
 ) -> Estimate:
     """Observed over expected events, with limits on the log scale. Above 1, the risks are too low.
 
@@ -76,7 +95,10 @@ def observed_expected(
 
 
 def spiegelhalter_z_test(
-    y_true: ArrayLike, y_prob: ArrayLike, *, clusters: ArrayLike | None = None
+    y_true: ArrayLike,
+    y_prob: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
 ) -> tuple[float, float]:
     """Spiegelhalter's z and two-sided p: is the Brier score what right risks would give? doi:10.1002/sim.4780050506.
 
@@ -88,7 +110,10 @@ def spiegelhalter_z_test(
 
 
 def calibration_in_the_large_test(
-    y_true: ArrayLike, y_prob: ArrayLike, *, clusters: ArrayLike | None = None
+    y_true: ArrayLike,
+    y_prob: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
 ) -> tuple[float, float]:
     """z and two-sided p for the observed less the expected number of events.
 
@@ -99,7 +124,11 @@ def calibration_in_the_large_test(
 
 
 def hosmer_lemeshow_test(
-    y_true: ArrayLike, y_prob: ArrayLike, n_groups: int = 10, *, external: bool = False
+    y_true: ArrayLike,
+    y_prob: ArrayLike,
+    n_groups: int = 10,
+    *,
+    external: bool = False,
 ) -> tuple[float, float]:
     """The statistic and p of `hosmer_lemeshow`. ValueError if the risks form too few groups to test.
 
@@ -109,7 +138,9 @@ def hosmer_lemeshow_test(
     """
     result = hosmer_lemeshow(y_true, y_prob, n_groups, external=external)
     if not result.df > 0:
-        raise ValueError(f"The risks form {len(result.groups.cases)} group(s), which leaves no degree of freedom.")
+        raise ValueError(
+            f"The risks form {len(result.groups.cases)} group(s), which leaves no degree of freedom.",
+        )
     return result.statistic, result.p
 
 
@@ -123,8 +154,9 @@ def hosmer_lemeshow(
 ) -> HosmerLemeshow:
     """Hosmer and Lemeshow's test with its table of groups. doi:10.1080/03610928008827941.
 
-    The g occupied quantile groups give g - 2 degrees of freedom for risks fitted to these very cases, and g for
-    `external` ones. p is NaN if none is left. Clusters bring Rao and Scott's second-order correction.
+    The g occupied quantile groups give g - 2 degrees of freedom for risks fitted to these very
+    cases, and g for `external` ones. p is NaN if none is left. Clusters bring Rao and Scott's
+    second-order correction.
 
     >>> hosmer_lemeshow([0, 0, 1, 0, 1, 1], [0.1, 0.2, 0.4, 0.5, 0.7, 0.9], 3).groups.observed
     array([0, 1, 2])
@@ -133,14 +165,20 @@ def hosmer_lemeshow(
     if not isinstance(n_groups, Integral) or n_groups < 2:
         raise ValueError(f"n_groups must be a whole number of at least 2, not {n_groups!r}.")
     groups = _risk_groups(events, risks, n_groups)
-    gaps, variances = groups.observed - groups.expected, groups.expected * (1 - groups.expected / groups.cases)
+    gaps = groups.observed - groups.expected
+    variances = groups.expected * (1 - groups.expected / groups.cases)
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         statistic = float(np.where(gaps == 0, 0, gaps**2 / variances).sum())
     df = float(max(len(gaps) - (0 if external else 2), 0))
     if (codes := as_codes(clusters, len(events))) is not None:
         scale, share = _rao_scott(events - risks, groups.highest.searchsorted(risks), codes)
         statistic, df = statistic / scale, df * share
-    return HosmerLemeshow(statistic, df, float(chdtrc(df, statistic)) if df > 0 else math.nan, groups)
+    return HosmerLemeshow(
+        statistic,
+        df,
+        float(chdtrc(df, statistic)) if df > 0 else math.nan,
+        groups,
+    )
 
 
 def _risk_groups(events: Bools, risks: Floats, count: int) -> RiskGroups:
@@ -148,12 +186,15 @@ def _risk_groups(events: Bools, risks: Floats, count: int) -> RiskGroups:
     # The arithmetic of R's quantile(), so that a risk on an edge falls in the same group.
     position = 1 + (len(risks) - 1) * (np.arange(count + 1) * (1 / count))
     position[-1] = len(risks)
-    below, above = ascending[np.floor(position).astype(int) - 1], ascending[np.ceil(position).astype(int) - 1]
-    edges = np.unique(np.where(below == above, below, (1 - position % 1) * below + position % 1 * above))
+    below = ascending[np.floor(position).astype(int) - 1]
+    above = ascending[np.ceil(position).astype(int) - 1]
+    between = (1 - position % 1) * below + position % 1 * above
+    edges = np.unique(np.where(below == above, below, between))
     ends = np.unique(ascending.searchsorted(edges[1:] if len(edges) > 1 else edges, side="right"))
     starts, highest = np.append(0, ends[:-1]), ascending[ends - 1]
-    observed = np.diff(np.sort(risks.compress(events)).searchsorted(highest, side="right"), prepend=0)
-    return RiskGroups(ascending[starts], highest, ends - starts, observed, np.add.reduceat(ascending, starts))
+    events_so_far = np.sort(risks.compress(events)).searchsorted(highest, side="right")
+    observed, expected = np.diff(events_so_far, prepend=0), np.add.reduceat(ascending, starts)
+    return RiskGroups(ascending[starts], highest, ends - starts, observed, expected)
 
 
 def _rao_scott(residuals: Floats, group: Codes, codes: Codes) -> tuple[float, float]:
@@ -162,7 +203,10 @@ def _rao_scott(residuals: Floats, group: Codes, codes: Codes) -> tuple[float, fl
         return math.nan, math.nan
     spread = np.sqrt(np.bincount(group, residuals**2))
     size = len(spread)
-    totals = np.bincount(codes * size + group, residuals, (codes.max() + 1) * size).reshape(-1, size)
+    totals = np.bincount(codes * size + group, residuals, (codes.max() + 1) * size).reshape(
+        -1,
+        size,
+    )
     scaled = totals[:, spread > 0] / spread[spread > 0]
     effects = scaled.T @ scaled
     total, squares = float(effects.trace()), float((effects**2).sum())
@@ -170,19 +214,30 @@ def _rao_scott(residuals: Floats, group: Codes, codes: Codes) -> tuple[float, fl
 
 
 def _score_test(
-    events: Bools, risks: Floats, weights: Floats | float, clusters: ArrayLike | None
+    events: Bools,
+    risks: Floats,
+    weights: Floats | float,
+    clusters: ArrayLike | None,
 ) -> tuple[float, float]:
     terms = (events - risks) * weights
-    variance = (weights**2 * risks * (1 - risks)).sum() * design_effect(terms, as_codes(clusters, len(events)))
+    independent_variance = (weights**2 * risks * (1 - risks)).sum()
+    variance = independent_variance * design_effect(terms, as_codes(clusters, len(events)))
     with np.errstate(divide="ignore", invalid="ignore"):
         z = float(terms.sum() / np.sqrt(variance))
     return z, two_sided_p(z)
 
 
-def _ratio(top: Floats, bottom: Floats, events: Bools, clusters: ArrayLike | None, confidence: float) -> Estimate:
+def _ratio(
+    top: Floats,
+    bottom: Floats,
+    events: Bools,
+    clusters: ArrayLike | None,
+    confidence: float,
+) -> Estimate:
     """A ratio of two sums. A class with a single case cannot show its spread, and so gives no limits."""
     if not bottom.any():
         return Estimate(math.inf)
     value = float(top.sum() / bottom.sum())
     variance = sandwich((top - value * bottom) / bottom.sum(), as_codes(clusters, len(events)))
-    return wald(value, variance if 1 < events.sum() < len(events) - 1 else math.nan, confidence, scale="log")
+    both_spread = 1 < events.sum() < len(events) - 1
+    return wald(value, variance if both_spread else math.nan, confidence, scale="log")

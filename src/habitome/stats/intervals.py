@@ -25,7 +25,9 @@ class Estimate(NamedTuple):
 
 def upper_tail(confidence: float) -> float:
     if not 0.5 <= confidence < 1:
-        raise ValueError(f"confidence is a level such as 0.95, from 0.5 to below 1, not {confidence}.")
+        raise ValueError(
+            f"confidence is a level such as 0.95, from 0.5 to below 1, not {confidence}.",
+        )
     return (1 + confidence) / 2
 
 
@@ -102,7 +104,10 @@ def proportion(hits: Bools, codes: Codes | None, confidence: float) -> Estimate:
     centre, reach = n * share + z * z / 2, z * math.sqrt(n * share * (1 - share) + z * z / 4)
     lower, upper = ((centre + sign * reach) / (n + z * z) for sign in (-1, 1))
     return Estimate(
-        share, lower if share > 0 else 0.0, upper if share < 1 else 1.0, se=math.sqrt(share * (1 - share) / n)
+        share,
+        lower if share > 0 else 0.0,
+        upper if share < 1 else 1.0,
+        se=math.sqrt(share * (1 - share) / n),
     )
 
 

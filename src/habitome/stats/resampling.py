@@ -40,7 +40,13 @@ def bootstrap(
     return Estimate(float(statistic(*arrays)), lower, upper, se=float(values.std(ddof=1)))
 
 
-def bootstrap_aucs(y_true: ArrayLike, scores: ArrayLike, resamples: int = 2000, *, seed: int = 0) -> Floats:
+def bootstrap_aucs(
+    y_true: ArrayLike,
+    scores: ArrayLike,
+    resamples: int = 2000,
+    *,
+    seed: int = 0,
+) -> Floats:
     """The AUCs of resamples that keep each class's size. Their quantiles are the percentile limits.
 
     >>> bootstrap_aucs([0, 0, 1, 1], [1, 2, 3, 4], resamples=3)

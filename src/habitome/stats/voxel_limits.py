@@ -21,7 +21,11 @@ def without_dust(sums: VoxelSums, *, min_max: bool = False) -> VoxelSums:
     scale = varies / np.where(varies & min_max, high - low, 1)
     n, means, scatter = sums.moments
     origin = np.zeros_like(low) if min_max else low - low[:, :1]
-    moments = Moments(n, (means - low) * scale + origin, scatter * (scale[..., None] * scale[..., None, :]))
+    moments = Moments(
+        n,
+        (means - low) * scale + origin,
+        scatter * (scale[..., None] * scale[..., None, :]),
+    )
     probed = (sums.probed - low[..., None]) * scale[..., None]
     return VoxelSums(moments, origin, (high - low) * scale + origin, probed)
 
@@ -31,11 +35,17 @@ def lesion_squares(sums: VoxelSums) -> MeanSquares:
     return _squares(sums.moments.pooled(0))
 
 
-def spatial_limits(sums: VoxelSums, layout: Layout, form: str, confidence: float = 0.95) -> tuple[Floats, Floats]:
+def spatial_limits(
+    sums: VoxelSums,
+    layout: Layout,
+    form: str,
+    confidence: float = 0.95,
+) -> tuple[Floats, Floats]:
     """Limits of ICC2 or ICC3 for each feature: the envelope of two intervals that fail in different ways.
 
-    A jackknife over blocks assumes nothing about the maps, but is too narrow when the blocks resemble each other.
-    An F interval on the effective number of voxels allows for that, but assumes Gaussian, stationary maps.
+    A jackknife over blocks assumes nothing about the maps, but is too narrow when the blocks
+    resemble each other. An F interval on the effective number of voxels allows for that, but
+    assumes Gaussian, stationary maps.
     """
     squares = lesion_squares(sums)
     row_effects = sums.probed.mean(axis=1, keepdims=True)
@@ -57,13 +67,21 @@ def _squares(moments: Moments) -> MeanSquares:
     return from_moments(np.maximum(moments.n, 2), moments.means, moments.scatter)
 
 
-def _jackknife_limits(blocks: Moments, value: Floats, form: str, confidence: float) -> tuple[Floats, Floats]:
+def _jackknife_limits(
+    blocks: Moments,
+    value: Floats,
+    form: str,
+    confidence: float,
+) -> tuple[Floats, Floats]:
     """Leave out one block at a time, on Fisher's z scale."""
     k = blocks.means.shape[-1]
     others = np.array([np.delete(np.arange(BLOCKS), block) for block in range(BLOCKS)])
-    left_out = coefficient(_squares(Moments(*(field[others] for field in blocks)).pooled(1)), form)
-    reach = stdtrit(BLOCKS - 1, (1 + confidence) / 2) * np.sqrt((BLOCKS - 1) * _fisher_z(left_out, k).var(axis=0))
-    lower, upper = (1 - k / (np.exp(2 * (_fisher_z(value, k) + side * reach)) + k - 1) for side in (-1, 1))
+    without_each_block = Moments(*(field[others] for field in blocks)).pooled(1)
+    replicates = _fisher_z(coefficient(_squares(without_each_block), form), k)
+    standard_error = np.sqrt((BLOCKS - 1) * replicates.var(axis=0))
+    margin = stdtrit(BLOCKS - 1, (1 + confidence) / 2) * standard_error
+    z = _fisher_z(value, k)
+    lower, upper = (1 - k / (np.exp(2 * limit) + k - 1) for limit in (z - margin, z + margin))
     # Maps that are the same everywhere agree, even if all their variation lies in one block.
     return np.where(value < _NEARLY_ONE, lower, value), np.maximum(upper, value)
 
@@ -76,9 +94,11 @@ def _fisher_z(value: Floats, k: int) -> Floats:
 def _independent_voxels(probed: Floats, layout: Layout, n: Floats) -> Floats:
     """Degrees of freedom of a map's variance: n over the sum of its squared autocorrelation (Bartlett).
 
-    Along each axis the autocorrelation is measured at lags 1 and 2, and continued by the Gaussian curve through them.
+    Along each axis the autocorrelation is measured at lags 1 and 2, and continued by the Gaussian
+    curve through them.
     """
-    centred = probed - np.nansum(probed, -1, keepdims=True) / np.maximum(np.isfinite(probed).sum(-1, keepdims=True), 1)
+    counts = np.maximum(np.isfinite(probed).sum(-1, keepdims=True), 1)
+    centred = probed - np.nansum(probed, -1, keepdims=True) / counts
     near, far = (np.array([_autocorrelation(centred, pairs) for pairs in lag]) for lag in layout.neighbours)
     decay = np.minimum(far / near, 1)[..., None] ** ((_LATER_LAGS**2 - 4) / 3)
     lengths = 1 + 2 * near**2 + 2 * far**2 * (decay**2).sum(axis=-1)
@@ -87,5 +107,6 @@ def _independent_voxels(probed: Floats, layout: Layout, n: Floats) -> Floats:
 
 def _autocorrelation(centred: Floats, pairs: NDArray[np.intp]) -> Floats:
     here, there = centred[..., pairs[0]], centred[..., pairs[1]]
-    products, squares = np.nansum(2 * here * there, axis=(1, 2)), np.nansum(here**2 + there**2, axis=(1, 2))
+    products = np.nansum(2 * here * there, axis=(1, 2))
+    squares = np.nansum(here**2 + there**2, axis=(1, 2))
     return np.asarray(np.clip(products / np.where(squares > 0, squares, 1), 1e-12, _NEARLY_ONE))

@@ -18,7 +18,8 @@ _ANCHORS = 500
 class Layout:
     """How a lesion's voxels are divided into blocks, and the few whose values are kept to measure smoothness.
 
-    `probes` are voxel numbers. `neighbours[lag][axis]` is a (2, pairs) array of positions in `probes`.
+    `probes` are voxel numbers. `neighbours[lag][axis]` is a (2, pairs) array of positions in
+    `probes`.
     """
 
     blocks: NDArray[np.uint8]
@@ -30,7 +31,8 @@ class Layout:
         """The layout of voxels given as (n, 3) indices in C order."""
         pairs = _neighbour_pairs(centres)
         probes = np.unique(np.concatenate([pair.ravel() for lag in pairs for pair in lag]))
-        return cls(_blocks(centres), probes, [[np.searchsorted(probes, pair) for pair in lag] for lag in pairs])
+        neighbours = [[np.searchsorted(probes, pair) for pair in lag] for lag in pairs]
+        return cls(_blocks(centres), probes, neighbours)
 
 
 class Moments(NamedTuple):
@@ -43,7 +45,10 @@ class Moments(NamedTuple):
     def pooled(self, axis: int) -> "Moments":
         """Merge along one of the leading axes."""
         n = self.n.sum(axis, keepdims=True)
-        means = (self.n[..., None] * self.means).sum(axis, keepdims=True) / np.maximum(n, 1)[..., None]
+        means = (self.n[..., None] * self.means).sum(axis, keepdims=True) / np.maximum(n, 1)[
+            ...,
+            None,
+        ]
         apart = self.means - means
         between = self.n[..., None, None] * apart[..., None] * apart[..., None, :]
         return Moments(n.squeeze(axis), means.squeeze(axis), (self.scatter + between).sum(axis))
@@ -61,31 +66,47 @@ class VoxelSums(NamedTuple):
         """With the sums of the next slab."""
         moments = Moments(*map(np.stack, zip(self.moments, later.moments, strict=True))).pooled(0)
         probed = np.concatenate([self.probed, later.probed], axis=-1)
-        return VoxelSums(moments, np.fmin(self.low, later.low), np.fmax(self.high, later.high), probed)
+        return VoxelSums(
+            moments,
+            np.fmin(self.low, later.low),
+            np.fmax(self.high, later.high),
+            probed,
+        )
 
 
 def slab_sums(
-    maps: Sequence[Floats], comparisons: Sequence[Sequence[int]], layout: Layout, slab: slice
+    maps: Sequence[Floats],
+    comparisons: Sequence[Sequence[int]],
+    layout: Layout,
+    slab: slice,
 ) -> list[VoxelSums]:
     """The sums of each comparison, a list of positions in `maps`. Each map is (F, voxels of the slab).
 
-    Any map but the first may have one row that serves all features. A voxel that is NaN in one map of a comparison
-    is left out of that comparison, for that feature only.
+    Any map but the first may have one row that serves all features. A voxel that is NaN in one map
+    of a comparison is left out of that comparison, for that feature only.
     """
     start, stop, _ = slab.indices(len(layout.blocks))
     probes = layout.probes[slice(*np.searchsorted(layout.probes, (start, stop)))] - start
-    probed = np.stack(np.broadcast_arrays(*(values.take(probes, axis=1) for values in maps)), axis=1)
-    found = [_block_sums(maps, comparisons, np.flatnonzero(layout.blocks[slab] == block)) for block in range(BLOCKS)]
+    probed = np.stack(
+        np.broadcast_arrays(*(values.take(probes, axis=1) for values in maps)),
+        axis=1,
+    )
+    block_voxels = (np.flatnonzero(layout.blocks[slab] == block) for block in range(BLOCKS))
+    by_block = [_block_sums(maps, comparisons, voxels) for voxels in block_voxels]
     sums = []
-    for columns, blocks in zip(comparisons, zip(*found, strict=True), strict=True):
+    for columns, blocks in zip(comparisons, zip(*by_block, strict=True), strict=True):
         n, means, scatter, low, high = map(np.stack, zip(*blocks, strict=True))
         moments = Moments(n, means, scatter)
-        sums.append(VoxelSums(moments, np.fmin.reduce(low), np.fmax.reduce(high), probed[:, columns]))
+        sums.append(
+            VoxelSums(moments, np.fmin.reduce(low), np.fmax.reduce(high), probed[:, columns]),
+        )
     return sums
 
 
 def _block_sums(
-    maps: Sequence[Floats], comparisons: Sequence[Sequence[int]], voxels: NDArray[np.intp]
+    maps: Sequence[Floats],
+    comparisons: Sequence[Sequence[int]],
+    voxels: NDArray[np.intp],
 ) -> list[list[Floats]]:
     """Each map is read once for all comparisons. Only features with gaps are done again for each."""
     features = len(maps[0])
@@ -93,24 +114,27 @@ def _block_sums(
     centred = []
     for number, source in enumerate(maps):
         values = source.take(voxels, axis=1)
-        low[number], high[number] = values.min(axis=1, initial=np.inf), values.max(axis=1, initial=-np.inf)
+        low[number] = values.min(axis=1, initial=np.inf)
+        high[number] = values.max(axis=1, initial=-np.inf)
         means[number] = mean = values.sum(axis=1) / max(len(voxels), 1)
         centred.append(np.subtract(values, mean[:, None], out=values))
     products = np.zeros((features, len(maps), len(maps)))
     for i, j in {(i, j) for columns in comparisons for i in columns for j in columns if i <= j}:
         products[:, i, j] = products[:, j, i] = np.einsum("fn,fn->f", centred[i], centred[j])
-    found = []
+    by_comparison = []
     for columns in map(list, comparisons):
         n, scatter = np.full(features, float(len(voxels))), products[:, columns][:, :, columns]
         sums = [n, means[columns].T, scatter, low[columns].T, high[columns].T]
         gaps = np.flatnonzero(np.isnan(sums[1]).any(axis=1))
         if gaps.size:
             whole = np.broadcast_arrays(*(maps[column] for column in columns))
-            redone = _sums_with_gaps(np.stack([each[np.ix_(gaps, voxels)] for each in whole], axis=1))
+            redone = _sums_with_gaps(
+                np.stack([each[np.ix_(gaps, voxels)] for each in whole], axis=1),
+            )
             for field, values_with_gaps in zip(sums, redone, strict=True):
                 field[gaps] = values_with_gaps
-        found.append(sums)
-    return found
+        by_comparison.append(sums)
+    return by_comparison
 
 
 def _sums_with_gaps(values: Floats) -> list[Floats]:
@@ -118,7 +142,8 @@ def _sums_with_gaps(values: Floats) -> list[Floats]:
     n = present.sum(axis=-1)
     means = np.where(present, values, 0).sum(axis=-1) / np.maximum(n, 1)
     centred = np.where(present, values - means[..., None], 0)
-    low, high = values.min(-1, where=present, initial=np.inf), values.max(-1, where=present, initial=-np.inf)
+    low = values.min(-1, where=present, initial=np.inf)
+    high = values.max(-1, where=present, initial=-np.inf)
     return [n[:, 0], means, np.einsum("fin,fjn->fij", centred, centred), low, high]
 
 
@@ -145,7 +170,11 @@ def _neighbour_pairs(centres: NDArray[Any]) -> list[list[NDArray[np.intp]]]:
     _, height, width = centres.max(axis=0).astype(np.int64) + 1 + max(LAGS)
     steps = np.array([height * width, width, 1])
     addresses = centres @ steps
-    anchors = np.random.default_rng(0).choice(len(centres), min(len(centres), _ANCHORS), replace=False)
+    anchors = np.random.default_rng(0).choice(
+        len(centres),
+        min(len(centres), _ANCHORS),
+        replace=False,
+    )
 
     def pairs(step: int) -> NDArray[np.intp]:
         others = np.minimum(np.searchsorted(addresses, addresses[anchors] + step), len(centres) - 1)

@@ -6,7 +6,23 @@ from collections.abc import Collection, Iterable
 from decimal import Decimal
 
 _SPREADSHEET_ERRORS = {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#name?", "#null!"}
-MISSING = frozenset({"", "na", "n/a", "n.a.", "nan", "nat", "<na>", "null", ".", "-", "--", "?", *_SPREADSHEET_ERRORS})
+MISSING = frozenset(
+    {
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "nan",
+        "nat",
+        "<na>",
+        "null",
+        ".",
+        "-",
+        "--",
+        "?",
+        *_SPREADSHEET_ERRORS,
+    },
+)
 
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2015\u2212\u30fc", "-"))
 _INVISIBLE = "\0\ufeff\u200b"
@@ -134,7 +150,9 @@ def read_number(cell: str, decimal: frozenset[str], groups: frozenset[str]) -> f
     if doubtful := _EITHER_WAY.fullmatch(figure):
         mark = doubtful[1]
         if (mark in decimal) == (mark in groups):
-            raise ValueError(f"could have decimals or thousands after its '{mark}'. Write it as 1234 or 1.2340")
+            raise ValueError(
+                f"could have decimals or thousands after its '{mark}'. Write it as 1234 or 1.2340",
+            )
         points = [point for point in points if (point == mark) == (mark in decimal)]
     without_groups = re.sub(rf"[^\de+{points[0]}-]", "", figure)
     number = Decimal(without_groups.replace(",", "."))

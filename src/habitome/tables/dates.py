@@ -32,7 +32,9 @@ _FORMS = (
     r"\d\d?:[0-5]\d:[0-5]\d|\A[0-2]\d:[0-5]\d\Z",
 )
 _DATE = re.compile(rf"(?<!\d)(?:{'|'.join(_FORMS)})(?!\d)")
-_DATE_HEADING = re.compile(r"(?<![a-z])(?:birth)?(?:date|datum|fecha|dob)(?![a-z])|birthday|sdatum|日期")
+_DATE_HEADING = re.compile(
+    r"(?<![a-z])(?:birth)?(?:date|datum|fecha|dob)(?![a-z])|birthday|sdatum|日期",
+)
 _SMALLEST_DAY_NUMBER = 3000  # a spreadsheet's number for a day in 1908, and above any year
 
 

@@ -138,7 +138,9 @@ class Table:
         content = listed(map(repr, levels.values())) or "nothing"
         held = f"{self.name}: the outcome column '{column}' holds {content}.{self.doubt}"
         if len(levels) > 2:
-            raise InputError(f"{held} An outcome has two values: correct the others, or empty their cells.")
+            raise InputError(
+                f"{held} An outcome has two values: correct the others, or empty their cells.",
+            )
         if positive is None and not set(levels) <= {"0", "1"}:
             raise InputError(f"{held} Say which is the event with --positive.")
         event = "1" if positive is None else _outcome_key(as_text(positive))
@@ -169,10 +171,12 @@ class Table:
         matches = [position for position in alike if self.columns[position] == column] or alike
         if not matches:
             raise InputError(
-                f"{self.name} has no column '{column}'. Its columns are {listed(self.columns, 20)}.{self.doubt}"
+                f"{self.name} has no column '{column}'. Its columns are {listed(self.columns, 20)}.{self.doubt}",
             )
         if len(matches) > 1:
-            raise InputError(f"{self.name} has {len(matches)} columns named '{column}'. Give each its own name.")
+            raise InputError(
+                f"{self.name} has {len(matches)} columns named '{column}'. Give each its own name.",
+            )
         return matches[0]
 
     def _cells(self, column: str) -> NDArray[Any]:

@@ -15,7 +15,12 @@ from habitome.tables.table import Table, spellings_by_key
 
 _PREFIXES = {"k": 3, "": 0, "d": -1, "c": -2, "m": -3, "u": -6, "mc": -6, "n": -9, "p": -12}
 _METRIC = ("m", "g", "l", "gy", "mol", "u", "bq")
-_DAYS: dict[str, Fraction | int] = {"hour": Fraction(1, 24), "day": 1, "week": 7, "month": Fraction(1461, 48)}
+_DAYS: dict[str, Fraction | int] = {
+    "hour": Fraction(1, 24),
+    "day": 1,
+    "week": 7,
+    "month": Fraction(1461, 48),
+}
 _DAYS |= {"year": Fraction(1461, 4)}
 # Each unit's base, and its size in that base.
 _UNITS: dict[str, tuple[str, Fraction]] = {
@@ -36,7 +41,9 @@ _SYNONYMS = {"cc": "ml", "cm3": "ml", "iu": "u", "h": "hour", "hr": "hour", "d":
 _SYNONYMS |= {"wk": "week", "mo": "month", "y": "year", "yr": "year", "岁": "year"}
 
 # An exponent is part of the figure, and a unit starts with a letter, or as in 4.5 x10^9/L.
-_QUANTITY = re.compile(r"(?P<figure>[+-]?[.,]?\d[\d.,' ]*+(?:e[+-]?\d+)?+) ?(?P<unit>(?:[^\W\d]|[%°/*\u00d7]).*)?")
+_QUANTITY = re.compile(
+    r"(?P<figure>[+-]?[.,]?\d[\d.,' ]*+(?:e[+-]?\d+)?+) ?(?P<unit>(?:[^\W\d]|[%°/*\u00d7]).*)?",
+)
 _STAGE_LETTER = re.compile(r"[a-e]\d?")  # 1b and 2b are stages, not amounts of b
 
 
