@@ -71,7 +71,20 @@ def test_nnunet_channels_are_named_by_its_dataset_file(tmp_path):
 
 def test_a_mask_of_one_modality_is_not_given_to_another(tmp_path):
     lay_out(tmp_path, ["P1/CT_image.nii", "P1/CT_mask.nii", "P1/PET_image.nii", "P2/mask.nii", "P1/._CT_mask.nii"])
-    assert draft_manifest(tmp_path).unpaired["path"].tolist() == ["P1/PET_image.nii", "P2/mask.nii"]
+    draft = draft_manifest(tmp_path)
+    assert draft.unpaired["path"].tolist() == ["P2/mask.nii"]
+    draft.save(tmp_path / "manifest.csv")
+    assert (tmp_path / "manifest.csv").read_text().splitlines() == [
+        "subject,modality,image,mask",
+        "P1,CT,P1/CT_image.nii,P1/CT_mask.nii",
+        "P1,PET,P1/PET_image.nii,",
+    ]
+
+
+@pytest.mark.parametrize("others", [["PET_followup.nii"], ["PET.nii", "PT.nii"], ["PET.nii", "CT_mask2.nii"]])
+def test_a_scan_that_may_not_share_the_mask_stays_unpaired(tmp_path, others):
+    lay_out(tmp_path / "P1", ["CT.nii", "CT_mask.nii", *others])
+    assert f"P1/{others[0]}" in draft_manifest(tmp_path).unpaired["path"].tolist()
 
 
 def test_the_real_cohort_is_drafted_as_its_own_manifests_have_it(shared):

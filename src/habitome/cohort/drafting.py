@@ -46,6 +46,10 @@ class _Owned:
     def modality(self) -> list[str]:
         return [word for word in self.words if _is_modality(word)]
 
+    @property
+    def details(self) -> list[str]:
+        return [word for word in self.words if not _is_modality(word)]
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Draft:
@@ -55,10 +59,10 @@ class Draft:
     unpaired: pd.DataFrame
 
     def summary(self) -> str:
-        found = f"Paired {counted(len(self.rows), 'image')} of {counted(self.rows['subject'].nunique(), 'patient')}."
+        paired = f"Paired {counted(len(self.rows), 'image')} of {counted(self.rows['subject'].nunique(), 'patient')}."
         if not len(self.unpaired):
-            return found
-        return f"{found} Not paired:{bulleted(self.unpaired['path'] + ': ' + self.unpaired['cause'])}"
+            return paired
+        return f"{paired} Not paired:{bulleted(self.unpaired['path'] + ': ' + self.unpaired['cause'])}"
 
     def save(self, path: Path) -> None:
         """Write the manifest with paths relative to it. One that the user wrote or edited is never replaced."""
@@ -68,7 +72,7 @@ class Draft:
     def write(self, folder: OutputFolder, name: str) -> None:
         rows = self.rows.copy()
         for column in ("image", "mask"):
-            rows[column] = [_relative(Path(file), folder.root.resolve()) for file in rows[column]]
+            rows[column] = [_relative(Path(file), folder.root.resolve()) if file else "" for file in rows[column]]
         with replacing_data(folder, name):
             folder.write_table(name, rows)
             if len(self.unpaired):
@@ -99,6 +103,8 @@ def draft_manifest(folder: str | Path) -> Draft:
     patients = _by_subject(scans, root.name)
     pairs = [(subject, *pair) for subject, owned in patients.items() for pair in _pairs(owned)]
     paired = {owned.scan for _, *pair in pairs for owned in pair}
+    unmasked = {subject: _unmasked(owned) for subject, owned in patients.items()}
+    paired |= {image.scan for images in unmasked.values() for image in images}
     causes = {"mask": "no image was found for this mask", "image": "no mask was found for this image"}
     unpaired = pd.DataFrame(
         [
@@ -113,7 +119,7 @@ def draft_manifest(folder: str | Path) -> Draft:
             f"No image and mask could be paired in {folder}. A mask needs a word such as mask, seg or label in its "
             f"name or folder, and the patient's name as its image has it.{bulleted(unpaired['path'])}"
         )
-    return Draft(_table(pairs), unpaired)
+    return Draft(_table(pairs, unmasked), unpaired)
 
 
 def _find(root: Path) -> Iterator[_Scan]:
@@ -247,9 +253,27 @@ def _pairs(owned: Sequence[_Owned]) -> list[tuple[_Owned, _Owned]]:
     return [(image, mask) for (image, mask), score in scores.items() if score == best[image] == best[mask]]
 
 
-def _table(pairs: Sequence[tuple[str, _Owned, _Owned]]) -> pd.DataFrame:
+def _unmasked(owned: Sequence[_Owned]) -> list[_Owned]:
+    """The other modalities of a patient with one mask, which will be registered to its scan.
+
+    Their names must differ from that scan's in the modality alone, or they might be of another visit.
+    """
+    pairs = _pairs(owned)
+    if len(pairs) != 1 or sum(each.scan.role == "mask" for each in owned) != 1 or not pairs[0][0].modality:
+        return []
+    outlined = pairs[0][0]
+    others = [each for each in owned if each.scan.role != "mask" and each.modality and each.details == outlined.details]
+    modalities = [each.modality for each in others]
+    return [each for each in others if each != outlined and modalities.count(each.modality) == 1]
+
+
+def _table(pairs: Sequence[tuple[str, _Owned, _Owned]], unmasked: Mapping[str, list[_Owned]]) -> pd.DataFrame:
     """The manifest, with no more columns and words than it takes to tell its rows apart."""
-    rows = pd.DataFrame([_cells(subject, image, mask) for subject, image, mask in pairs])
+    cells = []
+    for subject, image, mask in pairs:
+        cells.append(_cells(subject, image, mask))
+        cells += [{**_cells(subject, other, mask), "mask": ""} for other in unmasked[subject]]
+    rows = pd.DataFrame(cells)
     if not rows.duplicated(["subject", "image"]).any() and not rows["numbered"].any():
         rows["lesion"] = ""
     if rows.duplicated(["subject", "lesion", "modality"]).any():
