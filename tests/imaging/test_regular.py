@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scan_files import ORIGIN, SPACING, placed, rectangle, saved_series, saved_structures, slices, voxels
 
 from habitome import InputError
-from habitome.imaging import canonical, load_lesion
+from habitome.imaging import Volume, canonical, load_lesion
 from habitome.imaging.geometry import affine_of, skew, transformed
 from habitome.imaging.regular import squared
 from habitome.imaging.stored import Stored
@@ -30,6 +30,13 @@ def at_levels(levels, folder):
     for header, level in zip(headers, levels, strict=True):
         header.ImagePositionPatient[2] = round(ORIGIN[2] + level * SPACING[2], 4)
     return saved_series(headers, folder / "series")
+
+
+def drawn_in_itk(mask, series):
+    drawn = sitk.GetImageFromArray(mask)
+    drawn.CopyInformation(sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(series))))
+    sitk.WriteImage(drawn, series.parent / "mask.nii")
+    return series.parent / "mask.nii"
 
 
 def assert_holds(lesion, held):
@@ -63,10 +70,7 @@ def test_a_mask_drawn_on_itks_evenly_spread_slices_goes_by_slice_number(tmp_path
     series = at_levels(levels, tmp_path)
     mask = np.zeros(TALL.shape, np.uint8)
     mask[held, 3:9, 4:8] = 1
-    drawn = sitk.GetImageFromArray(mask)
-    drawn.CopyInformation(sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(series))))
-    sitk.WriteImage(drawn, tmp_path / "mask.nii")
-    assert_holds(load_lesion(series, tmp_path / "mask.nii"), held)
+    assert_holds(load_lesion(series, drawn_in_itk(mask, series)), held)
 
 
 @pytest.mark.parametrize("held", [(6, 7, 9, 10), (7, 9)])
@@ -132,16 +136,31 @@ def circles(path):
     return saved_structures({"a": contours}, path)
 
 
-@pytest.mark.parametrize("contoured", [False, True])
-def test_a_tilted_gantry_is_resampled_and_its_mask_lines_up(tmp_path, contoured):
-    mask = circles(tmp_path / "rs.dcm") if contoured else tilted_nifti(BALL, tmp_path / "mask.nii")
-    lesion = load_lesion(tilted_series(tmp_path / "series"), mask)
+TILTED_MASKS = {
+    "sheared": lambda series: tilted_nifti(BALL, series.parent / "mask.nii"),
+    "contours": lambda series: circles(series.parent / "rs.dcm"),
+    "on ITK's upright stack": lambda series: drawn_in_itk(BALL, series),
+}
+
+
+@pytest.mark.parametrize("kind", TILTED_MASKS)
+def test_a_tilted_gantry_is_resampled_and_its_mask_lines_up(tmp_path, kind):
+    series = tilted_series(tmp_path / "series")
+    lesion = load_lesion(series, TILTED_MASKS[kind](series))
     points = lesion.image.grid.points(np.argwhere(lesion.mask))
     assert "sheared by 20.0 degrees" in lesion.notes[0]
-    assert len(points) == pytest.approx(int(BALL.sum()), rel=0.01 * contoured)
+    assert len(points) == pytest.approx(int(BALL.sum()), rel=0.01 * (kind == "contours"))
     assert np.linalg.norm(points - CENTRE, axis=1).max() < 9.5
     np.testing.assert_allclose(points.mean(axis=0), CENTRE, atol=0.15)
     np.testing.assert_allclose(lesion.image.array[lesion.mask], waves(points), atol=1)
+
+
+def test_a_mask_on_the_resampled_grid_of_a_tilted_series_stays_where_it_is(tmp_path):
+    series = tilted_series(tmp_path / "series")
+    first = load_lesion(series, tilted_nifti(BALL, tmp_path / "mask.nii"))
+    again = load_lesion(series, Volume(first.mask, first.image.grid))
+    assert (again.image.grid, again.notes) == (first.image.grid, first.notes[:1])
+    assert np.array_equal(again.mask, first.mask)
 
 
 @pytest.mark.parametrize("order", [(2, 1, 0), (0, 2, 1), (1, 0, 2)])

@@ -61,12 +61,16 @@ def load_lesion(
     >>> load_lesion(np.ones((9, 9, 9)), mask, margin=1).image.grid.shape
     (3, 3, 5)
     """
-    scan, marks = open_pair(image, mask)
-    region = read_region(marks, label, scan)
+    return cut_lesion(*open_lesion(image, mask, label), margin, margin_voxels)
+
+
+def open_lesion(image: Source, mask: Source, label: Label, volume: int | None = None) -> tuple[Stored, Region]:
+    """The lesion, and the scan around it on a regular grid. None of the scan's voxels is read yet."""
+    scan, marks = open_pair(image, mask, volume)
+    regular, region = on_regular_grid(scan, read_region(marks, label, scan))
     if scan.uneven and marks.affine is scan.affine:  # contours are filled again, on the slices that they lie on
-        scan, _ = on_regular_grid(scan, region)
-        region = read_region(open_source(mask, scan), label, scan)
-    return cut_lesion(scan, region, margin, margin_voxels)
+        region = read_region(open_source(mask, regular), label, regular)
+    return regular, region
 
 
 def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) -> Lesion:

@@ -9,17 +9,19 @@ import numpy as np
 
 from habitome.arrays import Array
 from habitome.errors import InputError
-from habitome.imaging.geometry import MOST_SKEW, SAME_PLACE, affine_of, skew, towards_lps, transformed
+from habitome.imaging.geometry import MOST_SKEW, affine_of, skew, towards_lps, transformed
+from habitome.imaging.placement import same_lattice
 from habitome.imaging.stored import Region, Stored, UnevenSlices, volume_shape
 
 _REPAIRED = "The image's axes were not quite at right angles and were repaired."
+_SAME_STEP = 1e-4
 _SPLINE_REACH = 12  # in voxels: beyond it, a voxel weighs less than a millionth
 
 
 def on_regular_grid(scan: Stored, region: Region) -> tuple[Stored, Region]:
     """The scan around the lesion with even slices and right angles, and the lesion where it lies in that scan."""
+    region = _on_true_slices(region, scan)
     if scan.uneven:
-        region = _on_true_slices(region, scan, scan.uneven)
         scan = _run_around(region, scan.uneven)
     return squared(scan), region
 
@@ -46,24 +48,39 @@ def _slice_range(region: Region, affine: Array) -> Array:
     return np.array([ends.min(), ends.max()])
 
 
-def _on_true_slices(region: Region, scan: Stored, uneven: UnevenSlices) -> Region:
-    """ITK spreads uneven slices evenly between the first and the last. A mask drawn on that goes by slice number."""
-    positions = uneven.positions
-    spread = scan.affine.copy()
-    spread[:3, 0], spread[:3, 3] = (positions[-1] - positions[0]) / (len(positions) - 1), positions[0]
-    to_spread = np.linalg.inv(spread) @ region.affine
-    whole = np.rint(to_spread)
-    on_spread = np.abs(to_spread - whole)[:3, :3].max() < 1e-4 and np.abs(to_spread - whole).max() < SAME_PLACE
-    is_a_true_step = any(np.allclose(run.affine[:3, 0], spread[:3, 0], rtol=0, atol=2e-4) for run in uneven.runs)
-    if not on_spread or is_a_true_step or np.abs(whole[:3, :3]).sum() != 3:
+def _as_itk_stacks(scan: Stored) -> Array:
+    """ITK spreads a series' slices evenly along their normal, whatever their true spacing or tilt."""
+    step, origin = scan.affine[:3, 0], scan.affine[:3, 3]
+    if scan.uneven:
+        origin, last = scan.uneven.positions[[0, -1]]
+        step = (last - origin) / (len(scan.uneven.positions) - 1)
+    normal = np.cross(scan.affine[:3, 2], scan.affine[:3, 1])
+    across = normal / np.linalg.norm(normal) * np.linalg.norm(step)
+    return affine_of(np.column_stack([across, scan.affine[:3, 1:3]]), origin)
+
+
+def _on_true_slices(region: Region, scan: Stored) -> Region:
+    """A mask that was drawn on ITK's stack of an uneven or tilted series belongs to the slices by their number."""
+    is_series = bool(scan.slice_positions)
+    if not (is_series and (scan.uneven or skew(scan.affine) > MOST_SKEW)):
         return region
-    first, last = np.rint(_slice_range(region, spread)).astype(int)
+    stack, runs = _as_itk_stacks(scan), scan.uneven.runs if scan.uneven else [scan]
+    to_stack = np.linalg.inv(stack) @ region.affine
+    whole = np.rint(to_stack)
+    on_stack = same_lattice(to_stack, region.voxels.shape) and np.abs(to_stack - whole)[:3, :3].max() < _SAME_STEP
+    if not on_stack or any(np.allclose(run.affine[:3, 0], stack[:3, 0], rtol=0, atol=2 * _SAME_STEP) for run in runs):
+        return region
+    true_affine = _numbered_run(scan.uneven, *np.rint(_slice_range(region, stack))) if scan.uneven else scan.affine
+    note = "The mask was drawn as if the slices were even and upright, and was put back on them by their number."
+    return replace(region, affine=true_affine @ whole, notes=(*region.notes, note))
+
+
+def _numbered_run(uneven: UnevenSlices, first: int, last: int) -> Array:
+    """The affine of the run that holds these slices, for indices that count from the start of the whole series."""
     for run in uneven.runs:
-        start = int(np.linalg.norm(positions - run.affine[:3, 3], axis=1).argmin())
+        start = int(np.linalg.norm(uneven.positions - run.affine[:3, 3], axis=1).argmin())
         if start <= first and last < start + run.shape[0]:
-            note = "The mask was drawn as if the slices were evenly spaced, and was put back on them by number."
-            affine = run.affine @ affine_of(np.eye(3), (-start, 0, 0)) @ whole
-            return replace(region, affine=affine, notes=(*region.notes, note))
+            return run.affine @ affine_of(np.eye(3), (-start, 0, 0))
     raise InputError(uneven.refusal)
 
 

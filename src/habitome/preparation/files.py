@@ -7,8 +7,7 @@ import numpy as np
 
 from habitome.arrays import Array
 from habitome.imaging.geometry import towards_lps, transformed
-from habitome.imaging.lesion import open_pair
-from habitome.imaging.masks import read_region
+from habitome.imaging.lesion import open_lesion
 from habitome.imaging.regular import on_regular_grid
 from habitome.imaging.sources import open_source
 from habitome.imaging.stored import Region, Stored
@@ -38,8 +37,7 @@ class ScanFiles:
 def open_outlined(files: ScanFiles) -> tuple[Stored, Region]:
     """A scan and the lesion in its own mask."""
     assert files.mask is not None
-    scan, marks = open_pair(files.image, files.mask, files.volume)
-    return on_regular_grid(scan, read_region(marks, files.label, scan))
+    return open_lesion(files.image, files.mask, files.label, files.volume)
 
 
 def open_around(files: ScanFiles, region: Region) -> Stored:
