@@ -42,6 +42,8 @@ def keys(column):
         (["1", "2", "2", "3a", "3B", "3b"], ["1", "2", "2", "3a", "3b", "3b"]),
         (["1a", "2a", "1a"], ["1a", "2a", "1a"]),
         (["3+4", "4+3", "6", "6"], ["3+4", "4+3", "6", "6"]),
+        (["2(+)", "(-)"], ["2+", "-"]),
+        (["≤64", "65 or more"], ["≤64", "65 or more"]),
         (["<65", "≥65"], ["<65", "≥65"]),
         (["<2 cm", "2-5 cm", ">5 cm"], ["<2 cm", "2-5 cm", ">5 cm"]),
         (["0", "1-3", "4-9", "10+", "0"], ["0", "1-3", "4-9", "10+", "0"]),
@@ -92,6 +94,8 @@ def test_the_heading_gives_bare_numbers_their_unit(heading):
         (["4.2", "<0.1", "<0.1", "< 0.1"], "'<0.1' is a limit.*Likewise rows 3 and 4"),
         (["40", ">1000", ">1000"], "is a limit"),
         (["4 ng/mL", "≤0.1 ng/mL", "≤0.1 ng/mL"], "is a limit"),
+        (["", "<0.1", "<0.2", ">1000"], "is a limit"),
+        (["7", "9<", "9<"], "is a limit"),
         (["71", "90+", "90+"], "is a limit"),
         (["2", "none", "None", "none"], "may mean 0"),
         (["12.5", "none"], "may mean 0"),
@@ -109,7 +113,18 @@ def test_doubtful_numbers_are_refused_and_never_categories(cells, cause):
 
 
 DATE_FORMS = [
-    *["%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d.%m.%y", "%d %m %Y", "%Y%m%d"],
+    *[
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%d/%m/%Y",
+        "%m/%d/%y",
+        "%d.%m.%Y",
+        "%d.%m.%y",
+        "%d %m %Y",
+        "%Y%m%d",
+        "%d%m%Y",
+        "%d %m %y",
+    ],
     *["%d-%b-%y", "%d%b%Y", "%B %d, %Y", "%A, %d %B %Y", "%b-%y", "%d-%b", "%Y-%m", "%m/%Y"],
     *["%Y-%m-%dT%H:%M:%S", "%d/%m/%Y %H:%M", "%Y年%m月%d日", "%d. März %Y", "%d de enero de %Y"],
 ]
@@ -147,6 +162,12 @@ def test_identifiers_are_refused_without_being_quoted(heading, cells):
     with pytest.raises(InputError, match=r"(?i)leave it out") as refusal:
         predictor(cells, heading)
     assert str(cells[0]) not in str(refusal.value)
+
+
+def test_a_code_that_patients_share_is_a_predictor():
+    assert keys(predictor(["A", "B"] * 2, "site_id")) == ["a", "b"] * 2
+    with pytest.raises(InputError, match="is an identifier"):
+        predictor([5, 6, 7, 8], "biopsy_id")
 
 
 def test_an_empty_column_is_refused_for_fitting_only():

@@ -30,7 +30,7 @@ _INVISIBLE = "\0\ufeff\u200b"
 _FORMULA_GUARD = re.compile(r"\A'(?=[=+@-])")
 # A stain's grade as pathologists write it: +, ++, 2+, (+), +/-, ±.
 _SIGN = re.compile(r"[1-4]? ?\++|\+/?-|-/\+|±|-")
-_POSITIVE, _NEGATIVE = {"positive", "pos"}, {"negative", "neg"}
+_POSITIVE, _NEGATIVE = {"positive", "pos", "阳性"}, {"negative", "neg", "阴性"}
 
 # 1,234 may be about one, or about a thousand.
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -68,7 +68,7 @@ def category_key(cell: str) -> str:
     ['male', '2', '2+', '-']
     """
     key = cell_key(cell)
-    if is_sign(bare := key.removeprefix("(").removesuffix(")").replace(" ", "")):
+    if is_sign(bare := re.sub(r"[() ]", "", key)):
         return bare
     whole_number = re.fullmatch(r"(-?\d+)[.,]00?", key)
     return whole_number[1] if whole_number else key

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from habitome.arrays import Floats
-from habitome.tables.cells import cell_key
+from habitome.tables.cells import as_text, cell_key
 
 _YEAR = r"(?:19|20)\d\d"
 _MONTH = r"(?:0?[1-9]|1[0-2])"
@@ -24,7 +24,8 @@ _MONTH_NAME = (
 _FORMS = (
     rf"{_YEAR}{_GAP}{_MONTH}{_GAP}{_DAY}",
     rf"{_DAY}{_GAP}{_DAY}{_GAP}{_YEAR}",
-    r"\d\d?([-/.])\d\d?\1\d\d",
+    r"\d\d?([-/. ])\d\d?\1\d\d",
+    rf"q[1-4]{_GAP}{_YEAR}|{_YEAR}(?:{_GAP})?q[1-4]",
     rf"\A{_YEAR}[-/]{_MONTH}\Z|\A{_MONTH}[-/]{_YEAR}\Z",
     rf"\d+(?:st|nd|rd|th|er)?[-/. ]*(?:of |de )?{_MONTH_NAME}(?![^\W\d])\d*",
     rf"(?<![^\W\d])(?!mayo \d\Z){_MONTH_NAME}[-/.,' ]*\d+",  # Mayo 2 is a clinical score
@@ -32,8 +33,9 @@ _FORMS = (
     r"\d\d?:[0-5]\d:[0-5]\d|\A[0-2]\d:[0-5]\d\Z",
 )
 _DATE = re.compile(rf"(?<!\d)(?:{'|'.join(_FORMS)})(?!\d)")
+_EIGHT_DIGIT_DATE = re.compile(rf"{_YEAR}{_MONTH}{_DAY}|{_DAY}{_DAY}{_YEAR}")
 _DATE_HEADING = re.compile(
-    r"(?<![a-z])(?:birth)?(?:date|datum|fecha|dob)(?![a-z])|birthday|sdatum|日期",
+    r"(?<![a-z])(?:birth)?(?:date|datum|fecha|dob|born)(?![a-z])|birthday|sdatum|日期",
 )
 _SMALLEST_DAY_NUMBER = 3000  # a spreadsheet's number for a day in 1908, and above any year
 
@@ -54,6 +56,4 @@ def are_date_numbers(heading: str, values: Floats) -> bool:
         return False
     if _DATE_HEADING.search(cell_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading))):
         return True
-    year, month, day = known // 10_000, known // 100 % 100, known % 100
-    on_calendar = (year >= 1900) & (year < 2100) & (month >= 1) & (month <= 12) & (day <= 31)
-    return bool((on_calendar & (known % 1 == 0)).all())
+    return all(_EIGHT_DIGIT_DATE.fullmatch(as_text(number).zfill(8)) for number in known.tolist())

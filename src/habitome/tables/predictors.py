@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from habitome.errors import InputError
 from habitome.tables.cells import MISSING, category_key, is_sign, missing_among, name_key
 from habitome.tables.dates import are_date_numbers, is_date
-from habitome.tables.identifiers import is_identifier
+from habitome.tables.identifiers import is_identifier, patient_columns
 from habitome.tables.table import NONE_IS_AMBIGUOUS, Table, spellings_by_key
 from habitome.tables.units import read_quantities, split_quantity, units_among
 
@@ -21,6 +21,7 @@ MAX_CATEGORIES = 30
 _FIGURE = r"[+-]?[.,]?\d[\d.,]*"
 _LIMIT = re.compile(
     rf"(?:[<>≤≥≦≧⩽⩾]=?|=[<>]|less than|more than|greater than|under|over|below|above|up to) ?{_FIGURE}.*"
+    rf"|{_FIGURE} ?(?:[<>≤≥]=?|(?:or|and) (?:more|less|over|under|above|below))"
     r"|\d\d+ ?\+.{0,8}(?<!\d)",
 )
 _RANGE = re.compile(r"\d[\d.,]* ?(?:-|~|to) ?<?\d[\d.,]*\D{0,12}")
@@ -59,7 +60,7 @@ def read_predictor(table: Table, column: str) -> Predictor:
     """
     heading = table.heading(column)
     about = f"{table.name}: the column '{heading}'"
-    if is_identifier(heading):
+    if _identifies_rows(table, heading):
         raise InputError(
             f"{about} is an identifier, which tells nothing about a new patient. Leave it out of "
             "the predictors or, if it is a measurement, rename it.",
@@ -111,6 +112,14 @@ def read_categories(table: Table, column: str, *, levels: Iterable[str] | None =
     return Predictor(table.heading(column), values[codes], dict(sorted(spellings.items())))
 
 
+def _identifies_rows(table: Table, heading: str) -> bool:
+    """A `site_id` that many patients share is a predictor like any other."""
+    if not is_identifier(heading):
+        return False
+    groups, names = table.groups(heading)
+    return heading in patient_columns(table) or 2 * len(names) > int((groups >= 0).sum())
+
+
 def _is_measured(table: Table, column: str) -> bool:
     """Whether a column is meant as numbers, however many of its cells fail to be one."""
     if table.holds_bare_numbers(column):
@@ -140,8 +149,13 @@ def _is_measured(table: Table, column: str) -> bool:
 
 def _are_bands(exact: Collection[str], inexact: Collection[str]) -> bool:
     """Whether limits and ranges divide a scale, as <65 and ≥65 do, or stand among measurements."""
-    has_ranges = any(map(_RANGE.fullmatch, inexact))
-    return not exact or (has_ranges and len(exact) <= min(_MOST_EXACT_BANDS, len(inexact)))
+    if any(map(_RANGE.fullmatch, inexact)):
+        return len(exact) <= min(_MOST_EXACT_BANDS, len(inexact))
+    # Without ranges, the bands must meet: at one number, or at neighbours as in ≤64 and ≥65.
+    edges = {re.findall(_FIGURE, limit)[0] for limit in inexact}
+    whole = sorted(int(edge) for edge in edges if edge.isdecimal())
+    neighbours = len(edges) == len(whole) == 2 and whole[1] - whole[0] == 1
+    return not exact and (len(edges) == 1 or neighbours)
 
 
 def _require_shared_categories(predictor: Predictor, about: str) -> None:
