@@ -227,6 +227,11 @@ def test_groups_ignore_case_and_come_in_natural_order():
     assert (codes.tolist(), names) == ([1, 0, -1, 0], ["V2", "v10"])
 
 
+def test_a_full_stop_makes_no_new_group():
+    codes, names = column("Train.", "train", "n.a.").groups("x")
+    assert (codes.tolist(), names) == ([0, 0, -1], ["train"])
+
+
 def test_text_columns_are_told_from_numbers(read):
     table = read('diagnostics,x,y,z\nv3.0.1,1,"0,5",a\n"(1, 2)",2,oops,b\nc,NA,1,3\n')
     assert [table.holds_numbers(name) for name in table.columns] == [False, True, True, False]

@@ -12,6 +12,7 @@ MISSING = frozenset(
         "na",
         "n/a",
         "n.a.",
+        "n.a",
         "nan",
         "nat",
         "<na>",
@@ -67,7 +68,7 @@ def category_key(cell: str) -> str:
     >>> [category_key(cell) for cell in ("Male ", "2.0", "(2 +)", "\N{MINUS SIGN}")]
     ['male', '2', '2+', '-']
     """
-    key = cell_key(cell)
+    key = re.sub(r"(?<=[^\W\d])\.\Z", "", cell_key(cell))  # a word may end in a full stop
     if is_sign(bare := re.sub(r"[() ]", "", key)):
         return bare
     whole_number = re.fullmatch(r"(-?\d+)[.,]00?", key)

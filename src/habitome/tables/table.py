@@ -222,8 +222,9 @@ class Table:
 
 
 def spellings_by_key(keys: Iterable[str], texts: Iterable[str]) -> dict[str, str]:
-    """One of the texts for each key, chosen so that the order of the rows makes no difference."""
-    return dict(sorted(zip(keys, texts, strict=True), reverse=True))
+    """The shortest text for each key. The order of the rows makes no difference."""
+    pairs = zip(keys, texts, strict=True)
+    return dict(sorted(pairs, key=lambda pair: (len(pair[1]), pair[1]), reverse=True))
 
 
 def _natural_order(name: str) -> tuple[str, str]:
