@@ -70,6 +70,12 @@ def test_objects_without_pixels_are_passed_over(tmp_path):
     assert np.array_equal(read(slices(IMAGE) + others, tmp_path).image.array, IMAGE)
 
 
+def test_a_second_scan_with_its_own_localisers_is_not_passed_over(tmp_path):
+    strays = [slices(IMAGE[:1], series=2, ImageOrientationPatient=plane)[0] for plane in (SAGITTAL, CORONAL)]
+    with pytest.raises(InputError, match="2 DICOM series"):
+        read(slices(np.tile(IMAGE, (3, 1, 1))) + slices(np.tile(IMAGE, (2, 1, 1)), series=2) + strays, tmp_path)
+
+
 def test_a_faulty_scan_is_refused_rather_than_replaced_by_the_dose(tmp_path):
     with pytest.raises(InputError, match="no position"):
         read([*slices(IMAGE, ImagePositionPatient=None), dose()], tmp_path)

@@ -120,7 +120,11 @@ def _only_series(folder: Path, series: list[list[list[Frame]]]) -> list[list[Fra
     def has_depth(stacks: list[list[Frame]]) -> bool:
         return len(_by_position(stacks[0])) >= LEAST_SLICES
 
-    if others and (not has_depth(largest) or any(has_depth(other) and len(other) < 3 for other in others)):
+    def is_three_plane(stacks: list[list[Frame]]) -> bool:
+        return len(stacks) >= 3 and not _has_main_stack(stacks)
+
+    rivals = [other for other in others if has_depth(other) and not is_three_plane(other)]
+    if rivals or (others and not has_depth(largest)):
         described = sorted(_described(folder, stacks) for stacks in series)
         raise InputError(
             f"{folder} holds {len(series)} DICOM series: {listed(described, most=20)}. Give each its own folder."
