@@ -22,8 +22,9 @@ FEW = {
 }
 
 
-def case(setting, voxel=None, *, spacing=(0.8, 0.8, 2.5), turn=0.0, mask_from=0, classes=FEW):
+def case(setting, voxel=None, *, spacing=(0.8, 0.8, 2.5), turn=0.0, mask_from=0, classes=FEW, types=None):
     params = {"setting": setting, "voxelSetting": {"voxelBatch": 1, **(voxel or {})}, "featureClass": classes}
+    params |= {"imageType": types} if types else {}
     return {"params": params, "spacing": spacing, "turn": turn, "mask_from": mask_from}
 
 
@@ -47,6 +48,10 @@ CASES = {
     "resegmented by maximum": case({"resegmentRange": [0.4], "resegmentMode": "relative"}),
     "in slices": case({"resampledPixelSpacing": [1, 1, 0], "force2D": True}, {"kernelRadius": 2}),
     "coronal": case({"force2D": True, "force2Ddimension": 1}),
+    "distances": case({"distances": [1, 2], "gldm_a": 1}, {"kernelRadius": 2}, classes=EVERY_CLASS),
+    "asymmetric": case({"symmetricalGLCM": False}, {"kernelRadius": 2}, classes=EVERY_CLASS),
+    "weighted": case({"weightingNorm": "euclidean"}, classes=EVERY_CLASS),
+    "filtered": case({}, types={"Original": {}, "Wavelet": {}, "LoG": {"sigma": [2.0]}, "Square": {}, "Gradient": {}}),
     "unmasked": case({**PAPER, "padDistance": 1}, {"kernelRadius": 3, "maskedKernel": False}),
     "unmasked and cropped": case({"preCrop": True, "padDistance": 1}, {"kernelRadius": 2, "maskedKernel": False}),
 }
@@ -84,7 +89,7 @@ def main():
         extractor.settings["initValue"] = -1e30
         with tempfile.TemporaryDirectory() as folder:
             maps = extractor.execute(*write_files(image, mask, one, folder), voxelBased=True)
-        maps = {feature: volume for feature, volume in maps.items() if feature.startswith("original_")}
+        maps = {feature: volume for feature, volume in maps.items() if not feature.startswith("diagnostics_")}
         mean = maps["original_firstorder_Mean"]
         voxels = np.argwhere(sitk.GetArrayViewFromImage(mean) != -1e30)
         kept = voxels[np.linspace(0, len(voxels) - 1, KEPT_VOXELS).astype(int)]

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from habitome.evaluation import evaluate
     from habitome.habitats import fit_habitats
     from habitome.maps import feature_maps
+    from habitome.regions.single import region_features
     from habitome.reliability import feature_icc
     from habitome.screening import screen
     from habitome.study import predict, run_study
@@ -27,6 +28,7 @@ __all__ = [
     "fit_habitats",
     "predict",
     "prepare_cohort",
+    "region_features",
     "run_study",
     "screen",
     "stats",
@@ -43,6 +45,7 @@ _HOMES = {
     "fit_habitats": "habitats",
     "predict": "study",
     "prepare_cohort": "cohort.exporting",
+    "region_features": "regions.single",
     "run_study": "study",
     "screen": "screening",
 }

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 SOURCE_ROOT = Path(__file__).parents[1]
-_LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "nibabel", "pydicom")
+_LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "nibabel", "pydicom", "PyWavelets")
 # Several times quicker than parsing, and enough for formatted code without relative imports.
 _IMPORT = re.compile(r"^ *from (habitome[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _IMPORT_BY_NAME = re.compile(r'import_module\(f"(habitome\.\w+)\.')

@@ -93,9 +93,13 @@ def test_nan_stays_out_of_a_resampled_and_normalised_lesion(params):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("imageType: {Original: {}, Wavelet: {}, LoG: {sigma: [1]}}", "image type Wavelet and the image type LoG"),
-        ("setting: {distances: [1, 2], gldm_a: 1, weightingNorm: euclidean}", "distances.*weightingNorm.*gldm_a"),
-        ("setting: {symmetricalGLCM: false}", "symmetricalGLCM"),
+        ("imageType: {Original: {}, LBP2D: {}, LBP3D: {}}", "image type LBP2D and the image type LBP3D"),
+        ("imageType: {LoG: {}}", "LoG has no sigma"),
+        ("imageType: {LoG: {sigma: 2}}", "sigma cannot be 2"),
+        ("imageType: {Wavelet: {wavelet: morl}}", "wavelet cannot be 'morl'"),
+        ("setting: {distances: [1, 20]}", "distance must be"),
+        ("setting: {weightingNorm: taxi}", "weightingNorm cannot be 'taxi'"),
+        ("featureClass: {glcm: [Homogeneity1]}", "not implement original_glcm_Homogeneity1"),
         ("setting: {binwidth: 5}", "not implement binwidth"),
         ("settings: {binWidth: 5}", "the section settings"),
         ("imageType: {Original: {normalize: true}}", "normalize under Original"),

@@ -24,6 +24,7 @@ def command(
         int | None, typer.Option(metavar="N", help="Number of grey levels, in place of a width.")
     ] = None,
     features: options.Features = None,
+    filters: options.Filters = None,
     spacing: Annotated[
         float | None, typer.Option(metavar="MM", help="Resample to cubic voxels of this size first.")
     ] = None,
@@ -59,6 +60,7 @@ def command(
         bin_width=bin_width,
         bin_count=bin_count,
         features=features,
+        filters=filters,
         masked_kernel=masked_kernel,
         plane=plane,
         intensity_shift=intensity_shift,

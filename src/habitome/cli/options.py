@@ -37,6 +37,13 @@ Spacing = Annotated[
     float | None,
     typer.Option(metavar="MM", help="Voxel size to resample to.  [default: by each modality's resolution]"),
 ]
+Filters = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME...",
+        help="Filtered images too: log, wavelet, square, squareroot, logarithm, exponential, gradient or all.",
+    ),
+]
 Normalise = Annotated[
     bool | None,
     typer.Option(

@@ -26,6 +26,8 @@ _VOXELS_AT_ONCE = 200_000
 
 def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
     """The lesion's bounding box in the scan, the mask within that box, and notes on what was changed."""
+    if box := _box_if_only_shifted(region, scan):
+        return box, region.voxels, ()
     voxels, affine = towards_lps(region.voxels, region.affine)
     to_scan = np.linalg.inv(scan.affine) @ affine
     notes = []
@@ -49,6 +51,17 @@ def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
     box = bounding_box(mask)
     first = start + [side.start for side in box]
     return box_between(first, first + mask[box].shape), mask[box], tuple(notes)
+
+
+def _box_if_only_shifted(region: Region, scan: Stored) -> Box | None:
+    """Where a region lies that was cut from the scan's own grid, as most were."""
+    to_scan = np.linalg.solve(scan.affine, region.affine)
+    start = np.rint(to_scan[:3, 3])
+    stop = start + region.voxels.shape
+    if np.abs(to_scan - affine_of(np.eye(3), start)).max() > 1e-6 or start.min() < 0 or (stop > scan.shape).any():
+        return None
+    sides = (region.voxels.take(end, axis) for axis in range(3) for end in (0, -1))
+    return box_between(start, stop) if all(side.any() for side in sides) else None
 
 
 def nearest(voxels: Array, to_voxels: Array, shape: tuple[int, ...]) -> Array:

@@ -158,9 +158,12 @@ def bounding_box(mask: Array, margin: ArrayLike | None = None) -> Box:
     >>> bounding_box(np.array([[0, 0, 0, 0], [0, 0, 0, 1]]), margin=1)
     (slice(0, 2, None), slice(2, 4, None))
     """
-    axes = range(mask.ndim)
-    held = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
-    tight = tuple(slice(int(along[0]), int(along[-1]) + 1) for along in held)
+    tight: Box = ()
+    shadow = mask
+    for _ in range(mask.ndim):  # each round measures the first axis, and flattens the mask along it
+        held = np.flatnonzero(shadow.any(axis=tuple(range(1, shadow.ndim))))
+        tight += (slice(int(held[0]), int(held[-1]) + 1),)
+        shadow = np.asarray(shadow[tight[-1]].any(axis=0))
     return tight if margin is None else widened(tight, margin, mask.shape)
 
 

@@ -132,3 +132,9 @@ def canonical(lesion: Lesion) -> Lesion:
     image = Volume(turned(lesion.image.array), Grid.from_affine(view.shape, affine))
     missing = None if lesion.missing is None else turned(lesion.missing)
     return replace(lesion, image=image, mask=turned(lesion.mask), missing=missing)
+
+
+def stored_axes(stored: Grid, turned: Grid) -> list[int]:
+    """For each axis of a grid that was made `canonical`, which of the stored axes it is."""
+    axes: list[int] = np.abs(np.linalg.solve(stored.affine, turned.affine))[:3, :3].argmax(axis=0).tolist()
+    return axes

@@ -1,5 +1,6 @@
 """A mask's regions, and the one of them that is meant."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from habitome.imaging.stored import Region, Segment, Stored, require_small_box
 
 Label = int | float | str | None
 Patch = tuple[tuple[int, ...], Array]  # the first index (z, y, x) of part of a slice, and its voxels
+_SMALL_MASK = 8_000_000  # voxels
 
 
 def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
@@ -44,13 +46,27 @@ def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
         segment = choose(mask.name, mask.segments, label)
         region, what = mask.segments[segment](), f"{mask.name}: segment {segment}"
     else:
-        region, what = _labelled_region(mask, read_label_map(mask, scan), label), mask.name
+        region, what = _voxel_region(mask, label, scan), mask.name
     if not region.voxels.size:
         raise InputError(
             f"{what} is empty: it marks no voxel. It spans {extent(mask.shape, mask.affine)} and the image "
             f"{extent(scan.shape, scan.affine)}. Export the segmentation again."
         )
     return replace(region, notes=(*mask.notes, *region.notes))
+
+
+def _voxel_region(mask: Stored, label: Label, scan: Stored) -> Region:
+    """A small mask of ones amid zeros, as most are, needs no survey of its slices."""
+    if math.prod(mask.shape) <= _SMALL_MASK and label in (None, 1, "1"):
+        voxels = np.array(list(mask.planes(range(mask.shape[0]))))
+        marked = voxels != 0
+        if marked.any():
+            box = bounding_box(marked)
+            corner = [side.start for side in box]
+            if all(corner[1:]) and np.array_equal(voxels[box], marked[box]):
+                return Region(mask.name, marked[box].copy(), mask.affine @ affine_of(np.eye(3), corner))
+        mask = replace(mask, planes=lambda wanted: voxels[wanted.start : wanted.stop])
+    return _labelled_region(mask, read_label_map(mask, scan), label)
 
 
 def _labelled_region(mask: Stored, label_map: LabelMap, label: Label) -> Region:

@@ -2,30 +2,30 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from habitome.arrays import Floats
 from habitome.errors import InputError
 from habitome.imaging import Lesion, Source, bounding_box, canonical, load_lesion, resample, scan_digest
+from habitome.imaging.lesion import stored_axes
 from habitome.imaging.masks import Label
 from habitome.imaging.resampling import checked_spacing
 from habitome.maps import result
-from habitome.maps.parameters import Parameters, read_parameters
 from habitome.maps.result import FeatureMaps
 from habitome.parallel import thread_count
-from habitome.preparation.pyradiomics import load_preprocessed
+from habitome.preparation.parameters import Parameters, ParameterSource, read_parameters
+from habitome.preparation.pyradiomics import load_for_filters, resegmented
 from habitome.preparation.units import SUV_UNITS, read_in_suv
 from habitome.results import Run
-from habitome.texture import MAX_LEVELS, TextureSettings, depends_on_bins, level_count, select_features
+from habitome.texture import FEATURE_NAMES, Feature, depends_on_bins, feature_class, select_features
+from habitome.texture.filters import LOG_REACH, Images
+from habitome.texture.levels import SUV_BIN_WIDTH, notes_on_levels
+from habitome.texture.names import STANDARD_DEVIATION
 
 MAX_LESION_VOXELS = 25_000_000
-MANY_LEVELS = 1000
-SUV_BIN_WIDTH = 0.25
-_SUITABLE_LEVELS = 64
 # Voxels further than this from a kernel move a cubic spline by less than single precision shows.
 _SPLINE_MARGIN = 16
 
@@ -40,13 +40,14 @@ def feature_maps(
     bin_width: float | None = None,
     bin_count: int | None = None,
     features: str | Iterable[str] | None = None,
+    filters: str | Iterable[str] | None = None,
     masked_kernel: bool | None = None,
     plane: int | None = None,
     intensity_shift: float | None = None,
     spacing: float | Sequence[float] | None = None,
     label: Label = None,
     suv: bool = True,
-    params: str | Path | None = None,
+    params: ParameterSource | None = None,
     jobs: int | None = None,
 ) -> FeatureMaps:
     """Radiomics features in a kernel around each voxel of a lesion, as defined by PyRadiomics.
@@ -62,6 +63,8 @@ def feature_maps(
         or of 0.25 for a DICOM PET in SUV.
     features
         Names, classes or "all". Default: all but MCC.
+    filters
+        Any of log, wavelet, square, squareroot, logarithm, exponential and gradient. Each adds its images' maps.
     masked_kernel
         Whether kernels hold only the lesion's voxels. Default True.
     plane
@@ -75,7 +78,7 @@ def feature_maps(
     suv
         Whether a DICOM PET is converted to SUV. Default True.
     params
-        A PyRadiomics parameter file. Keywords that are given overrule it.
+        A PyRadiomics parameter file or dictionary. Keywords that are given overrule it.
     jobs
         Threads. Default: one for each core.
 
@@ -96,73 +99,88 @@ def feature_maps(
     (('original_firstorder_Mean',), [1, 1, 1], [13.0])
     """
     thread_count(jobs)
-    file = Parameters() if params is None else read_parameters(Path(params))
-    given = {"radius": radius, "bin_width": bin_width, "bin_count": bin_count, "masked_kernel": masked_kernel}
-    settings = _overruled(file.texture, given | {"plane": plane, "intensity_shift": intensity_shift})
-    names = select_features(file.features if features is None else features)
+    file = Parameters() if params is None else read_parameters(params)
+    bins = {"bin_width": bin_width, "bin_count": bin_count, "intensity_shift": intensity_shift}
+    file = file.overruled(filters, radius=radius, masked_kernel=masked_kernel, plane=plane, **bins)
+    of_each_image, skipped = _voxel_features(file, params, features)
     label = file.label if label is None else label
-    record = asdict(settings) | {"features": names, "spacing": None, "label": label, "background": file.background}
-    if spacing is not None:
-        record["spacing"] = checked_spacing(spacing).tolist()
+    spacings = None if spacing is None else checked_spacing(spacing)
+    record = asdict(file.texture) | {"label": label, "background": file.background}
+    record["spacing"] = None if spacings is None else spacings.tolist()
     scan = read_in_suv(image) if suv else image
-    if steps := file.preprocessing:
-        steps = steps if spacing is None else replace(steps, spacing=tuple(checked_spacing(spacing).tolist()))
-        record["preprocessing"] = asdict(steps)
-        lesion = load_preprocessed(scan, mask, label, steps, settings.radius)
-    elif spacing is None:
-        lesion = load_lesion(scan, mask, label=label, margin=0, margin_voxels=settings.radius)
+    if params is None:
+        lesion, file = _load(scan, mask, label, file, spacings)
     else:
-        lesion, settings = _load_resampled(scan, mask, label, settings, checked_spacing(spacing))
+        steps = file.preprocessing.at_spacing(spacings)
+        record["preprocessing"] = asdict(steps)
+        reach = max(settings.radius for _, settings in file.images)
+        lesion, images = load_for_filters(scan, mask, label, steps, file.images, reach)
+        lesion, file = resegmented(lesion, steps), replace(file, images=images)
     if lesion.units == SUV_UNITS and (params, bin_width, bin_count) == (None, None, None):
-        settings, record["bin_width"] = replace(settings, bin_width=SUV_BIN_WIDTH), SUV_BIN_WIDTH
-    lesion = replace(lesion, notes=(*file.notes, *lesion.notes, *_check_size(lesion, settings, names)))
+        file, record["bin_width"] = file.overruled(bin_width=SUV_BIN_WIDTH), SUV_BIN_WIDTH
+    image_names = [name for one, settings in file.images for name in one.image_names(settings.plane)]
+    names = tuple(str(Feature.named(name).of_image(image)) for image in image_names for name in of_each_image)
+    record["features"] = names
+    lesion = replace(lesion, notes=(*skipped, *lesion.notes, *_check_size(lesion, file.images, names)))
     for note in lesion.notes:
         log.warning(note)
     paths = [os.fspath(source) for source in (image, mask, params) if isinstance(source, str | os.PathLike)]
     record |= {"modality": lesion.modality, "units": lesion.units}
     run = Run("maps", record, {path: scan_digest(path) for path in paths})
     grid = lesion.image.grid.covering(lesion.scan_grid)
-    maps = FeatureMaps(run, names, grid, lesion, settings, file.background, jobs)
+    maps = FeatureMaps(run, names, grid, lesion, file.texture, file.images, params is not None, file.background, jobs)
     if 8 * len(names) * len(maps.indices) <= result.HELD_BYTES:
         _ = maps.values
     return maps
 
 
-def _overruled(settings: TextureSettings, keywords: dict[str, Any]) -> TextureSettings:
-    given = {name: value for name, value in keywords.items() if value is not None}
-    return replace(settings, **({"bin_count": None, **given} if "bin_width" in given else given))
+def _voxel_features(
+    file: Parameters, params: ParameterSource | None, features: str | Iterable[str] | None
+) -> tuple[tuple[str, ...], list[str]]:
+    """The features to map in each image, and notes on those of a parameter file that have no map."""
+    if params is None or features is not None:
+        return select_features(features), []
+    if file.features is None:
+        return FEATURE_NAMES, []
+    shapes = dict.fromkeys(feature_class(name) for name in file.features if not Feature.named(name).is_per_image)
+    names = tuple(name for name in file.features if Feature.named(name).is_per_image)
+    source = "The parameters" if isinstance(params, Mapping) else params
+    if STANDARD_DEVIATION in names:
+        raise InputError(f"{source}: {STANDARD_DEVIATION} has no map. Ask for Variance, which is its square.")
+    if not names:
+        raise InputError(f"{source}: featureClass names no feature that has a map. Add a class such as firstorder.")
+    return names, [f"The class {name} has no voxel maps and was skipped, as in PyRadiomics." for name in shapes]
 
 
-def _load_resampled(
-    image: Source, mask: Source, label: Label, settings: TextureSettings, spacing: Any
-) -> tuple[Lesion, TextureSettings]:
-    """Resampled along LPS axes, so that storage order cannot matter; `plane` and `spacing` follow their axes."""
-    reach = (settings.radius + 1) * float(spacing.max())
-    stored = load_lesion(image, mask, label=label, margin=reach, margin_voxels=_SPLINE_MARGIN)
+def _load(
+    image: Source, mask: Source, label: Label, asked: Parameters, spacing: Floats | None
+) -> tuple[Lesion, Parameters]:
+    """Resampling runs along LPS axes, so that storage order cannot matter; `plane` and `spacing` follow their axes."""
+    # Twice the larger of two margins holds both.
+    filter_mm = 2 * max(LOG_REACH * one.sigma if one.kind == "log" else 0 for one, _ in asked.images)
+    filter_voxels = max(0 if one.kind == "log" else int(one.reach(np.ones(3))[0]) for one, _ in asked.images)
+    voxels = asked.texture.radius * (2 if filter_mm else 1) + filter_voxels
+    if spacing is None:
+        lesion = load_lesion(image, mask, label=label, margin=filter_mm, margin_voxels=voxels)
+        has_wavelets = any(one.kind == "wavelet" for one, _ in asked.images)
+        return lesion, asked.overruled(plane=0) if has_wavelets and lesion.scan_grid.shape[0] == 1 else asked
+    margin = max((voxels + 1) * float(spacing.max()), filter_mm)
+    stored = load_lesion(image, mask, label=label, margin=margin, margin_voxels=_SPLINE_MARGIN)
     lesion = canonical(stored)
-    stored_axis = np.abs(np.linalg.solve(stored.image.grid.affine, lesion.image.grid.affine))[:3, :3].argmax(axis=0)
-    plane = None if settings.plane is None else stored_axis.tolist().index(settings.plane)
-    return resample(lesion, spacing[stored_axis]), replace(settings, plane=plane)
+    axes = stored_axes(stored.image.grid, lesion.image.grid)
+    plane = None if asked.texture.plane is None else axes.index(asked.texture.plane)
+    return resample(lesion, spacing[axes]), asked.overruled(plane=plane)
 
 
-def _check_size(lesion: Lesion, settings: TextureSettings, names: Sequence[str]) -> list[str]:
+def _check_size(lesion: Lesion, images: Images, names: Sequence[str]) -> list[str]:
     """Refuse too many voxels or grey levels, and say if the levels are useless, before the long work."""
     if (count := np.count_nonzero(lesion.mask)) > MAX_LESION_VOXELS:
         raise InputError(
             f"{lesion.name}: the lesion is too large: {count:,} voxels, and the limit is {MAX_LESION_VOXELS:,}. "
             "Check the mask, or choose a larger --spacing."
         )
-    if settings.bin_count is not None or not any(map(depends_on_bins, names)):
+    settings = next((settings for one, settings in images if one.kind == "original"), None)
+    if settings is None or not any(map(depends_on_bins, names)):
         return []
     values = lesion.image.array[lesion.mask if settings.masked_kernel else bounding_box(lesion.mask, settings.radius)]
-    levels, low, high = level_count(values, settings), float(values.min()), float(values.max())
-    if low == high:
-        return [f"Every voxel has the value {low:g}, so there is one grey level and no texture."]
-    if 2 < levels < MANY_LEVELS or (levels == 2 and high - low >= settings.bin_width):
-        return []
-    found = {1: "one grey level", 2: "barely more than one grey level"}.get(levels, f"{levels:,} grey levels")
-    finding = f"A bin width of {settings.bin_width:g} gives {found} (intensities run from {low:.4g} to {high:.4g})"
-    remedy = f"--bin-width {float(f'{(high - low) / _SUITABLE_LEVELS:.2g}'):g} would give about {_SUITABLE_LEVELS}."
-    if levels > MAX_LEVELS:
-        raise InputError(f"{finding}, and the limit is {MAX_LEVELS:,}. {remedy}")
-    return [f"{finding}, so the texture maps will say little. {remedy}"]
+    return notes_on_levels(values, settings, "the texture maps")

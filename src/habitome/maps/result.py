@@ -1,7 +1,7 @@
 """A lesion's feature maps, and how they are written."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -14,9 +14,12 @@ from habitome.errors import counted
 from habitome.imaging import Grid, Lesion, bounding_box, write_planes
 from habitome.imaging.geometry import Box
 from habitome.imaging.stored import volume_shape
+from habitome.maps.images import MappedImage, mapped_images
 from habitome.output import OutputFolder, Run, require_free, saving
 from habitome.parallel import in_threads
-from habitome.texture import Extractor, TextureSettings, feature_class, slabs
+from habitome.texture import Extractor, Feature, TextureSettings, slabs
+from habitome.texture.filters import Images
+from habitome.texture.names import CLASSES
 
 # Values past this size are not held unless they are asked for; `save` then computes a few features at a time.
 HELD_BYTES = 400_000_000
@@ -36,6 +39,8 @@ class FeatureMaps:
     grid: Grid
     lesion: Lesion
     settings: TextureSettings
+    images: Images  # each filter, with its own settings
+    like_pyradiomics: bool = False
     background: float = 0.0
     jobs: int | None = None
 
@@ -54,28 +59,43 @@ class FeatureMaps:
         return cast("Array", vars(self)["values"])
 
     def _computed(self, names: Sequence[str]) -> Array:
-        lesion, centres = self.lesion, np.argwhere(self.lesion.mask)
-        image = lesion.image.array if lesion.missing is None else np.where(lesion.missing, np.nan, lesion.image.array)
-        extractor = Extractor(image, lesion.mask, self.settings, names, lesion.image.grid.voxel_volume)
-        rows = np.empty((len(names), len(centres)))
+        rows = np.empty((len(names), len(self.indices)))
+        features = [Feature.named(name) for name in names]
+        for one, settings in self.images:
+            if {feature.image for feature in features}.isdisjoint(one.image_names(settings.plane)):
+                continue
+            for image in mapped_images(self.lesion, one, settings, self.like_pyradiomics):
+                if wanted := {row: feature for row, feature in enumerate(features) if feature.image == image.name}:
+                    self._fill(rows, wanted, image, settings)
+        return rows
+
+    def _fill(self, rows: Array, wanted: Mapping[int, Feature], image: MappedImage, settings: TextureSettings) -> None:
+        mask, grid = self.lesion.mask[image.box], self.lesion.image.grid
+        names = [str(feature.of_image("original")) for feature in wanted.values()]
+        if settings.has_plain_matrices:
+            values_at = Extractor(image.array, mask, settings, names, grid.voxel_volume).values
+        else:
+            from habitome.texture.region.kernels import KernelByKernel
+
+            values_at = KernelByKernel(image.array, mask, settings, names, np.array(grid.spacing)).values
+        centres = np.argwhere(mask)
 
         def fill(slab: slice) -> None:
-            rows[:, slab] = extractor.values(centres[slab])
+            rows[list(wanted), slab] = values_at(centres[slab])
 
         list(in_threads(fill, slabs(centres), self.jobs))
-        return rows
 
     def _groups(self) -> Iterator[Sequence[str]]:
         """Features whose values fit in memory together. A class stays whole if it can, since it shares its work."""
         most = max(1, HELD_BYTES // (8 * len(self.indices)))
-        for _, group in itertools.groupby(sorted(self.names), feature_class):
+        for _, group in itertools.groupby(sorted(self.names), lambda name: Feature.named(name)[:2]):
             names = list(group)
             yield from (names[start : start + most] for start in range(0, len(names), most))
 
     @staticmethod
     def require_free(directory: str | Path) -> None:
         """Refuse, before the work, a folder in which maps could not be saved."""
-        require_free(directory, "maps", ["original_*_*.nii.gz", MASK_FILE])
+        require_free(directory, "maps", [*(f"*_{name}_*.nii.gz" for name in CLASSES), MASK_FILE])
 
     def save(self, directory: str | Path, full_grid: bool = False) -> Path:
         """Write `<feature>.nii.gz` for each feature, the mask as analysed and `run.json`, and return the folder.

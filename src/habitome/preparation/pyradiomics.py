@@ -4,20 +4,24 @@ It resamples on the mask's lattice and truncates to the image's pixel type. A la
 ITK is given the very numbers that PyRadiomics gives it.
 """
 
+import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from habitome.arrays import Array
-from habitome.errors import InputError
+from habitome.errors import EmptyLesionError, InputError
 from habitome.imaging.alignment import align
 from habitome.imaging.geometry import MOST_SKEW, Box, Grid, Volume, bounding_box, skew
 from habitome.imaging.lesion import Lesion, cut_lesion, open_pair
 from habitome.imaging.masks import Label, read_region
 from habitome.imaging.regular import on_regular_grid
-from habitome.imaging.resampling import sample
+from habitome.imaging.resampling import checked_spacing, sample
 from habitome.imaging.sources import Source
-from habitome.imaging.stored import MAX_BOX_VOXELS, MAX_SIDE, Region, Stored, require_small_box
+from habitome.imaging.stored import MAX_BOX_VOXELS, MAX_SIDE, Region, Stored, itk_name, require_small_box
+from habitome.texture.filters import Filter, Images
 
 # A voxel's pull on a cubic spline falls by 0.27 with each step, so from here on it is lost in rounding.
 _SPLINE_REACH = 32
@@ -36,22 +40,45 @@ class Preprocessing:
     crop: bool = False
     resegment_range: tuple[float, ...] | None = None
     resegment_mode: str = "absolute"
+    resegment_shape: bool = False
+    channel: int | None = None  # of a mask with several values in each voxel
     least_voxels: int = 0
-    least_dimensions: int = 0
+    least_dimensions: int | None = None
+
+    def at_spacing(self, spacing: ArrayLike | None) -> "Preprocessing":
+        """With `spacing` in place of the file's, if it is given."""
+        return self if spacing is None else replace(self, spacing=tuple(checked_spacing(spacing).tolist()))
 
 
-def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preprocessing, radius: int) -> Lesion:
+def load_for_filters(
+    image: Source, mask: Source, label: Label, steps: Preprocessing, images: Images, margin: int = 0
+) -> tuple[Lesion, Images]:
+    """The lesion before resegmentation, with all that filters see or else `margin` voxels, and its possible images."""
+    has_filters = any(one.kind != "original" for one, _ in images)
+    lesion = _load(image, mask, label, steps, None if has_filters else margin)
+    if not lesion.mask.any():
+        raise EmptyLesionError(f"{lesion.name}: {why_too_small(lesion.mask, steps)}")
+    if lesion.scan_grid.shape[0] == 1:
+        images = tuple((one, replace(settings, plane=0)) for one, settings in images)
+    return _without_wide_logs(lesion, images) if has_filters else (lesion, images)
+
+
+def _load(image: Source, mask: Source, label: Label, steps: Preprocessing, margin: int | None) -> Lesion:
+    mask = mask if steps.channel is None else _channel_of(mask, steps.channel)
     scan, marks = open_pair(image, mask)
     region = read_region(marks, label, scan)
     if scan.uneven or skew(scan.affine) > MOST_SKEW:  # which PyRadiomics cannot read, so there is no grid to copy
         scan, region = on_regular_grid(scan, region)
         marks = scan
+    if steps.spacing is None and not steps.crop:
+        if margin is None:
+            require_small_box(scan.name, scan.shape, "Filters see the whole scan, unless you set preCrop: true.")
+        return _cut(scan, region, MAX_SIDE if margin is None else margin, steps)
     box, voxels, _ = align(region, marks)
     mask_grid, scan_grid = _grid_by_itk(mask, marks), _grid_by_itk(image, scan)
     spacing = _new_spacing(steps, voxels.shape, mask_grid)
     if spacing is None or np.allclose(scan_grid.spacing, spacing):
-        cropped = steps.crop or spacing is not None
-        lesion = _cut(scan, region, min(radius, steps.padding) if cropped else radius, steps)
+        lesion = _cut(scan, region, steps.padding if margin is None else min(margin, steps.padding), steps)
     else:
         grid = _new_grid(mask_grid, box, spacing, steps.padding)
         require_small_box(region.name, grid.shape, "Choose a larger resampledPixelSpacing.")
@@ -61,7 +88,22 @@ def load_preprocessed(image: Source, mask: Source, label: Label, steps: Preproce
         lesion = _cut(scan, region, _margin(scan_grid, grid, steps), steps)
         around = Volume(lesion.image.array, scan_grid.cut(scan_grid.box_of(lesion.image.grid)))
         lesion = _resampled(replace(lesion, image=around), marked, grid, steps)
-    return _checked(_resegmented(lesion, steps), steps)
+    return lesion
+
+
+def _channel_of(mask: Source, channel: int) -> Source:
+    """One layer of a mask that has several, such as a .seg.nrrd with overlapping segments. Any other stays as it is."""
+    import SimpleITK as sitk
+
+    layers = mask
+    if isinstance(mask, str | os.PathLike) and os.fspath(mask).lower().endswith((".nrrd", ".mha", ".mhd")):
+        with suppress(RuntimeError):  # the usual reader then says what is wrong
+            layers = sitk.ReadImage(itk_name(mask))
+    if not isinstance(layers, sitk.Image) or (count := layers.GetNumberOfComponentsPerPixel()) == 1:
+        return mask
+    if channel >= count:
+        raise InputError(f"label_channel is {channel}, but the mask has {count} layers. They are numbered from 0.")
+    return sitk.VectorIndexSelectionCast(layers, channel)
 
 
 def _grid_by_itk(source: Source, stored: Stored) -> Grid:
@@ -110,10 +152,12 @@ def _cut(scan: Stored, region: Region, margin: int, steps: Preprocessing) -> Les
     if not steps.normalise:
         return lesion
     mean, deviation = _moments(scan)
-    scores = (lesion.image.array.astype(float) - mean) / deviation
+    scores = np.subtract(lesion.image.array, mean, dtype=float)  # perhaps a whole scan, so no copy follows
+    scores /= deviation
     if steps.outliers is not None:
-        scores = scores.clip(-steps.outliers, steps.outliers)
-    return replace(lesion, image=Volume(scores * steps.scale, lesion.image.grid), units="normalised")
+        scores.clip(-steps.outliers, steps.outliers, out=scores)
+    scores *= steps.scale
+    return replace(lesion, image=Volume(scores, lesion.image.grid), units="normalised")
 
 
 def _moments(scan: Stored) -> tuple[float, float]:
@@ -142,25 +186,55 @@ def _resampled(lesion: Lesion, marked: Volume, grid: Grid, steps: Preprocessing)
     return replace(lesion, image=Volume(onto_grid(lesion.image, steps.interpolator), grid), mask=mask, missing=missing)
 
 
-def _resegmented(lesion: Lesion, steps: Preprocessing) -> Lesion:
-    values = lesion.image.array[lesion.mask]
-    if steps.resegment_range is None or not values.size:
-        return lesion
+def _without_wide_logs(lesion: Lesion, images: Images) -> tuple[Lesion, Images]:
+    """PyRadiomics skips a LoG for which the image is too small. The lesion gains a note if so."""
+    grid, first_axis = lesion.image.grid, int(lesion.scan_grid.shape[0] == 1)
+
+    def fits(one: Filter) -> bool:
+        least = np.maximum(np.ceil(one.sigma / np.array(grid.spacing)) + 1, 4)
+        return bool((grid.shape >= least)[first_axis:].all())
+
+    skipped = [one for one, _ in images if one.kind == "log" and not fits(one)]
+    notes = [
+        f"The image is too small for {one.image_names()[0]}, which was skipped as in PyRadiomics." for one in skipped
+    ]
+    if len(skipped) == len(images):
+        raise InputError(f"{lesion.name}: the image is too small for LoG. Raise padDistance, or lower sigma.")
+    return replace(lesion, notes=(*lesion.notes, *notes)), tuple(image for image in images if image[0] not in skipped)
+
+
+def resegmented(lesion: Lesion, steps: Preprocessing) -> Lesion:
+    """The lesion without the voxels beyond `resegment_range`, unless it is then too small."""
+    mask, notes = lesion.mask, lesion.notes
+    if steps.resegment_range is not None:
+        kept = within_range(lesion.image.array[mask], steps)
+        mask = np.zeros_like(mask)
+        mask[lesion.mask] = kept
+        notes += (f"Resegmentation kept {np.count_nonzero(kept):,} of {kept.size:,} voxels.",)
+    if cause := why_too_small(mask, steps):
+        raise InputError(f"{lesion.name}: {cause}")
+    return replace(lesion, mask=mask, notes=notes)
+
+
+def within_range(values: Array, steps: Preprocessing) -> Array:
+    """Which of a region's intensities resegmentation keeps. One number is a lower limit."""
     offset, unit = {"absolute": (0, 1), "relative": (0, values.max()), "sigma": (values.mean(), values.std())}[
         steps.resegment_mode
     ]
-    low, high, *_ = (*(offset + unit * float(limit) for limit in sorted(steps.resegment_range)), np.inf)
-    mask = lesion.mask & (lesion.image.array >= low) & (lesion.image.array <= high)
-    note = f"Resegmentation kept {np.count_nonzero(mask):,} of {values.size:,} voxels."
-    return replace(lesion, mask=mask, notes=(*lesion.notes, note))
+    low, high, *_ = (*(offset + unit * float(limit) for limit in sorted(steps.resegment_range or ())), np.inf)
+    kept: Array = (values >= low) & (values <= high)
+    return kept
 
 
-def _checked(lesion: Lesion, steps: Preprocessing) -> Lesion:
-    if (count := np.count_nonzero(lesion.mask)) <= steps.least_voxels:
-        raise InputError(
-            f"{lesion.name}: the lesion is too small, with {count:,} voxels left. "
-            "Check resampledPixelSpacing, resegmentRange and minimumROISize."
+def why_too_small(mask: Array, steps: Preprocessing) -> str:
+    """Empty if the region is large enough."""
+    if (count := np.count_nonzero(mask)) <= steps.least_voxels:
+        return (
+            f"the lesion is too small, with {count:,} voxels left. "
+            "Check the mask, and any resampling, resegmentation or minimumROISize."
         )
-    if sum(size > 1 for size in lesion.mask[bounding_box(lesion.mask)].shape) < steps.least_dimensions:
-        raise InputError(f"{lesion.name}: the lesion is too thin for minimumROIDimensions. Lower that setting.")
-    return lesion
+    least = steps.least_dimensions
+    if least and (dimensions := sum(size > 1 for size in mask[bounding_box(mask)].shape)) < least:
+        shape = ("a single voxel", "a single line of voxels", "a single slice")[dimensions]
+        return f"the lesion is too thin: it is {shape}. Check the mask, and any minimumROIDimensions."
+    return ""

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.texture.names import FEATURES_BY_MODULE
-from habitome.texture.settings import MAX_LEVELS, TextureSettings, grey_levels, level_count
+from habitome.texture.settings import TextureSettings, grey_levels, level_count
 
 _SLAB_VOXELS = 16_000
 _TAPE_COLUMNS = 1000  # few enough for a tape's arrays to stay in the processor's cache
@@ -67,7 +67,7 @@ class Extractor:
         self._offsets = np.moveaxis(np.indices(2 * self._reach + 1), 0, -1) @ self._steps - self._reach @ self._steps
 
         needs_levels = self._rows.keys() - {"firstorder"}
-        self._top_level = _checked_level_count(intensities, settings) if needs_levels else 1
+        self._top_level = level_count(intensities, settings) if needs_levels else 1
         self._levels = self._padded(usable, grey_levels(intensities, settings) if needs_levels else 1, np.int16(0))
         if "firstorder" in self._rows:
             self._intensities = self._padded(usable, intensities, np.float64(np.inf))
@@ -175,13 +175,3 @@ def _box(mask: NDArray[np.bool_], margin: int) -> tuple[slice, ...]:
     if not len(spans[0]):
         raise InputError("The mask is empty.")
     return tuple(slice(max(span[0] - margin, 0), span[-1] + margin + 1) for span in spans)
-
-
-def _checked_level_count(intensities: NDArray[Any], settings: TextureSettings) -> int:
-    count = level_count(intensities, settings)
-    if count > MAX_LEVELS:
-        raise InputError(
-            f"A bin width of {settings.bin_width:g} gives {count:,} grey levels, and the limit is {MAX_LEVELS:,}. "
-            "Choose a larger bin width."
-        )
-    return count

@@ -5,6 +5,7 @@ Unusable voxels hold infinity, so they sink to the end. Sums then run in sorted 
 """
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,23 @@ from habitome.texture.lanes import Lanes, load, look_up, spread, store, truncate
 
 CENTRES = 8  # lanes
 _LANE = np.arange(CENTRES)
+
+
+class Summary(NamedTuple):
+    voxels: Lanes
+    mean: Lanes
+    deviation: Lanes  # the mean absolute deviation
+    variance: Lanes
+    third: Lanes  # central moments
+    fourth: Lanes
+    robust_deviation: Lanes  # that of the values from p10 to p90
+    minimum: Lanes
+    p10: Lanes
+    p25: Lanes
+    median: Lanes
+    p75: Lanes
+    p90: Lanes
+    maximum: Lanes
 
 
 @lru_cache
@@ -47,7 +65,7 @@ def first_order(
             one, other = load(kernels, a, CENTRES), load(kernels, b, CENTRES)
             store(kernels, a, np.minimum(one, other))
             store(kernels, b, np.maximum(one, other))
-        for row, values in enumerate(_features(kernels, shift, voxel_volume)):
+        for row, values in enumerate(_formulas(_summary(kernels), shift, voxel_volume)):
             store(out[row], first, values)
 
 
@@ -63,33 +81,46 @@ def _gather(intensities: Array, centres: Array, first: int, offsets: Array, kern
 
 
 @step
-def _features(kernels: Array, shift: float, voxel_volume: float) -> tuple[Lanes, ...]:
+def _summary(kernels: Array) -> Summary:
     minimum = load(kernels, 0, CENTRES)
     count, mean = _count_and_mean(kernels, minimum, spread(np.finfo(np.float64).max, CENTRES))
     maximum = _quantile(kernels, count, 1.0)
     deviation, variance, third, fourth = _central_moments(kernels, minimum, maximum, count, mean)
-    spread_or_one = np.where(variance > 0.0, variance, 1.0)
-    mean_square = variance + (mean + shift) * (mean + shift)
-    low, high = _quantile(kernels, count, 0.1), _quantile(kernels, count, 0.9)
-    robust_count, robust_mean = _count_and_mean(kernels, low, high)
-    return (
-        minimum,
-        maximum,
-        maximum - minimum,
-        mean,
-        variance,
-        third / (spread_or_one * np.sqrt(spread_or_one)),
-        fourth / (spread_or_one * spread_or_one),
-        deviation,
-        mean_square * count,
-        mean_square * count * voxel_volume,
-        np.sqrt(mean_square),
-        low,
-        _quantile(kernels, count, 0.5),
-        high,
-        _quantile(kernels, count, 0.75) - _quantile(kernels, count, 0.25),
-        _central_moments(kernels, low, high, robust_count, robust_mean)[0],
+    p10, p90 = _quantile(kernels, count, 0.1), _quantile(kernels, count, 0.9)
+    p25, p75 = _quantile(kernels, count, 0.25), _quantile(kernels, count, 0.75)
+    robust_count, robust_mean = _count_and_mean(kernels, p10, p90)
+    robust_deviation = _central_moments(kernels, p10, p90, robust_count, robust_mean)[0]
+    median = _quantile(kernels, count, 0.5)
+    return Summary(
+        count, mean, deviation, variance, third, fourth, robust_deviation, minimum, p10, p25, median, p75, p90, maximum
     )
+
+
+def first_order_formulas(of: Summary, shift: float, voxel_volume: float) -> tuple[Lanes, ...]:
+    """The features of lanes of kernels or, called from Python, of one whole region."""
+    spread_or_one = np.where(of.variance > 0.0, of.variance, 1.0)
+    mean_square = of.variance + (of.mean + shift) * (of.mean + shift)
+    return (
+        of.minimum,
+        of.maximum,
+        of.maximum - of.minimum,
+        of.mean,
+        of.variance,
+        of.third / (spread_or_one * np.sqrt(spread_or_one)),
+        of.fourth / (spread_or_one * spread_or_one),
+        of.deviation,
+        mean_square * of.voxels,
+        mean_square * of.voxels * voxel_volume,
+        np.sqrt(mean_square),
+        of.p10,
+        of.median,
+        of.p90,
+        of.p75 - of.p25,
+        of.robust_deviation,
+    )
+
+
+_formulas = step(first_order_formulas)
 
 
 @step

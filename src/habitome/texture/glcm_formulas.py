@@ -28,13 +28,19 @@ _ONE = 2.0**48  # fractions are summed as whole multiples of its inverse
 
 
 @lru_cache(maxsize=256)
+def closeness_weights(top_level: int) -> Array:
+    """What a pair adds to Id, Idn, Idm, Idmn and InverseVariance, by its d."""
+    d = np.arange(top_level)
+    weights = [1 / (1 + d), 1 / (1 + d / top_level), 1 / (1 + d**2), 1 / (1 + (d / top_level) ** 2)]
+    return np.array([*weights, (d > 0) / np.maximum(d, 1) ** 2])
+
+
+@lru_cache(maxsize=256)
 def pair_terms(top_level: int) -> tuple[Array, Array]:
     """What a pair adds to the sums from D on, by its d, and to those from PAIRS on, by its s."""
     d, s = np.arange(top_level), np.arange(2 * top_level + 1)
-    fractions = [1 / (1 + d), 1 / (1 + d / top_level), 1 / (1 + d**2), 1 / (1 + (d / top_level) ** 2)]
-    fractions.append((d > 0) / np.maximum(d, 1) ** 2)
     by_difference, by_sum = aligned_zeros((len(d), TERMS), np.int64), aligned_zeros((len(s), TERMS), np.int64)
-    by_difference.T[:] = [d, d**2, d == 0, *np.rint(np.multiply(fractions, _ONE))]
+    by_difference.T[:] = [d, d**2, d == 0, *np.rint(closeness_weights(top_level) * _ONE)]
     by_sum[:, :5] = s[:, None] ** np.arange(5)
     return by_difference, by_sum
 

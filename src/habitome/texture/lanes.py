@@ -82,6 +82,8 @@ def _broadcast(context: Any, builder: Any, source: Any, target: _LanesType, valu
 
 def _convert(context: Any, builder: Any, source: _LanesType, target: _LanesType, value: Any) -> Any:
     converted = context.get_value_type(target)
+    if _is_float(source) and _is_float(target):
+        return (builder.fpext if target.dtype.bitwidth > source.dtype.bitwidth else builder.fptrunc)(value, converted)
     if _is_float(source):
         return builder.fptosi(value, converted)
     signed = getattr(source.dtype, "signed", False)

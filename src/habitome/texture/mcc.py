@@ -31,12 +31,18 @@ _HALVINGS = 30
 _TINY = 1e-150
 
 
-class _Work(NamedTuple):
+class Solver(NamedTuple):
+    """Room to work in, with one lane for each direction."""
+
     matrix: Array  # its lower triangle, row after row
     reflector: Array
     product: Array
     squared_subdiagonal: Array
-    pairs: Array  # the window's counts, by two levels and direction
+
+
+def new_solver(size: int) -> Solver:
+    matrix = aligned_zeros((size * (size + 1) // 2, PER_DIRECTION), np.float64)
+    return Solver(matrix, *aligned_zeros((3, size, PER_DIRECTION), np.float64))
 
 
 def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
@@ -46,27 +52,32 @@ def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
             f"MCC allows {MAX_KERNEL_LEVELS:,} grey levels in a kernel, and these settings allow {most:,}. "
             "Use wider bins or a smaller radius."
         )
-    matrix = aligned_zeros((most * (most + 1) // 2, PER_DIRECTION), np.float64)
-    reflector, product, subdiagonal = aligned_zeros((3, most, PER_DIRECTION), np.float64)
     pairs = aligned_zeros(((tape.top_level + 1) ** 2, PER_DIRECTION), np.int16)
-    return partial(_mcc, tape, _Work(matrix, reflector, product, subdiagonal, pairs))
+    return partial(_mcc, tape, pairs, new_solver(most))
 
 
 @kernel
-def _mcc(tape: Tape, work: _Work, out: Array) -> None:
+def _mcc(tape: Tape, pairs: Array, work: Solver, out: Array) -> None:
+    """`pairs` follows the window's counts, by two levels and direction."""
     for column in entering_columns(tape):
-        _count_pairs(tape, column - tape.width, work.pairs, -1)
-        _count_pairs(tape, column, work.pairs, 1)
+        _count_pairs(tape, column - tape.width, pairs, -1)
+        _count_pairs(tape, column, pairs, 1)
         centre = tape.centre_at[column]
         if centre < 0:
             continue
-        size = _fill_matrix(tape, centre, work)
-        has_pairs = _normalise(work, size)
-        _tridiagonalise(work, size)
+        eigenvalues, has_pairs = second_eigenvalues(work, _fill_matrix(tape, centre, pairs, work))
         # A lesion of one level is given 1 by convention; a flat kernel in any other gets the 0 that is computed.
-        values = np.where(has_pairs, _spectral_radius(work, size) if tape.top_level > 1 else has_pairs * 1.0, 0.0)
+        values = np.where(has_pairs, eigenvalues if tape.top_level > 1 else has_pairs * 1.0, 0.0)
         directions = np.sum(has_pairs * 1.0)
         out[0, centre] = np.sum(values) / directions if directions else np.nan
+
+
+@step
+def second_eigenvalues(work: Solver, size: int) -> tuple[Lanes, Lanes]:
+    """MCC of the symmetric matrices of counts in `work`, and the lanes that hold a pair."""
+    has_pairs = _normalise(work, size)
+    _tridiagonalise(work, size)
+    return _spectral_radius(work, size), has_pairs
 
 
 @step
@@ -75,7 +86,7 @@ def _at(row: int, column: int) -> int:
 
 
 @step
-def _entry(work: _Work, row: int, column: int) -> Lanes:
+def _entry(work: Solver, row: int, column: int) -> Lanes:
     return load(work.matrix, _at(row, column), PER_DIRECTION)
 
 
@@ -96,18 +107,18 @@ def _count_pairs(tape: Tape, column: int, pairs: Array, sign: int) -> None:
 
 
 @step
-def _fill_matrix(tape: Tape, centre: int, work: _Work) -> int:
+def _fill_matrix(tape: Tape, centre: int, pairs: Array, work: Solver) -> int:
     """The symmetric matrices over the window's levels. Returns their size."""
     levels = tape.window_levels[tape.window_starts[centre] : tape.window_starts[centre + 1]]
     for i in range(len(levels)):
         for j in range(i + 1):
-            pairs = load(work.pairs, _place(tape, levels[i], levels[j]), PER_DIRECTION)
-            store(work.matrix, _at(i, j), pairs * (2.0 if i == j else 1.0))
+            counts = load(pairs, _place(tape, levels[i], levels[j]), PER_DIRECTION)
+            store(work.matrix, _at(i, j), counts * (2.0 if i == j else 1.0))
     return len(levels)
 
 
 @step
-def _normalise(work: _Work, size: int) -> Lanes:
+def _normalise(work: Solver, size: int) -> Lanes:
     """Scale the counts and subtract the leading eigenvector's part. Gives the lanes that hold a pair."""
     total, roots, inverse_roots = spread(0.0, PER_DIRECTION), work.reflector, work.product
     for i in range(size):
@@ -126,7 +137,7 @@ def _normalise(work: _Work, size: int) -> Lanes:
 
 
 @step
-def _tridiagonalise(work: _Work, size: int) -> None:
+def _tridiagonalise(work: Solver, size: int) -> None:
     for last in range(size - 1, 0, -1):
         _make_reflector(work, last)
         _multiply_by_reflector(work, last)
@@ -138,7 +149,7 @@ def _tridiagonalise(work: _Work, size: int) -> None:
 
 
 @step
-def _make_reflector(work: _Work, row: int) -> None:
+def _make_reflector(work: Solver, row: int) -> None:
     """The vector v for which I - v v' turns the row's entries left of the diagonal into a single one."""
     squared_norm = spread(0.0, PER_DIRECTION)
     for j in range(row):
@@ -152,7 +163,7 @@ def _make_reflector(work: _Work, row: int) -> None:
 
 
 @step
-def _multiply_by_reflector(work: _Work, size: int) -> None:
+def _multiply_by_reflector(work: Solver, size: int) -> None:
     """The vector w = A v - (v' A v / 2) v, with which the reflected matrix is A - v w' - w v'."""
     half_quadratic = spread(0.0, PER_DIRECTION)
     for i in range(size):
@@ -169,7 +180,7 @@ def _multiply_by_reflector(work: _Work, size: int) -> None:
 
 
 @step
-def _spectral_radius(work: _Work, size: int) -> Lanes:
+def _spectral_radius(work: Solver, size: int) -> Lanes:
     """Bisect for the least x at which x I - T and x I + T are both positive definite: all their pivots are positive."""
     lower, half = spread(0.0, PER_DIRECTION), 0.5
     store(work.squared_subdiagonal, 0, lower)

@@ -50,6 +50,20 @@ FEATURES_BY_MODULE = {
     ),
     "ngtdm": _named("ngtdm", "Coarseness Contrast Busyness Complexity Strength"),
 }
+# What only a whole region has, in the order of the results.
+SHAPE_NAMES = _named(
+    "shape",
+    """MeshVolume VoxelVolume SurfaceArea SurfaceVolumeRatio Sphericity Maximum3DDiameter Maximum2DDiameterSlice
+    Maximum2DDiameterColumn Maximum2DDiameterRow MajorAxisLength MinorAxisLength LeastAxisLength Elongation Flatness
+    Compactness1 Compactness2 SphericalDisproportion""",
+)
+FLAT_SHAPE_NAMES = _named(
+    "shape2D",
+    """MeshSurface PixelSurface Perimeter PerimeterSurfaceRatio Sphericity MaximumDiameter MajorAxisLength
+    MinorAxisLength Elongation SphericalDisproportion""",
+)
+PET_NAMES = _named("pet", "SUVmax SUVpeak SUVmean MTV TLG MTV40 TLG40")
+STANDARD_DEVIATION = "original_firstorder_StandardDeviation"
 CLASSES = ("firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
 
 
@@ -86,6 +100,19 @@ class Feature(NamedTuple):
     def is_relative(self) -> bool:
         """It depends on the lesion's darkest voxel or number of grey levels, not only on the tissue."""
         return self._is_among(_RELATIVE)
+
+    @property
+    def is_redundant(self) -> bool:
+        """It follows from another feature, so it comes only when it is named."""
+        return self.name in ("Compactness1", "Compactness2", "SphericalDisproportion", "StandardDeviation")
+
+    @property
+    def is_per_image(self) -> bool:
+        """It is read again from each filtered image, unlike shape and the PET measures."""
+        return self.feature_class in CLASSES
+
+    def of_image(self, image: str) -> "Feature":
+        return self._replace(image=image)
 
     def _is_among(self, names_by_class: Mapping[str, str]) -> bool:
         return self.name in names_by_class.get(self.feature_class, "").split()
@@ -129,7 +156,7 @@ def short_name(name: str) -> str:
 
 
 def depends_on_bins(name: str) -> bool:
-    return name not in FEATURES_BY_MODULE["firstorder"]
+    return str(Feature.named(name).of_image("original")) not in FEATURES_BY_MODULE["firstorder"]
 
 
 FEATURE_NAMES = tuple(
@@ -138,37 +165,59 @@ FEATURE_NAMES = tuple(
         key=lambda name: (CLASSES.index(feature_class(name)), name),
     )
 )
-# MCC costs more than the other 92 together, so it comes only by its own name or with "all".
+# In the order of PyRadiomics' tables, which sorts the names of its methods.
+REGION_NAMES = (
+    *sorted(
+        (*SHAPE_NAMES, *FLAT_SHAPE_NAMES, *FEATURE_NAMES, STANDARD_DEVIATION),
+        key=lambda name: (("shape", "shape2D", *CLASSES).index(feature_class(name)), f"{name}FeatureValue"),
+    ),
+    *PET_NAMES,
+)
+# In maps MCC costs more than the other 92 together, so it comes only by its own name or with "all".
 _DEFAULT = tuple(name for name in FEATURE_NAMES if name not in FEATURES_BY_MODULE["mcc"])
+_OF_WHOLE_CLASSES = tuple(name for name in REGION_NAMES if not Feature.named(name).is_redundant)
 
 
 def select_features(features: str | Iterable[str] | None) -> tuple[str, ...]:
-    """The full names of the features asked for by name, by class or as "all", in any case.
+    """The full names of the voxel features asked for by name, by class or as "all", in any case.
 
     >>> select_features("glcm_contrast, Mean")
     ('original_glcm_Contrast', 'original_firstorder_Mean')
     """
-    if features is None:
-        return _DEFAULT
+    return _DEFAULT if features is None else _selected(features, of_region=False)
+
+
+def select_region_features(features: str | Iterable[str] | None) -> tuple[str, ...]:
+    """The same for whole regions, which also have the classes shape, shape2D and pet.
+
+    >>> len(select_region_features("shape, glcm"))
+    38
+    """
+    return _OF_WHOLE_CLASSES if features is None else _selected(features, of_region=True)
+
+
+def _selected(features: str | Iterable[str], of_region: bool) -> tuple[str, ...]:
     requests = ",".join([features] if isinstance(features, str) else features).split(",")
-    chosen = dict.fromkeys(name for request in requests if request.strip() for name in _matching(request.strip()))
-    if not chosen:
+    requests = [request.strip() for request in requests if request.strip()]
+    if not requests:
         raise InputError(f"No feature was asked for. Name features, or classes among {listed(CLASSES)}.")
-    return tuple(chosen)
+    return tuple(dict.fromkeys(name for request in requests for name in _matching(request, of_region)))
 
 
 @lru_cache(maxsize=512)
-def _matching(request: str) -> tuple[str, ...]:
+def _matching(request: str, of_region: bool) -> tuple[str, ...]:
+    known, of_classes = (REGION_NAMES, _OF_WHOLE_CLASSES) if of_region else (FEATURE_NAMES, _DEFAULT)
     word = request.lower().replace(" ", "_").removeprefix("original_")
     if word == "all":
-        return FEATURE_NAMES
-    if word in CLASSES:
-        return tuple(name for name in _DEFAULT if feature_class(name) == word)
-    matches = tuple(name for name in FEATURE_NAMES if name.lower().endswith(f"_{word}"))
+        return of_classes if of_region else known
+    if whole_class := tuple(name for name in of_classes if feature_class(name).lower() == word):
+        return whole_class
+    matches = tuple(name for name in known if name.lower().endswith(f"_{word}"))
     if len(matches) > 1:
         raise InputError(f"Several features are called {request!r}: {listed(matches)}. Give the full name.")
     if not matches:
-        by_word = {name.lower().split("_", 1 if "_" in word else 2)[-1]: name for name in FEATURE_NAMES}
+        by_word = {name.lower().split("_", 1 if "_" in word else 2)[-1]: name for name in known}
         hint = "".join(f" Did you mean {by_word[close]}?" for close in get_close_matches(word, by_word, n=1))
-        raise InputError(f"There is no feature or class {request!r}.{hint} The classes are {listed(CLASSES)}.")
+        classes = listed(dict.fromkeys(map(feature_class, known)), most=10)
+        raise InputError(f"There is no feature or class {request!r}.{hint} The classes are {classes}.")
     return matches

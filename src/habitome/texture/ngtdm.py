@@ -20,7 +20,16 @@ _UNITS = math.lcm(*range(1, 27))  # in one grey level, so that a mean over up to
 _UNITS_OVER = _UNITS // np.maximum(np.arange(27), 1)
 _COUNT_BITS = 5  # a neighbourhood's level sum and its voxel count share one integer
 _FLAT_COARSENESS = 1e6
-_LEVELS = 8  # lanes
+LEVEL_LANES = 8
+
+
+class Tones(NamedTuple):
+    """What the features need of one window, or of a whole region."""
+
+    levels: Array  # those that occur and their counts, with zeros for a last run of lanes
+    counts: Array
+    differences: Array  # their sum, by level
+    unit: float  # of the differences, in grey levels
 
 
 class _Work(NamedTuple):
@@ -28,34 +37,32 @@ class _Work(NamedTuple):
     front: Array  # by usable cell: its difference at the window's front, middle and back
     middle: Array
     back: Array
-    by_level: Array  # the window's sum of differences
-    levels: Array  # one window's levels and their counts, with room for a last run of lanes
-    counts: Array
 
 
 def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     front, middle, back = np.empty((3, len(tape.levels)), np.int64)
     squares, by_level = np.zeros(len(tape.levels), np.int32), np.zeros(tape.top_level + 1, np.int64)
-    work = _Work(squares, front, middle, back, by_level, *np.zeros((2, tape.top_level + _LEVELS)))
-    return partial(_ngtdm, tape, work)
+    levels, counts = np.zeros((2, tape.top_level + LEVEL_LANES))
+    tones = Tones(levels, counts, by_level, 1.0 / _UNITS)
+    return partial(_ngtdm, tape, _Work(squares, front, middle, back), tones)
 
 
 @kernel
-def _ngtdm(tape: Tape, work: _Work, out: Array) -> None:
+def _ngtdm(tape: Tape, work: _Work, tones: Tones, out: Array) -> None:
     _sum_squares(tape, work.squares)
     _find_differences(tape, work)
     for column in entering_columns(tape):
         for entry in between(tape.cell_starts, column - tape.width, column - tape.width + 1):
-            work.by_level[level_at(tape, tape.cells[entry])] -= work.back[entry]
+            tones.differences[level_at(tape, tape.cells[entry])] -= work.back[entry]
         for entry in between(tape.cell_starts, column - tape.width + 1, column - tape.width + 2):
-            work.by_level[level_at(tape, tape.cells[entry])] += work.back[entry] - work.middle[entry]
+            tones.differences[level_at(tape, tape.cells[entry])] += work.back[entry] - work.middle[entry]
         for entry in between(tape.cell_starts, column - 1, column):
-            work.by_level[level_at(tape, tape.cells[entry])] += work.middle[entry] - work.front[entry]
+            tones.differences[level_at(tape, tape.cells[entry])] += work.middle[entry] - work.front[entry]
         for entry in between(tape.cell_starts, column, column + 1):
-            work.by_level[level_at(tape, tape.cells[entry])] += work.front[entry]
+            tones.differences[level_at(tape, tape.cells[entry])] += work.front[entry]
         centre = tape.centre_at[column]
         if centre >= 0:
-            for row, value in enumerate(_features(tape, centre, work)):
+            for row, value in enumerate(tone_features(tones, _copy_window(tape, centre, tones))):
                 out[row, centre] = value
 
 
@@ -90,12 +97,11 @@ def _difference(level: int, neighbourhood: int) -> int:
 
 
 @step
-def _features(tape: Tape, centre: int, work: _Work) -> tuple[float, ...]:
-    distinct = _copy_window(tape, centre, work)
+def tone_features(tones: Tones, distinct: int) -> tuple[float, ...]:
     voxels = level_sum = square_sum = difference_sum = weighted_differences = 0.0
     for index in range(distinct):
-        level, count = work.levels[index], work.counts[index]
-        difference = work.by_level[unsigned(level)] * (1.0 / _UNITS)
+        level, count = tones.levels[index], tones.counts[index]
+        difference = tones.differences[unsigned(level)] * tones.unit
         voxels += count
         level_sum += count * level
         square_sum += count * level * level
@@ -103,7 +109,7 @@ def _features(tape: Tape, centre: int, work: _Work) -> tuple[float, ...]:
         weighted_differences += count * difference
     if difference_sum == 0.0:
         return _FLAT_COARSENESS, 0.0, 0.0, 0.0, 0.0
-    imbalance, complexity, strength = _sum_over_level_pairs(work, distinct)
+    imbalance, complexity, strength = _sum_over_level_pairs(tones, distinct)
     variance = (voxels * square_sum - level_sum * level_sum) / (voxels * voxels)
     return (
         voxels / weighted_differences,
@@ -115,24 +121,24 @@ def _features(tape: Tape, centre: int, work: _Work) -> tuple[float, ...]:
 
 
 @step
-def _copy_window(tape: Tape, centre: int, work: _Work) -> int:
+def _copy_window(tape: Tape, centre: int, tones: Tones) -> int:
     distinct = 0
     for entry in between(tape.window_starts, centre, centre + 1):
-        work.levels[distinct], work.counts[distinct] = tape.window_levels[entry], tape.window_counts[entry]
+        tones.levels[distinct], tones.counts[distinct] = tape.window_levels[entry], tape.window_counts[entry]
         distinct += 1
-    store(work.counts, distinct, spread(0.0, _LEVELS))
+    store(tones.counts, distinct, spread(0.0, LEVEL_LANES))
     return distinct
 
 
 @step
-def _sum_over_level_pairs(work: _Work, distinct: int) -> tuple[Lanes, Lanes, Lanes]:
+def _sum_over_level_pairs(tones: Tones, distinct: int) -> tuple[Lanes, Lanes, Lanes]:
     """The sums over ordered pairs of levels in Busyness, Complexity and Strength, in counts rather than fractions."""
-    imbalance, complexity, strength = spread(0.0, _LEVELS), spread(0.0, _LEVELS), spread(0.0, _LEVELS)
-    for first in range(0, distinct, _LEVELS):
-        levels, counts = load(work.levels, first, _LEVELS), load(work.counts, first, _LEVELS)
+    imbalance, complexity, strength = spread(0.0, LEVEL_LANES), spread(0.0, LEVEL_LANES), spread(0.0, LEVEL_LANES)
+    for first in range(0, distinct, LEVEL_LANES):
+        levels, counts = load(tones.levels, first, LEVEL_LANES), load(tones.counts, first, LEVEL_LANES)
         for index in range(distinct):
-            level, count = work.levels[index], work.counts[index]
-            weighted_difference = count * work.by_level[unsigned(level)] * (1.0 / _UNITS)
+            level, count = tones.levels[index], tones.counts[index]
+            weighted_difference = count * tones.differences[unsigned(level)] * tones.unit
             gap = np.where(counts > 0.0, np.fabs(levels - level), 0.0)
             imbalance += np.where(counts > 0.0, np.fabs(levels * counts - level * count), 0.0)
             complexity += gap * weighted_difference / (counts + count)

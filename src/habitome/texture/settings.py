@@ -6,33 +6,47 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from habitome.arrays import Array, Floats
 from habitome.errors import InputError
 
 # Within these limits every integer sum of the kernels fits its type.
 MAX_RADIUS = 10
 MAX_LEVELS = 4096
+MAX_DISTANCE = 10
+WEIGHTINGS = ("manhattan", "euclidean", "infinity", "no_weighting")
 
-# 0.3 / 0.1 is just under 3 in floating point, yet 0.3 lies on the edge of a bin and belongs above it.
-_EDGE_ROUNDING = 4 * np.finfo(np.float64).eps
+# In bins. 0.3 / 0.1 is just under 3 in floating point, and a filter gives -1e-13 for a flat area.
+# Both lie on the edge of a bin, and belong above it.
+_EDGE_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class TextureSettings:
-    """Defaults are PyRadiomics'. `bin_count` wins over `bin_width`; `plane` is the axis a 2-D kernel is flat along."""
+    """Defaults are PyRadiomics'. `radius` and `masked_kernel` are for maps only."""
 
     radius: int = 1
     bin_width: float = 25.0
-    bin_count: int | None = None
+    bin_count: int | None = None  # wins over the width
     masked_kernel: bool = True
-    plane: int | None = None
+    plane: int | None = None  # the axis that a 2-D neighbourhood is flat along
     intensity_shift: float = 0.0
+    lowest_edge: float | None = None  # where bins of a fixed width start, if not just under the minimum
+    distances: tuple[int, ...] = (1,)  # of neighbours, in GLCM, GLDM and NGTDM
+    symmetric: bool = True  # whether GLCM counts each pair in both orders
+    weighting: str | None = None  # merges the directions of GLCM and GLRLM, weighted by this norm
+    tolerance: int = 0  # GLDM's largest difference in level between dependent voxels
+
+    @property
+    def has_plain_matrices(self) -> bool:
+        return (self.distances, self.symmetric, self.weighting, self.tolerance) == ((1,), True, None, 0)
 
     def __post_init__(self) -> None:
         _require_whole("radius", self.radius, MAX_RADIUS)
         if self.bin_count is not None:
             _require_whole("bin count", self.bin_count, MAX_LEVELS)
+        for distance in self.distances:
+            _require_whole("distance", distance, MAX_DISTANCE)
         if not 0 < self.bin_width < math.inf:
             raise InputError(f"The bin width must be a positive number, not {self.bin_width}.")
         if self.plane not in (None, 0, 1, 2):
@@ -46,27 +60,52 @@ def _require_whole(name: str, value: int, most: int) -> None:
         raise InputError(f"The {name} must be a whole number from 1 to {most:,}, not {value!r}.")
 
 
-def grey_levels(values: NDArray[Any], settings: TextureSettings) -> NDArray[np.float64]:
+def grey_levels(values: Array, settings: TextureSettings) -> Array:
     """Each intensity's level, from 1. A value on the edge between two bins goes up.
 
-    >>> grey_levels(np.array([-1, 0, 24, 25, 80]), TextureSettings(bin_width=25))
-    array([1., 2., 2., 3., 5.])
+    >>> grey_levels(np.array([-1, 0, 24, 25, 80]), TextureSettings(bin_width=25)).tolist()
+    [1, 2, 2, 3, 5]
     """
-    values = values.astype(np.float64, copy=False)
-    if settings.bin_count is None:
-        bins = _floor(values / settings.bin_width)
-    else:
-        bins = _floor((values - values.min()) * settings.bin_count / (np.ptp(values) or 1.0))
-        bins = np.minimum(bins, settings.bin_count - 1)
-    bins -= bins.min() - 1
-    return bins
+    inner_edges = bin_edges(float(values.min()), float(values.max()), settings)[1:-1]
+    return np.searchsorted(inner_edges, values, "right") + 1
 
 
-def _floor(ratios: NDArray[np.float64]) -> NDArray[np.float64]:
-    ratios += np.abs(ratios) * _EDGE_ROUNDING
-    return np.floor(ratios, out=ratios)
-
-
-def level_count(values: NDArray[Any], settings: TextureSettings) -> int:
+def level_count(values: Array, settings: TextureSettings) -> int:
     """The highest grey level among these intensities."""
-    return int(grey_levels(np.array([np.min(values), np.max(values)]), settings)[1])
+    return _bins(float(np.min(values)), float(np.max(values)), settings)[2]
+
+
+def bin_edges(low: float, high: float, settings: TextureSettings) -> Floats:
+    """The edges of the bins for intensities from `low` to `high`."""
+    start, width, count = _bins(low, high, settings)
+    require_few_levels(count, settings)
+    return start + (np.arange(count + 1.0) - _EDGE_ROUNDING) * width
+
+
+def _bins(low: float, high: float, settings: TextureSettings) -> tuple[float, float, int]:
+    """Where the first bin starts, the bins' width, and how many there are."""
+    if settings.bin_count is not None:
+        count = settings.bin_count if high > low else 1
+        return low, (high - low) / count or 1.0, count
+    width, start = settings.bin_width, settings.lowest_edge
+    if start is None:
+        start = math.floor(low / width + _EDGE_ROUNDING) * width
+    return start, width, max(math.floor((high - start) / width + _EDGE_ROUNDING), 0) + 1
+
+
+def pyradiomics_edges(low: Any, high: Any, settings: TextureSettings) -> Floats:
+    """The edges with PyRadiomics' rounding, which follows the image's type and can move a voxel on an edge."""
+    ends = np.array([low, high], np.float32 if isinstance(low, np.float32) else np.float64)
+    if settings.bin_count is not None:
+        return np.histogram_bin_edges(ends, settings.bin_count).astype(float)
+    require_few_levels(level_count(ends, settings), settings)
+    width = settings.bin_width
+    return np.arange(ends[0] - ends[0] % width, ends[1] + 2 * width, width).astype(float)
+
+
+def require_few_levels(count: int, settings: TextureSettings) -> None:
+    if count > MAX_LEVELS:
+        raise InputError(
+            f"A bin width of {settings.bin_width:g} gives {count:,} grey levels, and the limit is "
+            f"{MAX_LEVELS:,}. Choose a larger bin width."
+        )

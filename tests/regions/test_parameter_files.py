@@ -1,0 +1,56 @@
+"""PyRadiomics' own values for a synthetic lesion, under the settings that the real cases do not reach."""
+
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from habitome import InputError, region_features
+
+RECIPE = Path(__file__).parents[2] / "validation" / "pyradiomics_regions.py"
+write_files = runpy.run_path(str(RECIPE))["write_files"]
+with np.load(RECIPE.with_suffix(".npz")) as archive:
+    EXPECTED = dict(archive)
+CASES = json.loads(str(EXPECTED["cases"]))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values_are_those_of_pyradiomics(tmp_path, name):
+    case = CASES[name]
+    features = region_features(*write_files(case["scan"], tmp_path), params=case["params"], jobs=1)
+    assert sorted(features.index) == sorted(case["features"])
+    np.testing.assert_allclose(features[case["features"]], EXPECTED[name], rtol=1e-6, atol=1e-6)
+
+
+def test_force2d_without_classes_measures_a_lesion_of_several_slices(tmp_path):
+    files = write_files({}, tmp_path)
+    assert len(region_features(*files, params={"setting": {"force2D": True}})) == 107
+    named = region_features(*files, params={"setting": {"force2D": True}, "featureClass": {"shape2D": [], "ngtdm": []}})
+    assert (len(named), "shape2D needs a region within one slice" in named.attrs["notes"][0]) == (5, True)
+
+
+def test_keywords_overrule_the_file(tmp_path):
+    files = write_files({}, tmp_path)
+    params = {"setting": {"binCount": 4}, "imageType": {"Original": {"binCount": 5}, "Square": {}}}
+    overruled = region_features(*files, params=params, bin_width=10, filters="gradient", spacing=2, features="glcm")
+    asked = {"binWidth": 10, "resampledPixelSpacing": [2, 2, 2]}
+    params = {"setting": asked, "imageType": {"Original": {}, "Gradient": {}}, "featureClass": {"glcm": None}}
+    assert overruled.equals(region_features(*files, params=params))
+
+
+@pytest.mark.parametrize(
+    ("params", "cause"),
+    [
+        ({"imageType": {"LBP3D": {}}}, "not implement the image type LBP3D"),
+        ({"setting": {"label_channel": 2}}, "has 2 layers"),
+        ({"setting": {"label_channel": 0, "resegmentRange": [900]}}, "0 voxels left"),
+        ({"setting": {"label_channel": 0, "minimumROISize": 5000}}, "too small"),
+        ({"setting": {"label_channel": 0}, "imageType": {"LoG": {"sigma": [50.0]}}}, "too small for LoG"),
+        ({"setting": {"label_channel": 0}, "imageType": {"Square": {"binWidth": 0.001}}}, "image square.*grey levels"),
+    ],
+)
+def test_refusals_name_their_cause(tmp_path, params, cause):
+    with pytest.raises(InputError, match=cause):
+        region_features(*write_files({"layers": True}, tmp_path), params=params)
