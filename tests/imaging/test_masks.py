@@ -197,7 +197,7 @@ def test_a_lesion_between_the_images_voxels_is_too_small():
 
 def test_a_box_past_the_limit_is_refused(monkeypatch):
     monkeypatch.setattr("habitome.imaging.stored.MAX_BOX_VOXELS", 100)
-    with pytest.raises(InputError, match="too large: 8 x 6 x 4 voxels"):
+    with pytest.raises(InputError, match="too large: 15 x 13 x 7 voxels"):
         load_lesion(IMAGE, MASK)
 
 

@@ -129,7 +129,7 @@ def _slicer_segments(
             )
         return int(text)
 
-    keys = header.GetMetaDataKeys()
+    keys = [key for key in header.GetMetaDataKeys() if key.startswith("Segment")]
     indices = sorted({int(match[1]) for key in keys if (match := re.fullmatch(r"Segment(\d+)_(Name|ID)", key))})
     # Before Slicer 4.11 neither field was written, and each segment had a layer to itself.
     places = {

@@ -123,6 +123,8 @@ def _finite(lesion: Lesion, name: str) -> Lesion:
 
 def canonical(lesion: Lesion) -> Lesion:
     """The lesion with its axes reordered and flipped towards LPS, without loss, so that storage order cannot matter."""
+    if lesion.image.grid.direction == Grid(()).direction and lesion.image.array.flags.c_contiguous:
+        return lesion
     stored = lesion.image.grid.affine
 
     def turned(array: Array) -> Array:

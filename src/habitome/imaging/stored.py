@@ -100,7 +100,7 @@ class Stored:
 
     def read(self, box: Box) -> Array:
         require_small_box(self.name, [side.stop - side.start for side in box])
-        voxels = np.stack([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))])
+        voxels = np.array([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))])
         fits = self.integers and voxels.min() >= -(2**31) and voxels.max() < 2**31  # never with NaN
         return voxels.astype(np.int32) if fits else voxels
 

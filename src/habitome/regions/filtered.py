@@ -60,8 +60,9 @@ class FilteredLesion:
         if one.kind in ("original", *POINTWISE):
             yield _Image(one.kind, self.intensities, one, settings)
             return
+        like_pyradiomics = self._measures.like_pyradiomics
         by_focus = [
-            one.images(focus.image.array, box, self._spacing, settings.plane, self._measures.like_pyradiomics)
+            one.images(focus.image.array, box, self._spacing, settings.plane, like_pyradiomics, focus.mask[box])
             for focus, box in zip(foci, self._boxes, strict=True)
         ]
         made = {

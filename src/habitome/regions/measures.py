@@ -89,7 +89,7 @@ class MeasureOptions:
 
     def to_json(self) -> Json:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        limits = self.resegment and [limit if math.isfinite(limit) else str(limit) for limit in self.resegment]
+        limits = [] if self.resegment is None else [limit if math.isfinite(limit) else None for limit in self.resegment]
         return settings | {
             "params": str(self.params) if isinstance(self.params, Path) else self.params,
             "resegment": limits,

@@ -49,6 +49,11 @@ def truncate(lanes: Lanes) -> Lanes:
     return lanes.astype(np.int64)
 
 
+def unfused_sum(a: Lanes, b: Lanes) -> Lanes:
+    """a + b, where a product is rounded before it is added. With +, the processor may do both in one step."""
+    return a + b
+
+
 def lowest_bit(bits: int) -> int:
     """The position of an integer's lowest set bit: one instruction that Numba has no name for."""
     return int(bits & -bits).bit_length() - 1
@@ -221,6 +226,7 @@ _define(store, lambda array, index, lanes: types.none, _emit_store, _ANY)
 _define(spread, lambda value, width: _sized(value, width), _emit_cast, _ANY)
 _define(truncate, lambda lanes: _LanesType(types.int64, lanes.width), _emit_cast, _ANY)
 _define(from_bits, lambda bits, width: _sized(types.int16, width), _emit_from_bits, _ANY)
+_define(unfused_sum, lambda a, b: a(a, a), lambda _, builder, __, a, b: builder.fadd(a, b), _ANY)
 _define(look_up, lambda table, indices: _LanesType(table.dtype, indices.width), _emit_look_up, _ANY)
 _define(
     lowest_bit,

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -93,9 +92,9 @@ def _bins(low: float, high: float, settings: TextureSettings) -> tuple[float, fl
     return start, width, max(math.floor((high - start) / width + _EDGE_ROUNDING), 0) + 1
 
 
-def pyradiomics_edges(low: Any, high: Any, settings: TextureSettings) -> Floats:
-    """The edges with PyRadiomics' rounding, which follows the image's type and can move a voxel on an edge."""
-    ends = np.array([low, high], np.float32 if isinstance(low, np.float32) else np.float64)
+def pyradiomics_edges(ends: Array, settings: TextureSettings) -> Floats:
+    """The edges for a least and greatest intensity with PyRadiomics' rounding, which follows their type."""
+    ends = ends if ends.dtype == np.float32 else ends.astype(float)
     if settings.bin_count is not None:
         return np.histogram_bin_edges(ends, settings.bin_count).astype(float)
     require_few_levels(level_count(ends, settings), settings)

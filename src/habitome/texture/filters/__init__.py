@@ -62,10 +62,17 @@ class Filter:
         return np.full(3, int(self.kind == "gradient"))
 
     def images(
-        self, scan: Array, box: Box, spacing: Floats, plane: int | None = None, like_pyradiomics: bool = False
+        self,
+        scan: Array,
+        box: Box,
+        spacing: Floats,
+        plane: int | None = None,
+        like_pyradiomics: bool = False,
+        needed: Array | None = None,
     ) -> Iterator[tuple[str, Array]]:
         """Each image's name and its values within `box`, which may be overwritten by the next image.
 
+        If a mask `needed` is given, only its voxels must be right.
         Beyond the scan its edge is repeated. Pointwise filters give the scan itself: see `pointwise`.
         """
         name = self.image_names(plane)[0]
@@ -73,7 +80,7 @@ class Filter:
             from habitome.texture.filters.wavelet import wavelet_images
 
             kept = range(self.skipped_levels, self.skipped_levels + self.levels)
-            for level, letters, image in wavelet_images(scan, box, self.wavelet, kept, plane, like_pyradiomics):
+            for level, letters, image in wavelet_images(scan, box, self.wavelet, kept, plane, like_pyradiomics, needed):
                 yield wavelet_name(level, letters), image
         elif self.kind == "log":
             from habitome.texture.filters.gaussian import laplacian_of_gaussian
@@ -95,7 +102,6 @@ class Filter:
             return values
         x = values.astype(float)
         peak = (largest_magnitude(x) if peak is None else peak) or 1.0
-        filtered: Floats
         if self.kind == "square":
             filtered = (x * (1 / math.sqrt(peak))) ** 2
         elif self.kind == "squareroot":
@@ -104,7 +110,7 @@ class Filter:
             filtered = np.copysign(np.log(np.abs(x) + 1), x) * (peak / (np.log(peak + 1) or peak))
         else:
             filtered = np.exp(x * (np.log(peak) / peak))
-        return filtered
+        return np.asarray(filtered)
 
 
 # Each filter, with the settings for the features of its images.

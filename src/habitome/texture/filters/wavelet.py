@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+from scipy.ndimage import maximum_filter
 
 from habitome.arrays import Array
-from habitome.compiler import kernel, unsigned
+from habitome.compiler import kernel
+from habitome.texture.lanes import load, store, unfused_sum
 
-_BLOCK = 512  # values that stay in the fastest cache while every tap is added to them
+_WIDTH = 16  # lanes
 
 
 @lru_cache
@@ -23,35 +25,45 @@ def taps(wavelet: str, precision: type) -> Array:
 
 
 def wavelet_images(
-    scan: Array, box: tuple[slice, ...], wavelet: str, levels: range, plane: int | None, like_pyradiomics: bool
+    scan: Array,
+    box: tuple[slice, ...],
+    wavelet: str,
+    levels: range,
+    plane: int | None,
+    like_pyradiomics: bool,
+    needed: Array | None,
 ) -> Iterator[tuple[int, str, Array]]:
     """Each image's level (0 for the first that is kept), its letters, and its values within `box`.
 
     A level filters the smooth image of the level before, with the same taps.
     """
     precision = np.float32 if like_pyradiomics and scan.dtype == np.float32 else np.float64
-    filters = dict(zip("LH", taps(wavelet, precision), strict=True))
+    low_and_high = np.repeat(taps(wavelet, precision)[..., np.newaxis], _WIDTH, axis=2)  # a tap for each lane
+    filters = dict(zip("LH", low_and_high, strict=True))
     axes = [axis for axis in (2, 1, 0) if axis != plane]
     reach = [levels.stop * len(filters["L"]) // 2 if axis in axes else 0 for axis in range(3)]
-    smooth = _extended(scan, box, reach, wraps=like_pyradiomics).astype(precision)
-    inner = tuple(slice(more, size - more) for more, size in zip(reach, smooth.shape, strict=True))
-    outputs = np.empty((len(axes), *smooth.shape), precision)
+    near = _extended(scan, box, reach, wraps=like_pyradiomics)
+    inner = tuple(slice(more, size - more) for more, size in zip(reach, near.shape, strict=True))
+    strides = [near.shape[1] * near.shape[2], near.shape[2], 1]
+    spans = np.array([[0, near.size]]) if needed is None else _spans_around(needed, reach)
+    smooth = np.empty(near.size + _WIDTH, precision)  # flat, with room for the last lanes
+    outputs = np.empty((len(axes), len(smooth)), precision)
+    smooth[:-_WIDTH].reshape(near.shape)[...] = near
 
     def decompose(image: Array, letters: str) -> Iterator[tuple[str, Array]]:
         if len(letters) == len(axes):
-            yield letters, image
+            yield letters, image[:-_WIDTH].reshape(near.shape)[inner]
             return
         for letter in "HL":  # the smooth image comes last, and stays in `outputs`
-            out, stride = outputs[len(letters)], image.strides[axes[len(letters)]] // image.itemsize
-            _convolve(image.ravel(), filters[letter], stride, out.ravel())
-            yield from decompose(out, letters + letter)
+            _convolve(image, filters[letter], strides[axes[len(letters)]], spans, outputs[len(letters)])
+            yield from decompose(outputs[len(letters)], letters + letter)
 
     for level in range(levels.stop):
         if level:
             smooth[...] = outputs[-1]
         for letters, image in decompose(smooth, ""):
             if level in levels and ("H" in letters or level == levels[-1]):
-                yield level - levels.start, letters, image[inner]
+                yield level - levels.start, letters, image
 
 
 def _extended(scan: Array, box: tuple[slice, ...], reach: list[int], wraps: bool) -> Array:
@@ -62,18 +74,29 @@ def _extended(scan: Array, box: tuple[slice, ...], reach: list[int], wraps: bool
         else:
             planes = np.arange(side.start - more, side.stop + more)
             scan = scan.take(planes % (size + size % 2) % size if wraps else planes.clip(0, size - 1), axis)
-    return np.ascontiguousarray(scan)
+    return scan
+
+
+def _spans_around(mask: Array, reach: list[int]) -> Array:
+    """Where each row of the extended box starts and stops being within `reach` of the mask, as flat indices."""
+    width, held = mask.shape[2] + 2 * reach[2], mask.any(axis=2)
+    window, padding = [2 * more + 1 for more in reach[:2]], [(more, more) for more in reach[:2]]
+    to_the_end, from_the_start = (
+        maximum_filter(np.pad(held * (width - rows.argmax(axis=2)), padding), window, mode="constant").ravel()
+        for rows in (mask, mask[..., ::-1])
+    )
+    starts = np.arange(len(to_the_end)) * width
+    return np.column_stack([starts + width - to_the_end, starts + from_the_start]).compress(to_the_end > 0, axis=0)
 
 
 @kernel
-def _convolve(image: Array, weights: Array, stride: int, out: Array) -> None:
+def _convolve(image: Array, weights: Array, stride: int, spans: Array, out: Array) -> None:
     """Along the flat image, so values near a face of the box mean nothing. Products are rounded as in PyWavelets."""
     reach = len(weights) // 2 * stride
-    for first in range(reach, len(image) - reach, _BLOCK):
-        block = out[first : min(first + _BLOCK, len(image) - reach)]
-        for place in range(len(block)):
-            block[unsigned(place)] = 0
-        for tap in range(len(weights)):
-            weight, source = weights[tap], image[first + reach - tap * stride :]
-            for place in range(len(block)):
-                block[unsigned(place)] += weight * source[unsigned(place)]
+    for span in range(len(spans)):
+        for place in range(max(spans[span, 0], reach), min(spans[span, 1], len(image) - _WIDTH - reach), _WIDTH):
+            total = load(image, place + reach, _WIDTH) * load(weights, 0, _WIDTH)
+            for tap in range(1, len(weights)):
+                product = load(image, place + reach - tap * stride, _WIDTH) * load(weights, tap, _WIDTH)
+                total = unfused_sum(total, product)
+            store(out, place, total)

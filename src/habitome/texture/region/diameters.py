@@ -30,7 +30,8 @@ def line_ends(vertices: Array, shape: tuple[int, ...]) -> Array:
 
 def diameters(vertices: Array, ends: Array, spacing: Floats) -> list[float]:
     """In 3-D, then within planes of one z, of one y and of one x. Vertices are in half voxels, from 0."""
-    count = len(vertices)
+    candidates = np.flatnonzero(ends & (ends - np.uint8(1)))  # those at the ends of two lines or more
+    vertices, ends, count = vertices.take(candidates, axis=0), ends[candidates], len(candidates)
     search = _Search(ends, np.empty(vertices.max() + 1, int), np.empty(count, int), np.empty((count, 4)))
     return [_widest(vertices, axis, spacing / 2, search) for axis in range(-1, 3)]
 

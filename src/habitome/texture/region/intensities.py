@@ -9,29 +9,30 @@ from habitome.texture.lanes import Lanes, load, spread, store
 from habitome.texture.region.layout import Layout
 from habitome.texture.tape import STRETCH
 
-_WIDTH = 16  # lanes
-_LANE = np.arange(_WIDTH)
+_WIDTH = SPARE = 16  # lanes
+_LANE, _STRETCH_LANE = np.arange(_WIDTH), np.arange(STRETCH, dtype=np.int16)
 _QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
 
 
 def with_spare(values: Array) -> Floats:
     """`values` in double precision, with room behind them for the last lanes to read."""
-    roomy = np.empty(len(values) + STRETCH)
+    roomy = np.empty(len(values) + SPARE)
     roomy[: len(values)], roomy[len(values) :] = values, 0
-    return roomy[: len(values)]
+    return roomy
 
 
-def first_order(ordered: Floats, shift: float, voxel_volume: float) -> tuple[float, ...]:
+def first_order(roomy: Floats, shift: float, voxel_volume: float) -> tuple[float, ...]:
     """The features of sorted intensities that come from `with_spare`."""
+    ordered = roomy[:-SPARE]
     rank = _QUANTILES * (len(ordered) - 1)
     below = rank.astype(int)
     lower, upper = ordered[below], ordered[np.ceil(rank).astype(int)]
     p10, p25, median, p75, p90 = (lower + (upper - lower) * (rank - below)).tolist()
-    mean, *moments = _moments(ordered.base, 0, len(ordered))
+    mean, deviation, variance, third, fourth = _moments(roomy, 0, len(ordered))
     start, stop = ordered.searchsorted(p10), ordered.searchsorted(p90, "right")
-    robust_deviation = _moments(ordered.base, start, stop)[1] if start < stop else np.nan
+    robust_deviation = _moments(roomy, start, stop)[1] if start < stop else np.nan
     quantiles = (ordered[0], p10, p25, median, p75, p90, ordered[-1])
-    summary = Summary(len(ordered), mean, *moments, robust_deviation, *quantiles)
+    summary = Summary(len(ordered), mean, deviation, variance, third, fourth, robust_deviation, *quantiles)
     return first_order_formulas(summary, shift, voxel_volume)
 
 
@@ -79,6 +80,3 @@ def _place_levels(
         cell, count = stretches[stretch, 0], stretches[stretch, 1]
         store(levels, cell, np.where(load(_STRETCH_LANE, 0, STRETCH) < count, load(listed, voxel, STRETCH), 0))
         voxel += count
-
-
-_STRETCH_LANE = np.arange(STRETCH, dtype=np.int16)

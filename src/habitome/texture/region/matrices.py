@@ -8,7 +8,7 @@ from habitome.arrays import Array, Floats
 from habitome.texture.names import FEATURES_BY_MODULE, STANDARD_DEVIATION
 from habitome.texture.region import formulas
 from habitome.texture.region.correlation import maximal_correlations
-from habitome.texture.region.intensities import first_order, padded_levels, with_spare
+from habitome.texture.region.intensities import SPARE, first_order, padded_levels, with_spare
 from habitome.texture.region.layout import Layout, directions
 from habitome.texture.region.neighbours import neighbour_tables
 from habitome.texture.region.pairs import pair_tables
@@ -38,19 +38,21 @@ def image_features(
     >>> features["original_glszm_ZonePercentage"]
     0.5
     """
-    features = {}
-    in_order = np.sort(values.astype(np.result_type(values, np.float32), copy=False))  # floats sort fastest
-    ordered = with_spare(in_order)
+    features: dict[str, float] = {}
+    in_order = values.astype(np.result_type(values, np.float32))  # floats sort fastest
+    in_order.sort()
+    roomy = with_spare(in_order)
     if "firstorder" in modules:
-        results = first_order(ordered, settings.intensity_shift, float(spacing.prod()))
-        features |= _named("firstorder", results)
+        features |= _named("firstorder", first_order(roomy, settings.intensity_shift, float(spacing.prod())))
         features[STANDARD_DEVIATION] = features["original_firstorder_Variance"] ** 0.5
     if any(module != "firstorder" for module in modules):
-        ends = values.dtype.type(in_order[0]), values.dtype.type(in_order[-1])
-        edges = pyradiomics_edges(*ends, settings) if like_pyradiomics else bin_edges(*map(float, ends), settings)
-        histogram = _histogram(ordered, edges)
-        ordered[:] = values
-        levels = padded_levels(layout, ordered, edges)
+        if like_pyradiomics:
+            edges = pyradiomics_edges(in_order[[0, -1]].astype(values.dtype), settings)
+        else:
+            edges = bin_edges(float(in_order[0]), float(in_order[-1]), settings)
+        histogram = _histogram(roomy[:-SPARE], edges)
+        roomy[:-SPARE] = values
+        levels = padded_levels(layout, roomy[:-SPARE], edges)
         features |= level_features(layout, levels, histogram, settings, modules, spacing)
     return features
 
@@ -71,10 +73,11 @@ def level_features(
     spacing: Floats,
 ) -> dict[str, float]:
     """The features that depend on grey levels, which are given for each cell of the layout."""
-    features, top = {}, len(histogram)
+    features: dict[str, float] = {}
+    top = len(histogram)
     if "histogram" in modules:
         shares = histogram[histogram > 0] / layout.voxel_count
-        features |= _named("histogram", (0.0 - shares @ np.log2(shares), shares @ shares))
+        features |= _named("histogram", np.array([0.0 - shares @ np.log2(shares), shares @ shares]))
     if not {"glcm", "mcc", "glrlm"}.isdisjoint(modules):
         features |= _along_directions(layout, levels, histogram, settings, modules, spacing)
     if "glszm" in modules:
@@ -114,7 +117,7 @@ def _along_directions(
             rows["mcc"].append(maximal_correlations(pairs, present, are_symmetric_counts)[:, None])
         if runs is not None and "glrlm" in rows:
             rows["glrlm"].append(formulas.item_features(runs))
-    features = {}
+    features: dict[str, float] = {}
     for module, by_direction in rows.items():
         features |= _named(module, formulas.mean_over_tables(np.concatenate(by_direction)))
     return features
@@ -141,16 +144,16 @@ def _tables(layout: Layout, levels: Array, histogram: Floats, settings: TextureS
 
 def _merged(tables: Iterator[_Tables], weighting: str, spacing: Floats) -> Iterator[_Tables]:
     """The sums over all directions. A direction of length d weighs its pairs by exp(-d²) and its runs by d."""
-    all_pairs, all_runs = 0.0, []
+    all_pairs, all_runs = np.zeros(()), []
     for steps, pairs, runs in tables:
         pair_weights = run_weights = np.ones(len(steps))
         if weighting in _NORM_ORDERS:
             run_weights = np.linalg.norm(steps * spacing, _NORM_ORDERS[weighting], axis=1)
             pair_weights = np.exp(-(run_weights**2))
         if pairs is not None:
-            all_pairs += np.tensordot(pair_weights, pairs, 1)
+            all_pairs = all_pairs + np.tensordot(pair_weights, pairs, 1)
         if runs is not None:
             all_runs.append(np.tensordot(run_weights, runs, 1))
     longest = max(map(len, all_runs))
     summed_runs = np.sum([np.pad(runs, [(0, longest - len(runs)), (0, 0)]) for runs in all_runs], axis=0)
-    yield steps, np.asarray(all_pairs)[None], summed_runs[None]
+    yield steps, all_pairs[None], summed_runs[None]

@@ -10,6 +10,7 @@ from habitome.texture.lanes import load, spread, store
 from habitome.texture.region.layout import Layout
 from habitome.texture.tape import STRETCH
 
+_UNIT = np.eye(2)
 _BATCH = 32  # stretches whose results wait together, in the fastest cache
 
 
@@ -36,6 +37,7 @@ def neighbour_tables(layout: Layout, levels: Array, top: int, steps: Array, tole
 def _tally(
     stretches: Array, levels: Array, offsets: Array, top: int, tolerance: int, batch: _Batch, table: Floats
 ) -> None:
+    # A row of the table is a count and a sum of differences, which one addition of lanes raises together.
     one_voxel, second = load(_UNIT, 0, 2), load(_UNIT, 1, 2)
     for first in range(0, len(stretches), _BATCH):
         count = 0
@@ -57,6 +59,3 @@ def _tally(
         for voxel in range(count):
             place = batch.places[unsigned(voxel)]
             store(table, place, load(table, place, 2) + one_voxel + second * batch.differences[unsigned(voxel)])
-
-
-_UNIT = np.eye(2)
