@@ -17,6 +17,7 @@ from habitome.preparation.foci import cut_close, cut_foci, each_that_remains
 from habitome.preparation.modality import modality_family
 from habitome.preparation.mosaic import Mosaic
 from habitome.preparation.pyradiomics import load_for_filters
+from habitome.preparation.units import HIGHEST_SUV, SUV_UNITS
 from habitome.regions.filtered import FilteredLesion
 from habitome.regions.measures import Measures
 from habitome.regions.uptake import PEAK_RADIUS_MM, Uptake
@@ -56,13 +57,17 @@ def measure_pair(
     else:
         foci, measures = _load(image, mask, label, measures, spacing, modality)
     modality = modality or foci[0].modality or ""
-    if family := modality_family(modality):
-        measures = measures.with_bins_for(family if family != "PET" or is_suv(foci[0]) else "")
-    if family == "PET" and is_suv(foci[0]) and not set(PET_NAMES).isdisjoint(measures.features):
+    family = modality_family(modality)
+    in_suv = family == "PET" and _is_in_suv(foci[0])
+    if family:
+        measures = measures.with_bins_for(family if in_suv or family != "PET" else "")
+    if in_suv and not set(PET_NAMES).isdisjoint(measures.features):
         uptake = {name: value for name, value in Uptake(foci).features().items() if name in measures.features}
     if spacing is not None and not measures.like_pyradiomics:
         foci = resampled(foci, measures, spacing)
     notes = [note for focus in foci for note in focus.notes]
+    if family == "PET" and not (in_suv or measures.like_pyradiomics):
+        notes.append("This PET is not in SUV, so it has no SUVmax, SUVpeak, SUVmean, MTV or TLG.")
     filtered = FilteredLesion(require_small_region(foci), measures)
     notes += level_notes(filtered, measures)
     features = filtered.features(jobs=jobs) | uptake
@@ -70,9 +75,11 @@ def measure_pair(
     return Measured(features, measures, tuple(dict.fromkeys(notes)), modality)
 
 
-def is_suv(lesion: Lesion) -> bool:
-    """Of a PET scan. One whose file states no unit is taken at its word."""
-    return lesion.units is None or lesion.units.upper().startswith(("SUV", "G/ML"))
+def _is_in_suv(lesion: Lesion) -> bool:
+    """Of a PET scan. Only DICOM states its units, so another file is judged by its values."""
+    if lesion.modality:
+        return lesion.units == SUV_UNITS
+    return bool(np.median(lesion.image.array[lesion.mask]) <= HIGHEST_SUV)
 
 
 def _load(

@@ -1,6 +1,7 @@
 """`region_features`: from an image and a mask to the features of that one region."""
 
 import logging
+import os
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -11,6 +12,7 @@ from habitome.imaging.masks import Label
 from habitome.imaging.sources import Source
 from habitome.parallel import thread_count
 from habitome.preparation.parameters import ParameterSource
+from habitome.preparation.units import read_in_suv
 from habitome.regions.measures import MeasureOptions
 from habitome.regions.measuring import measure_pair
 
@@ -32,6 +34,7 @@ def region_features(
     plane: int | None = None,
     intensity_shift: float | None = None,
     modality: str | None = None,
+    suv: bool = True,
     label: Label = None,
     jobs: int | None = None,
 ) -> pd.Series:
@@ -60,7 +63,9 @@ def region_features(
     intensity_shift
         Added to intensities for Energy, TotalEnergy and RootMeanSquared.
     modality
-        Such as "PET", where the file does not say it. PET is taken to be in SUV.
+        Such as "PET", where the file does not say it.
+    suv
+        Whether a DICOM PET is converted to SUV.
     label
         The region's number or name, where the mask holds several.
     jobs
@@ -95,7 +100,8 @@ def region_features(
         resegment_mode=resegment_mode,
     )
     label, measures = options.label_or(label), options.measures()
-    measured = measure_pair(image, mask, label, measures, spacing, modality or "", thread_count(jobs))
+    scan = read_in_suv(image) if suv and isinstance(image, str | os.PathLike) else image
+    measured = measure_pair(scan, mask, label, measures, spacing, modality or "", thread_count(jobs))
     for note in measured.notes:
         log.warning(note)
     values = np.fromiter(measured.features.values(), float)
