@@ -1,6 +1,6 @@
 """Numba's options, in one place.
 
-Compiled code allocates nothing: Python hands it every array, so it needs no reference counts and no GIL.
+A kernel allocates nothing: Python hands it every array, so it needs no reference counts and no GIL.
 """
 
 import logging
@@ -30,7 +30,16 @@ def step(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk if any folder can be written."""
-    compiled = numba.njit(function, **_OPTIONS)
+    return _kept_on_disk(function, numba.njit(function, **_OPTIONS))
+
+
+def fitting_loop(function: Function) -> Function:
+    """Compile a learner's loop. Unlike a kernel it may allocate, and may reorder sums so that they run on vectors."""
+    reordering = {"reassoc", "contract"}
+    return _kept_on_disk(function, numba.njit(function, nogil=True, error_model="numpy", fastmath=reordering))
+
+
+def _kept_on_disk(function: Function, compiled: Any) -> Function:
     # Numba notices an edit to the function's own file only, not to the steps and constants that it imports.
     # In whichever folder it keeps the code, it names the file after the function, so that name carries our digest.
     name = function.__qualname__

@@ -7,11 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from habitome import stats
-from habitome.arrays import Floats
+from habitome.arrays import Array, Floats
 from habitome.evaluation.predictions import Codes, Split
+from habitome.stats.intervals import mean_estimate, wald
 
 DECISION_THRESHOLDS = np.arange(1, 100) / 100
 MOST_DOTS = 200
+# Patients with the rarer outcome, for a test of AUCs and for one of calibration; and in all, for ten groups of risk.
+FEWEST_FOR_A_TEST, FEWEST_FOR_CALIBRATION, FEWEST_FOR_GROUPS = 5, 10, 50
 
 _CURVE_POINTS = 500
 _HISTOGRAM_BINS = 50
@@ -31,13 +34,20 @@ _Z_TESTS = {
 
 @dataclass(frozen=True, eq=False)
 class RiskCurves:
-    """What can be drawn only of probabilities. `histogram` is the counts of the risks and the edges of their bins."""
+    """What can be drawn only of probabilities. `histogram` is the counts of the risks and the edges of their bins.
+
+    `df` is that of the Hosmer-Lemeshow test on the `groups`. `gains` are the net benefit at the
+    risk `gains_at`, less that of treating no one and less that of treating all.
+    """
 
     calibration: stats.CalibrationCurve
-    hosmer_lemeshow: stats.HosmerLemeshow
+    groups: stats.RiskGroups
+    df: float
     histogram: tuple[Codes, Floats]
     net_benefit: Floats
     treat_all: Floats
+    gains_at: float
+    gains: tuple[stats.Estimate, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,44 +66,83 @@ class Assessment:
 
 def assess(split: Split, model: str, *, is_risk: bool, threshold: float | None, seed: int) -> Assessment:
     events, scores, clusters = split.events, split.scores[model], split.clusters
+    rarer = min(patients_by_outcome(split))
     metrics = {
-        "auc": stats.auc(events, scores, clusters=clusters),
+        "auc": tested_if(rarer >= FEWEST_FOR_A_TEST, stats.auc(events, scores, clusters=clusters, scale="logit")),
         "average_precision": stats.average_precision(events, scores, clusters=clusters),
     }
-    curves = _risk_curves(split, scores, seed) if is_risk else None
-    if curves is not None:
-        metrics |= {name: measure(events, scores, clusters=clusters) for name, measure in _OF_RISKS.items()}
+    curves = None
+    if is_risk:
+        grouped = stats.hosmer_lemeshow(events, scores, external=not split.training, clusters=clusters)
+        curves = _risk_curves(split, scores, grouped, threshold, seed)
+        enough = rarer >= FEWEST_FOR_CALIBRATION
+        metrics |= {name: tested_if(enough, of(events, scores, clusters=clusters)) for name, of in _OF_RISKS.items()}
         metrics["ici"] = curves.calibration.ici
-        metrics["hosmer_lemeshow"] = _test(curves.hosmer_lemeshow.statistic, curves.hosmer_lemeshow.p)
-        metrics |= {name: _test(*test(events, scores, clusters=clusters)) for name, test in _Z_TESTS.items()}
+        fills_groups = enough and split.patients >= FEWEST_FOR_GROUPS
+        metrics["hosmer_lemeshow"] = _test(grouped.statistic, grouped.p, fills_groups)
+        metrics |= {name: _test(*test(events, scores, clusters=clusters), enough) for name, test in _Z_TESTS.items()}
     if threshold is not None:
         metrics |= stats.threshold_metrics(events, scores, threshold, clusters=clusters)._asdict()
         if is_risk and threshold < 1:
-            metrics["net_benefit"] = stats.net_benefit(events, scores, threshold, clusters=clusters)
-    points, dots = _thinned(stats.operating_points(events, scores)), (_dots(scores[~events]), _dots(scores[events]))
+            benefit = stats.net_benefit(events, scores, threshold, clusters=clusters)
+            metrics["net_benefit"] = benefit.within(-threshold / (1 - threshold), 1)
+    points, dots = thinned(stats.operating_points(events, scores)), dots_by_outcome(events, scores)
     return Assessment(split.name, model, metrics, threshold, float(events.mean()), points, dots, curves)
 
 
-def _risk_curves(split: Split, risks: Floats, seed: int) -> RiskCurves:
-    highest = risks.max()
+def patients_by_outcome(split: Split) -> tuple[int, int]:
+    """How many patients have a row with the event, and how many have one without."""
+    with_event, without = (len(np.unique(split.patient[rows])) for rows in (split.events, ~split.events))
+    return with_event, without
+
+
+def tested_if(enough: bool, estimate: stats.Estimate) -> stats.Estimate:
+    """Without its p-value, unless there are `enough` patients for the test."""
+    return estimate if enough else estimate._replace(p=math.nan)
+
+
+def benefits(events: Array, treated: Array, threshold: float, *, over_all: bool) -> Floats:
+    """Each patient's part in the net benefit, less their part in that of treating no one or of treating all."""
+    parts: Floats = np.where(events, 1, -threshold / (1 - threshold)) * (treated - float(over_all))
+    return parts
+
+
+def _risk_curves(
+    split: Split, risks: Floats, grouped: stats.HosmerLemeshow, threshold: float | None, seed: int
+) -> RiskCurves:
+    # One threshold is judged, and it is fixed without a look at the curve: some part of any curve looks good.
+    cut = threshold if threshold is not None and 0 < threshold < 1 else float(split.events.mean())
+    gains = (benefits(split.events, risks >= cut, cut, over_all=over_all) for over_all in (False, True))
     return RiskCurves(
         stats.calibration_curve(split.events, risks, clusters=split.clusters, seed=seed),
-        stats.hosmer_lemeshow(split.events, risks, external=not split.training, clusters=split.clusters),
-        np.histogram(risks, _HISTOGRAM_BINS, (0, min(top for top in _RISK_SCALES if top >= highest))),
+        grouped.groups,
+        grouped.df,
+        risk_histogram(risks),
         *stats.decision_curve(split.events, risks, DECISION_THRESHOLDS),
+        cut,
+        tuple(wald(*mean_estimate(gain, split.clusters), 0.95) for gain in gains),
     )
 
 
-def _test(statistic: float, p: float) -> stats.Estimate:
-    return stats.Estimate(math.nan if math.isnan(p) else statistic, p=p)
+def risk_histogram(risks: Floats) -> tuple[Codes, Floats]:
+    highest = risks.max()
+    return np.histogram(risks, _HISTOGRAM_BINS, (0, min(top for top in _RISK_SCALES if top >= highest)))
 
 
-def _thinned(points: stats.OperatingPoints) -> stats.OperatingPoints:
+def _test(statistic: float, p: float, enough: bool) -> stats.Estimate:
+    return stats.Estimate(statistic, p=p) if enough and not math.isnan(p) else stats.Estimate(math.nan)
+
+
+def thinned(points: stats.OperatingPoints) -> stats.OperatingPoints:
     """Enough points to draw: both ends of each step that crosses a fine grid along the ROC curve."""
     travelled = points.sensitivity + points.false_positive_rate
     crossings = travelled.searchsorted(np.linspace(0, 2, _CURVE_POINTS))
     kept = np.unique(np.concatenate([crossings, crossings - 1]).clip(0))
     return stats.OperatingPoints(*(part[kept] for part in points))
+
+
+def dots_by_outcome(events: Array, scores: Floats) -> tuple[Floats, Floats]:
+    return _dots(scores[~events]), _dots(scores[events])
 
 
 def _dots(scores: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The result of an evaluation, and its tables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,8 +9,13 @@ from habitome.errors import counted
 from habitome.evaluation.assessment import DECISION_THRESHOLDS, Assessment
 from habitome.evaluation.outcome import Endpoint
 from habitome.results import Result
-from habitome.stats import RiskGroups, ThresholdMetrics
+from habitome.stats import Estimate, RiskGroups, ThresholdMetrics, holm
 
+LEVEL = 0.05
+_DIFFERENCE = ("difference", "lower", "upper", "p", "p_holm")
+COMPARISON_COLUMNS = ("split", "model_a", "model_b", *_DIFFERENCE)
+SPLIT_COMPARISON_COLUMNS = ("model", "split_a", "split_b", *_DIFFERENCE)
+LEFT_OUT_COLUMNS = ("row", "subject", "cause")
 _AT_THRESHOLD = (*ThresholdMetrics._fields, "net_benefit")
 _SUMMARY_LINES = 12
 
@@ -21,6 +26,7 @@ class Evaluation(Result):
 
     `splits` counts each split's rows, patients and events. `comparisons` are between models in a split, and
     `split_comparisons` between splits for a model. `notes` say what was decided or set aside on the way.
+    `repeats` is 0 for fixed predictions; otherwise they are cross-validated, and the limits allow for refitting.
     """
 
     stage = "evaluate"
@@ -38,6 +44,22 @@ class Evaluation(Result):
     split_comparisons: pd.DataFrame
     left_out: pd.DataFrame
     notes: tuple[str, ...]
+    repeats: int = 0
+
+    def assessment(self, split: str, model: str) -> Assessment:
+        return next(one for one in self.assessments if (one.split, one.model) == (split, model))
+
+    def differs_from_chance(self, one: Assessment) -> bool:
+        """Whether its AUC is shown not to be 0.5, allowing for the number of models in its split."""
+        here = [other for other in self.assessments if other.split == one.split]
+        return bool(holm([other.metrics["auc"].p for other in here])[here.index(one)] < LEVEL)
+
+    def discriminates(self, one: Assessment) -> bool:
+        return one.metrics["auc"].lower > 0.5 and self.differs_from_chance(one)
+
+    def benefits(self, one: Assessment) -> bool:
+        """Whether it is shown to do better than both treating all and treating no one."""
+        return one.risks is not None and self.discriminates(one) and all(gain.lower > 0 for gain in one.risks.gains)
 
     @property
     def metrics(self) -> pd.DataFrame:
@@ -45,7 +67,7 @@ class Evaluation(Result):
         rows = [
             (
                 *(one.split, one.model, name, estimate.value, estimate.lower, estimate.upper, estimate.p),
-                one.risks.hosmer_lemeshow.df if one.risks and name == "hosmer_lemeshow" else None,
+                one.risks.df if one.risks and name == "hosmer_lemeshow" else None,
                 one.threshold if name in _AT_THRESHOLD else None,
             )
             for one in self.assessments
@@ -56,12 +78,12 @@ class Evaluation(Result):
 
     @property
     def calibration_groups(self) -> pd.DataFrame:
-        """The Hosmer-Lemeshow groups."""
+        """The groups of like risk. Under cross-validation their counts are means over the repeats."""
         rows = [
             (one.split, one.model, number, *group)
             for one in self.assessments
             if one.risks
-            for number, group in enumerate(zip(*one.risks.hosmer_lemeshow.groups, strict=True), start=1)
+            for number, group in enumerate(zip(*one.risks.groups, strict=True), start=1)
         ]
         return pd.DataFrame(rows, columns=["split", "model", "group", *RiskGroups._fields])
 
@@ -88,6 +110,13 @@ class Evaluation(Result):
         if len(lines) > _SUMMARY_LINES:
             lines[_SUMMARY_LINES:] = ["The rest is in metrics.csv."]
         return "\n".join([*lines, *self.notes[:_SUMMARY_LINES]])
+
+
+def difference_rows(within: str, differences: Mapping[tuple[str, str], Estimate]) -> Iterator[tuple[object, ...]]:
+    """One family of differences between AUCs, by the names of each pair, with Holm's adjustment."""
+    adjusted = holm([difference.p for difference in differences.values()])
+    for (pair, difference), p_holm in zip(differences.items(), adjusted, strict=True):
+        yield within, *pair, *difference.within(-1, 1)[:4], p_holm
 
 
 def _line(assessment: Assessment) -> str:

@@ -13,15 +13,13 @@ from habitome import stats
 from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import predictions
-from habitome.evaluation.assessment import Assessment, assess
+from habitome.evaluation.assessment import FEWEST_FOR_A_TEST, Assessment, assess, patients_by_outcome, tested_if
 from habitome.evaluation.outcome import Endpoint, Outcome
 from habitome.evaluation.predictions import Split
-from habitome.evaluation.result import Evaluation
+from habitome.evaluation.result import COMPARISON_COLUMNS, LEFT_OUT_COLUMNS, SPLIT_COMPARISON_COLUMNS, Evaluation, difference_rows
 from habitome.results import Run
 from habitome.stats.discrimination import unpaired_difference
 from habitome.tables import Table, read_table
-
-_DIFFERENCE = ["difference", "lower", "upper", "p", "p_holm"]
 
 
 def evaluate(
@@ -105,13 +103,13 @@ def judge(
     return Evaluation(
         run=run,
         endpoint=endpoint,
-        splits=pd.DataFrame(map(_describe, splits)),
+        splits=pd.DataFrame(map(describe_split, splits)),
         assessments=assessments,
-        comparisons=pd.DataFrame(_paired(splits), columns=["split", "model_a", "model_b", *_DIFFERENCE]),
+        comparisons=pd.DataFrame(_paired(splits), columns=COMPARISON_COLUMNS),
         split_comparisons=pd.DataFrame(
-            _unpaired(splits, assessments), columns=["model", "split_a", "split_b", *_DIFFERENCE]
+            _unpaired(splits, assessments), columns=SPLIT_COMPARISON_COLUMNS
         ),
-        left_out=pd.DataFrame(columns=["row", "subject", "cause"]),
+        left_out=pd.DataFrame(columns=LEFT_OUT_COLUMNS),
         notes=tuple(_notes(splits, models, risks, thresholds)),
     )
 
@@ -163,8 +161,8 @@ def _chosen(first: Split) -> dict[str, float]:
     return {model: stats.youden_threshold(first.events, scores) for model, scores in first.scores.items()}
 
 
-def _describe(split: Split) -> dict[str, object]:
-    with_event, without = (len(np.unique(split.patient[rows])) for rows in (split.events, ~split.events))
+def describe_split(split: Split) -> dict[str, object]:
+    with_event, without = patients_by_outcome(split)
     counts = {"rows": len(split.events), "patients": split.patients, "events": int(split.events.sum())}
     return {
         "split": split.name,
@@ -178,8 +176,10 @@ def _describe(split: Split) -> dict[str, object]:
 def _paired(splits: Sequence[Split]) -> Iterator[tuple[object, ...]]:
     for split in (split for split in splits if len(split.scores) > 1):
         names = list(split.scores)
-        for pair in stats.compare_aucs(split.events, split.scores.values(), clusters=split.clusters):
-            yield split.name, names[pair.a], names[pair.b], *(getattr(pair, name) for name in _DIFFERENCE)
+        enough = min(patients_by_outcome(split)) >= FEWEST_FOR_A_TEST
+        pairs = stats.compare_aucs(split.events, split.scores.values(), clusters=split.clusters)
+        differences = {(names[pair.a], names[pair.b]): tested_if(enough, stats.Estimate(*pair[2:6])) for pair in pairs}
+        yield from difference_rows(split.name, differences)
 
 
 def _separate(splits: Sequence[Split]) -> list[tuple[Split, Split]]:
@@ -190,13 +190,13 @@ def _separate(splits: Sequence[Split]) -> list[tuple[Split, Split]]:
 def _unpaired(splits: Sequence[Split], assessments: Sequence[Assessment]) -> Iterator[tuple[object, ...]]:
     aucs, separate = {(one.model, one.split): one.metrics["auc"] for one in assessments}, _separate(splits)
     for model in dict.fromkeys(one.model for one in assessments):
-        pairs = [(a, b) for a, b in separate if model in a.scores and model in b.scores]
-        tests = [
-            unpaired_difference(aucs[model, a.name], a.patients, aucs[model, b.name], b.patients, 0.95)
-            for a, b in pairs
-        ]
-        for (a, b), test, adjusted in zip(pairs, tests, stats.holm([test.p for test in tests]), strict=True):
-            yield model, a.name, b.name, test.difference, test.lower, test.upper, test.p, adjusted
+        differences = {}
+        for a, b in separate:
+            if model in a.scores and model in b.scores:
+                test = unpaired_difference(aucs[model, a.name], a.patients, aucs[model, b.name], b.patients, 0.95)
+                enough = min(*patients_by_outcome(a), *patients_by_outcome(b)) >= FEWEST_FOR_A_TEST
+                differences[a.name, b.name] = tested_if(enough, stats.Estimate(*test[:4]))
+        yield from difference_rows(model, differences)
 
 
 def _notes(

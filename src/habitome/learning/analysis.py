@@ -1,89 +1,129 @@
 """Sets of predictors to judged models. Tables and studies both come through here."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
+from threadpoolctl import threadpool_limits
 
-from habitome.errors import InputError
+from habitome.arrays import Array, Floats
 from habitome.evaluation import Evaluation, Split, judge
-from habitome.learning.division import Division
-from habitome.learning.fitting import Fit, fit_fold
-from habitome.learning.patients import Patients
-from habitome.learning.predictors import CLINICAL, COMBINED, PredictorSet
+from habitome.evaluation.repeated import Runs, judge_repeats
+from habitome.learning import subgroups
+from habitome.learning.division import Division, Fold
+from habitome.learning.fitting import Candidates, Fit, fit_fold
+from habitome.learning.options import ModelOptions
+from habitome.learning.patients import CROSS_VALIDATION, Patients
+from habitome.learning.predictors import PredictorSet, side_by_side
 from habitome.learning.result import Models
+from habitome.parallel import in_threads
 from habitome.results import Run
-from habitome.tables import name_key
 
-
-@dataclass(frozen=True)
-class ModelOptions:
-    """How models are fitted and judged."""
-
-    threshold: float | None = None
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        if self.threshold is not None and not 0 < self.threshold < 1:
-            raise InputError(f"The threshold is a risk between 0 and 1, not {self.threshold:g}. For 20%, give 0.2.")
+_WORTH_THREADS = 20_000  # patients times terms; below this the time goes to Python, which threads only hinder
 
 
 def analyse(
     patients: Patients, sets: Sequence[PredictorSet], division: Division, options: ModelOptions, run: Run
 ) -> Models:
     """Fit a model on each of the `sets` in every fold, and judge them on the patients that they did not see."""
-    fits = [fit_fold(patients, sets, fold, options.seed) for fold in division.folds]
-    predictions = _predictions(patients, fits, division)
+    resamples, repeats_used = division.resamples(patients, options.seed)
+    with threadpool_limits(1):  # the matrices are small, and sums must not depend on the number of cores
+        fits = _fit_all(patients, sets, division, resamples, repeats_used, options)
+    final = fits[0].model
+    predictors = side_by_side(sets, division.final, patients)
+    training = None if division.repeats else patients.sets[patients.rows(division.final.train)[0]]
+    settings = {"outcome": str(final.endpoint), "score": list(final.risks), "threshold": options.threshold}
+    settings |= {"split": None if division.repeats else "split", "train": training, "seed": options.seed}
+    own_run = replace(run, stage="evaluate", settings=settings)
+    if division.repeats:
+        runs = _runs(patients, fits, resamples, repeats_used)
+        risks, folds = runs.risks, runs.folds
+        evaluation = judge_repeats(runs, CROSS_VALIDATION, final.endpoint, own_run, options.threshold)
+        by_group = subgroups.cross_validated(patients, runs)
+    else:
+        risks = {model: values.to_numpy()[None] for model, values in final.predict(predictors).items()}
+        folds = np.zeros((1, len(patients)), dtype=int)
+        evaluation = _judge_sets(patients, risks, training, own_run, options)
+        by_group = subgroups.in_test_sets(patients, risks, training)
     return Models(
         run=run,
         patients=patients,
+        sets=tuple(sets),
         division=division,
-        fits=tuple(fits),
-        predictions=predictions,
-        evaluation=_evaluate(patients, predictions, list(fits[0].model.risks), division, options, run),
+        fits=fits,
+        predictors=predictors,
+        risks=risks,
+        fold_numbers=folds,
+        evaluation=evaluation,
+        subgroups=by_group,
+        sites=subgroups.left_out_sites(patients, fits),
     )
 
 
-def _predictions(patients: Patients, fits: Sequence[Fit], division: Division) -> pd.DataFrame:
-    """Out-of-fold risks; or, with test sets, the final fit's risks for everyone."""
-    final = fits[0]
-    if division.repeats:
-        parts = [
-            fit.model.predict(fit.predictors.iloc[patients.rows(fit.fold.test)]).assign(fold=fit.fold.number)
-            for fit in fits[1:]
-        ]
-        risks = pd.concat(parts).loc[patients.subjects]
-    else:
-        risks = final.model.predict(final.predictors).assign(fold=0)
-    taken = ("split", "fold", "risk_of", CLINICAL, COMBINED, *final.model.risks)
-    outcome = {
-        "outcome" if name_key(name) in taken else name: each for name, each in patients.outcome.columns().items()
-    }
-    head = {"subject": patients.subjects, "split": np.asarray(patients.sets), "fold": risks.pop("fold").to_numpy()}
-    return pd.DataFrame(head | outcome).join(risks.reset_index(drop=True)).assign(**final.model.event_column)
-
-
-def _evaluate(
+def _fit_all(
     patients: Patients,
-    predictions: pd.DataFrame,
-    models: Sequence[str],
+    sets: Sequence[PredictorSet],
     division: Division,
+    resamples: Floats,
+    repeats_used: Array,
     options: ModelOptions,
-    run: Run,
+) -> tuple[Fit, ...]:
+    def fit(work: tuple[Fold, list[Candidates]]) -> Fit:
+        fold, candidates = work
+        # With test sets, the final fit's own refits show how stable its selection is.
+        own = resamples if fold.is_final and not division.repeats else resamples[_samples_of(fold, repeats_used)]
+        return fit_fold(patients, candidates, fold, own, options)
+
+    size = len(patients) * max(each.tables[division.final].shape[1] for each in sets)
+    jobs = options.jobs if size > _WORTH_THREADS or options.learner is not None else 1
+    return tuple(in_threads(fit, _as_numbers(patients, sets, division.folds), jobs))
+
+
+def _samples_of(fold: Fold, repeats_used: Array) -> Array:
+    """The bootstrap samples that are refitted in this fold."""
+    return np.flatnonzero((repeats_used == fold.repeat - 1).any(axis=1))
+
+
+def _as_numbers(
+    patients: Patients, sets: Sequence[PredictorSet], folds: Sequence[Fold]
+) -> Iterator[tuple[Fold, list[Candidates]]]:
+    """Each fold's candidates. A table that serves several folds is converted once."""
+    latest: dict[str, Candidates] = {}
+    for before, fold in zip([None, *folds], folds, strict=False):
+        for each in sets:
+            if before is None or each.tables[fold] is not each.tables[before]:
+                latest[each.name] = Candidates.of(each, each.tables[fold], patients)
+        yield fold, list(latest.values())
+
+
+def _runs(patients: Patients, fits: Sequence[Fit], resamples: Floats, repeats_used: Array) -> Runs:
+    """The folds' risks put together, into whole repeats and whole refitted runs."""
+    shape, models = (max(fit.fold.repeat for fit in fits), len(patients)), fits[0].model.risks
+    folds = np.zeros(shape, dtype=int)
+    risks = {model: np.empty(shape) for model in models}
+    refitted = {model: np.empty((repeats_used.size, len(patients))) for model in models}
+    for fit in (fit for fit in fits if fit.fold.repeat):
+        repeat, tested = fit.fold.repeat - 1, patients.rows(fit.fold.test)
+        folds[repeat, tested] = fit.fold.number
+        runs = np.flatnonzero(repeats_used == repeat)
+        refit_of_run = _samples_of(fit.fold, repeats_used).searchsorted(runs // 2) + 1
+        for model in models:
+            risks[model][repeat, tested] = fit.risks[model][0]
+            refitted[model][np.ix_(runs, tested)] = fit.risks[model][refit_of_run]
+    return Runs(patients.outcome.events == 1, folds, risks, resamples, repeats_used, refitted)
+
+
+def _judge_sets(
+    patients: Patients, risks: Mapping[str, Floats], training: str | None, run: Run, options: ModelOptions
 ) -> Evaluation:
-    risks = {model: predictions[model].to_numpy() for model in models}
-    training = None if division.repeats else patients.sets[patients.rows(division.final.train)[0]]
     splits, notes = [], []
     for name in sorted(patients.sets.remove_unused_categories().categories, key=lambda name: name != training):
         rows = np.flatnonzero(patients.sets == name)
         outcome = patients.outcome.take(rows)
         if outcome.rarer_count:
-            scores = {model: values[rows] for model, values in risks.items()}
+            scores = {model: values[0, rows] for model, values in risks.items()}
             splits.append(Split(name, name == training, outcome.events == 1, scores, rows, None))
         else:
             notes.append(f"'{name}' has only one outcome, so it is not judged.")
-    settings = {"score": models, "split": "split", "train": training, "threshold": options.threshold}
-    own_run = Run("evaluate", settings | {"outcome": str(patients.outcome.endpoint), "seed": options.seed}, run.inputs)
-    result = judge(splits, risks, patients.outcome.endpoint, own_run, threshold=options.threshold, seed=options.seed)
+    result = judge(splits, risks, patients.outcome.endpoint, run, threshold=options.threshold, seed=options.seed)
     return replace(result, notes=(*result.notes, *notes))

@@ -1,73 +1,146 @@
 """How patients are divided into those that a model is fitted on and those that judge it."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
-from habitome.arrays import Array
+from habitome.arrays import Array, Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import Outcome
+from habitome.learning.encoding import FEWEST_AT_A_SITE
 from habitome.learning.patients import Patients
 from habitome.tables import as_text, name_key
 
 MAX_FOLDS = 100
+MAX_REPEATS = 100
+BOOTSTRAPS = 100
+
 _FEWEST_OF_EACH_OUTCOME = 2
+_USUAL_REPEATS = 20
+_FITS_BY_PATIENTS = ((100, 100), (200, 50), (2000, 25))  # up to so many patients, about so many fits
 
 
 @dataclass(frozen=True)
 class Fold:
-    """Who a model is fitted on, and who it is then tested on. `number` counts a repeat's folds from 1."""
+    """Who a model is fitted on, and who it is then tested on.
+
+    Repeats, and the folds within each, count from 1. `site` names the one that is left out.
+    """
 
     train: tuple[str, ...]
     test: tuple[str, ...]
     number: int = 0
+    repeat: int = 0
+    site: str | None = None
+
+    @property
+    def is_final(self) -> bool:
+        return not self.number and self.site is None
 
 
 @dataclass(frozen=True)
 class Division:
-    """The fit that is saved and, unless it has test sets of its own, the repeats of a cross-validation."""
+    """The fit that is saved and, unless it has test sets of its own, the repeats of a cross-validation.
+
+    `without_sites` leave out each site in turn. `twins` are groups of subjects who are never parted.
+    """
 
     final: Fold
     repeats: tuple[tuple[Fold, ...], ...] = ()
+    without_sites: tuple[Fold, ...] = ()
+    twins: tuple[tuple[str, ...], ...] = ()
 
     @property
     def folds(self) -> tuple[Fold, ...]:
         """Every fit, the final one first."""
-        return (self.final, *(fold for repeat in self.repeats for fold in repeat))
+        return (self.final, *(fold for repeat in self.repeats for fold in repeat), *self.without_sites)
+
+    def resamples(self, patients: Patients, seed: int) -> tuple[Floats, Array]:
+        """How often each bootstrap sample draws each patient, and the two repeats whose folds it is refitted in.
+
+        The copies of a patient are a weight, so they cannot fall on both sides of a fold.
+        """
+        random, rows = np.random.default_rng([seed, 1]), patients.rows(self.final.train)
+        groups = np.unique(_groups(patients, self.twins)[rows], return_inverse=True)[1]
+        count = groups.max() + 1
+        resamples = np.zeros((BOOTSTRAPS, len(patients)))
+        resamples[:, rows] = random.multinomial(count, np.full(count, 1 / count), BOOTSTRAPS)[:, groups]
+        repeats = max(1, len(self.repeats))
+        first, onward = np.arange(BOOTSTRAPS), random.integers(1, max(2, repeats), BOOTSTRAPS)
+        return resamples, np.column_stack([first, first + onward]) % repeats
 
 
 @dataclass(frozen=True)
 class Validation:
-    """What the user asked for: a column of sets with its training value, or else cross-validation."""
+    """What the user asked for: a column of sets with its training value, or else cross-validation.
+
+    `most_fits` bounds the default number of `repeats`, where each fit is costly.
+    """
 
     split: str | None = None
     train: object = None
     folds: int = 5
+    repeats: int | None = None
     seed: int = 0
+    most_fits: int = 100
 
     def __post_init__(self) -> None:
         if (self.split is None) != (self.train is None):
             raise InputError("--split names a column and --train one of its values. Give both, or neither.")
-        if not 2 <= self.folds <= MAX_FOLDS:
+        if self.folds not in range(2, MAX_FOLDS + 1):
             raise InputError(f"Cross-validation takes 2 to {MAX_FOLDS} folds, not {self.folds}.")
+        if self.repeats not in (None, *range(1, MAX_REPEATS + 1)):
+            raise InputError(f"Cross-validation takes 1 to {MAX_REPEATS} repeats, not {self.repeats}.")
 
     def divide(self, patients: Patients, twins: Iterable[Collection[str]] = ()) -> Division:
-        """`twins` are groups of subjects who have the very same image, and are never parted."""
+        """`twins` are groups of subjects who have the very same image."""
         present = set(patients.subjects)
-        twins = [sorted(present.intersection(group)) for group in twins]
-        together = [patients.rows(group) for group in twins if len(group) > 1]
+        together = tuple(group for each in twins if len(group := tuple(sorted(present.intersection(each)))) > 1)
         if self.split:
-            return _hold_out(patients, as_text(self.train), together)
-        return _cross_validation(patients, self.folds, self.seed, together)
+            division = Division(_hold_out(patients, as_text(self.train), together), twins=together)
+        else:
+            repeats = tuple(self._repeats(patients, _groups(patients, together)))
+            division = Division(Fold(tuple(patients.subjects), ()), repeats, twins=together)
+        return replace(division, without_sites=tuple(_without_sites(patients, division)))
+
+    def to_json(self) -> dict[str, object]:
+        return {"split": self.split, "train": self.train, "folds": self.folds, "repeats": self.repeats}
+
+    def _repeats(self, patients: Patients, groups: Array) -> Iterator[tuple[Fold, ...]]:
+        """Each round deals the patients out afresh; within it, those without the event move on one fold a repeat.
+
+        So a round tests every pair of an event and a non-event exactly once, and chance decides little.
+        """
+        outcome = patients.outcome
+        require_both_outcomes(outcome, "cohort", _FEWEST_OF_EACH_OUTCOME + 1)
+        count = min(int(self.folds), outcome.rarer_count)
+        has_event = np.bincount(groups, outcome.events) > 0
+        sites = np.zeros(len(has_event))
+        if patients.sites is not None:
+            sites[groups] = np.unique(patients.sites, return_inverse=True)[1]
+        strata = has_event * (sites.max() + 1) + sites
+        for repeat in range(int(self.repeats or self._usual_repeats(len(patients), count))):
+            round_number, shift = divmod(repeat, count)
+            dealt = stratified_folds(strata, count, [self.seed, 0, round_number])
+            numbers = ((dealt + shift * ~has_event) % count + 1)[groups]
+            folds = []
+            for number in np.unique(numbers).tolist():
+                require_both_outcomes(outcome.take(numbers != number), f"training set of fold {number}", 1)
+                folds.append(Fold(*_sides(patients, numbers != number, numbers == number), number, repeat + 1))
+            yield tuple(folds)
+
+    def _usual_repeats(self, patients: int, folds: int) -> int:
+        fits = next((fits for most, fits in _FITS_BY_PATIENTS if patients <= most), 0)
+        repeats = min(_USUAL_REPEATS, min(fits, self.most_fits) // folds)
+        return max(2, repeats // folds * folds or repeats)  # whole rounds, where there is room for one
 
 
-def _fold(patients: Patients, tested: Array, number: int = 0) -> Fold:
-    return Fold(tuple(patients.subjects[~tested]), tuple(patients.subjects[tested]), number)
+def _sides(patients: Patients, training: Array, tested: Array) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return tuple(patients.subjects[training]), tuple(patients.subjects[tested])
 
 
-def _hold_out(patients: Patients, train: str, together: Sequence[Array]) -> Division:
+def _hold_out(patients: Patients, train: str, twins: Sequence[Sequence[str]]) -> Fold:
     """The training set against all other sets."""
     training = np.array([name_key(name) == name_key(train) for name in patients.sets], dtype=bool)
     if training.all() or not training.any():
@@ -79,37 +152,45 @@ def _hold_out(patients: Patients, train: str, together: Sequence[Array]) -> Divi
     test_sets = patients.sets[~training].unique()
     if not any(patients.outcome.take(patients.sets == name).rarer_count for name in test_sets):
         raise InputError("No test set has both outcomes. Merge small sets, or leave out --split to cross-validate.")
-    for rows in together:
-        if training[rows].any() and not training[rows].all():
+    for group in twins:
+        if len(set(training[patients.rows(group)])) > 1:
             raise InputError(
-                f"{listed(patients.subjects[rows])} have the very same image, but are in the training set and a test "
-                "set. Correct the manifest, or give them one subject if they are one patient."
+                f"{listed(group)} have the very same image, but are in the training set and a test set. Correct the "
+                "manifest, or give them one subject if they are one patient."
             )
-    return Division(_fold(patients, ~training))
+    return Fold(*_sides(patients, training, ~training))
 
 
-def _cross_validation(patients: Patients, count: int, seed: int, together: Sequence[Array]) -> Division:
-    outcome = patients.outcome
-    require_both_outcomes(outcome, "cohort", _FEWEST_OF_EACH_OUTCOME + 1)
-    groups = _groups(len(patients), together)
-    any_event = pd.Series(outcome.events).groupby(groups).max().to_numpy()
-    numbers = stratified_folds(any_event, min(count, outcome.rarer_count), seed)[groups] + 1
-    folds = []
-    for number in np.unique(numbers).tolist():
-        require_both_outcomes(outcome.take(numbers != number), f"training set of fold {number}", 1)
-        folds.append(_fold(patients, numbers == number, number))
-    return Division(Fold(tuple(patients.subjects), ()), (tuple(folds),))
+def _without_sites(patients: Patients, division: Division) -> Iterator[Fold]:
+    """Each site of the final fit's patients against the others, where those can give a model."""
+    if patients.site is None:
+        return
+    sites, groups = patients.groups[patients.site], _groups(patients, division.twins)
+    available = np.isin(np.arange(len(patients)), patients.rows(division.final.train))
+    for name in sites.remove_unused_categories().categories:
+        tested = available & (sites == name)
+        # A site that has no training patient is harmonised from its test patients.
+        if (size := int(tested.sum() or (sites == name).sum())) < FEWEST_AT_A_SITE:
+            kind = "training patient" if tested.any() and not available.all() else "patient"
+            raise InputError(
+                f"The site '{name}' has {counted(size, kind)}, and harmonising needs {FEWEST_AT_A_SITE}. "
+                "Merge it with a like site, or leave its patients out."
+            )
+        training = available & ~np.isin(groups, groups[tested])
+        if tested.any() and patients.outcome.take(training).rarer_count >= _FEWEST_OF_EACH_OUTCOME:
+            yield Fold(*_sides(patients, training, tested), site=name)
 
 
-def _groups(count: int, together: Sequence[Array]) -> Array:
+def _groups(patients: Patients, twins: Sequence[Sequence[str]]) -> Array:
     """A number from 0 for each patient, shared by those who must stay together."""
-    groups = np.arange(count)
-    for rows in together:
-        groups[np.isin(groups, groups[rows])] = groups[rows].min()
+    groups = np.arange(len(patients))
+    for rows in map(patients.rows, twins):
+        if len(rows):
+            groups[np.isin(groups, groups[rows])] = groups[rows].min()
     return np.unique(groups, return_inverse=True)[1]
 
 
-def stratified_folds(strata: Array, count: int, seed: int) -> Array:
+def stratified_folds(strata: Array, count: int, seed: int | Sequence[int]) -> Array:
     """Each patient's fold: shuffled, sorted by stratum, and dealt out in turn.
 
     >>> stratified_folds(np.array([0.0, 0, 0, 0, 1, 1]), 2, seed=0)[4:].tolist() in ([0, 1], [1, 0])

@@ -1,14 +1,19 @@
 """From a table's columns to the standardised numbers that every learner takes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from habitome.arrays import Floats
+from habitome.arrays import Array, Floats
+from habitome.errors import InputError, counted
 from habitome.formats import Entry
+from habitome.stats.harmonisation import SiteEffect, site_effect, site_free_moments
+
+FEWEST_THAT_DIFFER = 3  # patients; with fewer, a term's mean and SD would tell their own values
+FEWEST_AT_A_SITE = 5
 
 _ROUNDING = 1e-9  # of a column's size; less variation than this is none
 
@@ -48,42 +53,80 @@ def values_of(table: pd.DataFrame, terms: Sequence[Term]) -> Floats:
     return values
 
 
+def varying(values: Floats) -> Array:
+    """Whether each column has enough patients who differ from its commonest value.
+
+    >>> varying(np.array([[0, 0, 0, 0, 1, 1], [0, 0, 0, 1, 1, 1], [1, 2, 3, np.nan, np.nan, np.nan]]).T)
+    array([False,  True, False])
+    """
+    ascending, columns = np.sort(values, axis=0), np.arange(values.shape[1])  # NaN sorts last
+    known = len(values) - np.isnan(values).sum(axis=0)
+    size = np.fmax(abs(ascending[0]), abs(ascending[known - 1, columns]))
+    varies: Array = known > FEWEST_THAT_DIFFER
+    for first in range(min(FEWEST_THAT_DIFFER, len(values))):
+        # All but two patients would be a run of equal values that starts here.
+        last = (first + known - FEWEST_THAT_DIFFER).clip(0)
+        varies &= ascending[last, columns] - ascending[first] > _ROUNDING * size
+    return varies
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """Turns each term's value x into (x - centre) / scale. Where x is missing, `fill` stands in."""
+    """Turns each term's value x into (x - centre) / scale, and then removes the effect of the patient's site.
+
+    Where x is missing, `fill` stands in. `sites` is empty unless the terms are harmonised.
+    """
 
     terms: tuple[Term, ...]
     fill: Floats
     centre: Floats
     scale: Floats
+    sites: Mapping[str, SiteEffect] = field(default_factory=dict)
 
     @classmethod
-    def fit(cls, terms: Sequence[Term], values: Floats) -> "Encoding":
-        """Learn it from training patients. A term that does not vary in them is dropped."""
-        kept, numbers = [], []
-        for term, column in zip(terms, values.T, strict=True):
-            known = column[~np.isnan(column)]
-            if known.size and np.ptp(known) > _ROUNDING * np.abs(known).max():
-                fill = np.median(known) if term.level is None else known.mean()
-                filled = np.where(np.isnan(column), fill, column)
-                kept.append(term)
-                numbers.append((fill, filled.mean(), filled.std()))
-        return cls(tuple(kept), *np.reshape(numbers, (-1, 3)).T)
+    def fit(cls, terms: Sequence[Term], values: Floats, sites: Array | None = None) -> "Encoding":
+        """Learn it from the training patients' `varying` terms. A missing value takes the mean."""
+        known = ~np.isnan(values)
+        mean = values.mean(axis=0, where=known)
+        spread = np.sqrt((np.where(known, values - mean, 0) ** 2).mean(axis=0))
+        if sites is None:
+            return cls(tuple(terms), mean, mean, spread)
+        names, codes = np.unique(sites, return_inverse=True)
+        _, within = site_free_moments(values, codes)
+        scale = np.where(within > 0, within, spread)
+        effects = {name: _effect((values[sites == name] - mean) / scale) for name in names}
+        return cls(tuple(terms), mean, mean, scale, effects)
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys(term.column for term in self.terms))
 
-    def apply(self, table: pd.DataFrame) -> Floats:
-        values = values_of(table, self.terms)
-        return (np.where(np.isnan(values), self.fill, values) - self.centre) / self.scale
+    def only(self, places: Array) -> "Encoding":
+        terms = tuple(self.terms[place] for place in places)
+        sites = {name: SiteEffect(each.shift[places], each.stretch[places]) for name, each in self.sites.items()}
+        return Encoding(terms, self.fill[places], self.centre[places], self.scale[places], sites)
+
+    def apply(self, table: pd.DataFrame, sites: Array | None = None) -> Floats:
+        return self.standardised(values_of(table, self.terms), sites)
+
+    def standardised(self, values: Floats, sites: Array | None = None) -> Floats:
+        """A site that took no part in the fit is judged from its own patients among these."""
+        design = (values - self.centre) / self.scale
+        if self.sites:
+            assert sites is not None
+            for name in np.unique(sites):
+                own = design[sites == name]
+                effect = self.sites[name] if name in self.sites else _new_site_effect(name, own)
+                design[sites == name] = effect.removed_from(own)
+        return np.where(np.isnan(design), (self.fill - self.centre) / self.scale, design)
 
     def to_json(self) -> dict[str, object]:
         rows = zip(self.terms, self.fill.tolist(), self.centre.tolist(), self.scale.tolist(), strict=True)
         terms = [
             term._asdict() | {"fill": fill, "centre": centre, "scale": scale} for term, fill, centre, scale in rows
         ]
-        return {"terms": terms}
+        sites = {name: {"shift": each.shift.tolist(), "stretch": each.stretch.tolist()} for name, each in self.sites.items()}
+        return {"terms": terms, "sites": sites}
 
     @classmethod
     def from_json(cls, stored: Entry) -> "Encoding":
@@ -93,4 +136,26 @@ class Encoding:
             for each in entries
         ]
         numbers = [(each["fill"].number(), each["centre"].number(), each["scale"].positive()) for each in entries]
-        return cls(tuple(terms), *np.reshape(numbers, (-1, 3)).T)
+        sites = {}
+        for name, each in stored["sites"].items():
+            sites[name] = SiteEffect(each["shift"].numbers(len(terms)), each["stretch"].numbers(len(terms)))
+            each["stretch"].require(bool((sites[name].stretch > 0).all()), "positive")
+        fill, centre, scale = np.reshape(numbers, (-1, 3)).T
+        return cls(tuple(terms), fill, centre, scale, sites)
+
+
+def _effect(standardised: Floats) -> SiteEffect:
+    """A feature that the site holds constant tells only the site, so it is shifted to the average."""
+    effect = site_effect(standardised)
+    lowest, highest = np.fmin.reduce(standardised), np.fmax.reduce(standardised)
+    is_constant = (highest - lowest < _ROUNDING) & ((~np.isnan(standardised)).sum(axis=0) >= FEWEST_THAT_DIFFER)
+    return effect._replace(shift=np.where(is_constant, lowest, effect.shift))
+
+
+def _new_site_effect(name: str, standardised: Floats) -> SiteEffect:
+    if len(standardised) < FEWEST_AT_A_SITE:
+        raise InputError(
+            f"The site '{name}' took no part in the fit and has only {counted(len(standardised), 'patient')}. Its "
+            f"features can be harmonised from {FEWEST_AT_A_SITE} or more: add patients, or leave the site out."
+        )
+    return _effect(standardised)

@@ -1,45 +1,174 @@
-"""One fit: every set of predictors encoded and learnt from a fold's training patients."""
+"""One fit: every set of predictors filtered, encoded and learnt from a fold's training patients."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
 import pandas as pd
 
+from habitome.arrays import Array, Floats
+from habitome.learning import filters
 from habitome.learning.division import Fold, require_both_outcomes
-from habitome.learning.encoding import Encoding, terms_of, values_of
-from habitome.learning.linear import fit_ridge
+from habitome.learning.encoding import Encoding, Term, terms_of, values_of, varying
+from habitome.learning.learners import choose, learner_named, weigh
+from habitome.learning.linear import Linear
 from habitome.learning.model import Model, Risk, Score
+from habitome.learning.options import ModelOptions
 from habitome.learning.patients import Patients
 from habitome.learning.predictors import CLINICAL, COMBINED, PredictorSet
+from habitome.learning.tuning import LassoPath, Training, Tuned
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """A set's table as numbers: a row for each of the analysis's patients, and a column for each term."""
+
+    source: PredictorSet
+    predictors: int
+    terms: Sequence[Term]
+    values: Floats
+    retests: Sequence[Floats]
+
+    @classmethod
+    def of(cls, source: PredictorSet, table: pd.DataFrame, patients: Patients) -> "Candidates":
+        own = table.reindex(patients.subjects)
+        terms = terms_of(own, source.units)
+        retests = [values_of(each.reindex(index=own.index, columns=own.columns), terms) for each in source.retests]
+        return cls(source, table.shape[1], terms, values_of(own, terms), retests)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How many of a set's terms were left after each step, and the names of those that the score uses."""
+
+    candidates: int
+    varying: int
+    reliable: int
+    uncorrelated: int
+    used: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """The model of one fold, and each patient's predictors under it."""
+    """One fold's `model`, and what each set of predictors went through on the way to it.
+
+    `risks` has each model's risks for the test patients: a row for this fit, then one for each
+    refit on resampled patients. Only the final fit keeps `paths`, and the terms that its refits used.
+    """
 
     fold: Fold
     model: Model
-    predictors: pd.DataFrame
+    risks: Mapping[str, Floats]
+    selections: Mapping[str, Selection]
+    paths: Mapping[str, LassoPath]
+    used_by_refits: Mapping[str, Sequence[tuple[str, ...]]]
 
 
-def fit_fold(patients: Patients, sets: Sequence[PredictorSet], fold: Fold, seed: int) -> Fit:
-    tables = {each.name: each.tables[fold].loc[patients.subjects] for each in sets}
-    if CLINICAL in tables:
-        tables[COMBINED] = pd.concat([tables[each.name] for each in sets if each.role != "baseline"], axis=1)
-    units = {column: unit for each in sets for column, unit in each.units.items()}
-    rows = patients.rows(fold.train)
-    outcome = patients.outcome.take(rows)
-    require_both_outcomes(outcome, "training set", 1)
-    # A fold with more events than its share is predicted by a model that saw fewer, which drags a pooled AUC below
-    # the truth. So every fold's model is weighted to the one event rate.
-    prevalence = float(patients.outcome.events.mean()) if fold.number else None
-    scores, risks = {}, {}
-    for name, table in tables.items():
-        training = table.iloc[rows]
-        terms = terms_of(training, units)
-        encoding = Encoding.fit(terms, values_of(training, terms))
-        scorer, intercept, penalty = fit_ridge(encoding.apply(training), outcome, seed, prevalence)
-        scores[name] = Score(encoding, scorer, "ridge", {"penalty": penalty})
-        risks[name] = Risk(intercept, {name: 1.0})
-    predictors = pd.concat(tables.values(), axis=1)
-    return Fit(fold, Model(outcome.endpoint, scores, risks), predictors.loc[:, ~predictors.columns.duplicated()])
+@dataclass(frozen=True, eq=False)
+class _Learnt:
+    """One set's score, and every patient's value of it: a row for the fit, then one for each refit."""
+
+    score: Score
+    tuned: Tuned
+    selection: Selection
+    scores: Floats
+    used_by_refits: Sequence[tuple[str, ...]]
+
+
+def fit_fold(
+    patients: Patients, candidates: Sequence[Candidates], fold: Fold, resamples: Floats, options: ModelOptions
+) -> Fit:
+    """`resamples` has a row for each refit, with the number of times that each patient was drawn."""
+    train, test = patients.rows(fold.train), patients.rows(fold.test)
+    training = Training.of(patients.outcome.take(train), options.seed)
+    require_both_outcomes(training.outcome, "training set", 1)
+    weights = np.vstack([training.everyone, resamples[:, train]])
+    weights[~weights.any(axis=1)] = 1  # a resample of a tiny cohort can miss every training patient
+    learnt = {
+        each.source.name: _learn(each, train, patients.sites, training, weights, options, is_final=fold.is_final)
+        for each in candidates
+    }
+    parts = {name: [name] for name in learnt}
+    if CLINICAL in learnt and (imaging := [each.source.name for each in candidates if each.source.role == "imaging"]):
+        parts[COMBINED] = [*imaging, CLINICAL]
+    models, risks = {}, {}
+    for model, names in parts.items():
+        shares, intercepts = _link([learnt[name] for name in names], train, training, weights)
+        models[model] = Risk(float(intercepts[0]), dict(zip(names, shares[0].tolist(), strict=True)))
+        added = sum(share[:, None] * learnt[name].scores[:, test] for name, share in zip(names, shares.T, strict=True))
+        risks[model] = training.outcome.risks(intercepts, np.asarray(added))
+    scores = {name: each.score for name, each in learnt.items()}
+    site = patients.site if any(score.encoding.sites for score in scores.values()) else None
+    return Fit(
+        fold,
+        Model(training.outcome.endpoint, site, scores, models),
+        risks,
+        {name: each.selection for name, each in learnt.items()},
+        {name: each.tuned.path for name, each in learnt.items() if each.tuned.path and fold.is_final},
+        {name: each.used_by_refits for name, each in learnt.items()},
+    )
+
+
+def _learn(
+    candidates: Candidates,
+    train: Array,
+    sites: Array | None,
+    training: Training,
+    weights: Floats,
+    options: ModelOptions,
+    *,
+    is_final: bool,
+) -> _Learnt:
+    is_imaging = candidates.source.role == "imaging"
+    encoding, design, counts = _encode(candidates, train, sites if is_imaging else None, options)
+    learners = options.learners_for(candidates.predictors) if is_imaging else (learner_named("ridge"),)
+    learner, tuned = choose(learners, design[train], training)
+    (scorer,) = tuned.fit(weights[:1], False)
+    refits = tuned.fit(weights[1:], True) if len(weights) > 1 else []
+    scores = np.array([each.scores(design) for each in (scorer, *refits)])
+    if isinstance(scorer, Linear):  # then a new patient need not have the terms that the lasso left out
+        used = np.flatnonzero(scorer.coefficients)
+        score = Score(encoding.only(used), Linear(scorer.coefficients[used]), learner, tuned.settings)
+    else:
+        score = Score(encoding, scorer, learner, tuned.settings)
+    used_by_refits = [
+        _names(encoding, np.flatnonzero(each.coefficients)) for each in refits if is_final and isinstance(each, Linear)
+    ]
+    selection = Selection(len(candidates.terms), *counts, tuple(term.name for term in score.encoding.terms))
+    if tuned.path and is_final:
+        tuned = replace(tuned, path=tuned.path._replace(terms=_names(encoding, np.arange(design.shape[1]))))
+    return _Learnt(score, tuned, selection, scores, used_by_refits)
+
+
+def _names(encoding: Encoding, places: Array) -> tuple[str, ...]:
+    return tuple(encoding.terms[place].name for place in places)
+
+
+def _encode(
+    candidates: Candidates, train: Array, sites: Array | None, options: ModelOptions
+) -> tuple[Encoding, Floats, tuple[int, int, int]]:
+    """The encoding, every patient's standardised terms, and the number of terms after each filter."""
+    is_imaging, values = candidates.source.role == "imaging", candidates.values[train]
+    kept = np.flatnonzero(varying(values))
+    varied = len(kept)
+    if candidates.retests and options.min_icc:
+        retests = [retest[np.ix_(train, kept)] for retest in candidates.retests]
+        kept = kept[filters.reliable(values[:, kept], retests, options.min_icc)]
+    terms = [candidates.terms[place] for place in kept.tolist()]
+    encoding = Encoding.fit(terms, values[:, kept], None if sites is None else sites[train])
+    design = encoding.standardised(candidates.values[:, kept], sites)
+    most = options.correlation_for(candidates.predictors) if is_imaging else 1
+    if most < 1 and len(distinct := filters.uncorrelated(design[train], most)) < len(kept):
+        encoding, design = encoding.only(distinct), design[:, distinct]
+    return encoding, design, (varied, len(kept), design.shape[1])
+
+
+def _link(parts: Sequence[_Learnt], train: Array, training: Training, weights: Floats) -> tuple[Floats, Floats]:
+    """For each row of `weights`: the weight of each part's score, and the intercept."""
+    if len(parts) == 1 and parts[0].tuned.calibrated:
+        return np.ones((len(weights), 1)), training.outcome.baselines(parts[0].scores[:, train], weights)
+    # Scores of the patients that they were fitted to look too good, so the held-out ones are weighed.
+    weighed = weigh([part.tuned.held_out for part in parts], training, weights)
+    means = np.array([np.average(part.scores[:, train], axis=1, weights=weights) for part in parts]).T
+    held_means = weights @ np.array([part.tuned.held_out for part in parts]).T / weights.sum(axis=1, keepdims=True)
+    return weighed.coefficients, weighed.intercepts + (weighed.coefficients * (held_means - means)).sum(axis=1)

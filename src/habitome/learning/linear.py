@@ -1,21 +1,23 @@
-"""Ridge logistic regression on standardised terms."""
+"""The learners whose score is a weighted sum: ridge, lasso, elastic net, and the SVM."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logit
-from threadpoolctl import threadpool_limits
 
 from habitome.arrays import Floats
-from habitome.evaluation import Outcome
 from habitome.formats import Entry
-from habitome.learning.division import stratified_folds
+from habitome.stats.penalised import EXACT, ROUGH, Objective, Solutions, solve
+from habitome.learning.tuning import LassoPath, Scorer, Training, Trial, Tuned, best_trial
 
-# Times the number of terms. The strongest is a prior SD of 0.5 for the log odds.
-# Beyond it a fold's risks would all but coincide, and pooled with the other folds' would rank its patients wrongly.
-PENALTIES = tuple(4.0**power for power in range(1, -5, -1))
-_INNER_FOLDS = 5
+# Times the terms' total variance. The strongest is a prior SD of 0.25 for the log odds.
+RIDGE_PENALTIES = 4.0 ** np.arange(2, -5, -1)
+# Times the least penalty that would leave no term, so that some term is always chosen.
+LASSO_PENALTIES = 0.9 * 0.8 ** np.arange(25)
+MOST_KERNEL_TERMS = 50  # with more, all patients are about equally far apart, and a Gaussian kernel is all but linear
+
+_WAVES = 256
+_RIDGE_PATIENCE, _LASSO_PATIENCE = 2, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,42 +34,104 @@ class Linear:
 
     @classmethod
     def from_json(cls, stored: Entry, terms: int) -> "Linear":
-        stored["kind"].one_of(["linear"])
         return cls(stored["coefficients"].numbers(terms))
 
 
-def fit_ridge(design: Floats, outcome: Outcome, seed: int, prevalence: float | None) -> tuple[Linear, float, float]:
-    """The score, its intercept and its penalty. Given `prevalence`, events are weighted to make up that share."""
-    events = outcome.events
-    share = float(events.mean())
-    aim = share if prevalence is None else prevalence
-    if not design.shape[1]:
-        return Linear(np.empty(0)), float(logit(aim)), PENALTIES[0]
-    with threadpool_limits(1):  # the matrices are small, and sums must not depend on the number of cores
-        penalty = _tuned_penalty(design, outcome, seed)
-        weights = np.where(events == 1, aim / share, (1 - aim) / (1 - share))
-        fitted = _ridge().fit(design, events, sample_weight=weights / penalty)
-    return Linear(fitted.coef_[0]), float(fitted.intercept_[0]), penalty
+@dataclass(frozen=True, eq=False)
+class Waves:
+    """A weighted sum of the cosines and sines of random directions, which stand in for a Gaussian kernel.
+
+    Support vectors would be patients' own values. Rahimi and Recht 2007, "Random features for
+    large-scale kernel machines".
+    """
+
+    frequencies: Floats
+    coefficients: Floats
+
+    def scores(self, design: Floats) -> Floats:
+        return _waves(design, self.frequencies) @ self.coefficients
+
+    def to_json(self) -> dict[str, object]:
+        return {"kind": "waves", "frequencies": self.frequencies.tolist(), "coefficients": self.coefficients.tolist()}
+
+    @classmethod
+    def from_json(cls, stored: Entry, terms: int) -> "Waves":
+        frequencies = stored["frequencies"].numbers(terms, None)
+        return cls(frequencies, stored["coefficients"].numbers(2 * frequencies.shape[1]))
 
 
-def _ridge() -> Any:
-    """With a penalty of 1. Any other is had by dividing the weights, since scikit-learn is renaming its option."""
-    from sklearn.linear_model import LogisticRegression
+def _waves(design: Floats, frequencies: Floats) -> Floats:
+    angles = design @ frequencies
+    waves: Floats = np.hstack([np.cos(angles), np.sin(angles)]) / np.sqrt(frequencies.shape[1])
+    return waves
 
-    return LogisticRegression(solver="newton-cholesky", tol=1e-7, warm_start=True)
+
+def ridge(design: Floats, training: Training, *, hinge: bool = False) -> Tuned:
+    patients, terms = design.shape
+    variance = float(design.var(axis=0).sum()) or 1.0
+    objectives = [Objective(ridge=factor * variance, hinge=hinge) for factor in RIDGE_PENALTIES]
+    if terms <= patients:
+        return _tune(design, training, objectives, _RIDGE_PATIENCE)
+    # The solution lies in the space that the patients span, where there are fewer unknowns.
+    squares, vectors = np.linalg.eigh(design @ design.T)
+    spanned = squares > 1e-10 * squares[-1]
+    lengths, vectors = np.sqrt(squares[spanned]), vectors[:, spanned]
+    return _tune(vectors * lengths, training, objectives, _RIDGE_PATIENCE, axes=(vectors / lengths).T @ design)
 
 
-def _tuned_penalty(design: Floats, outcome: Outcome, seed: int) -> float:
-    """The penalty with the least cross-validated deviance."""
-    count, events = min(_INNER_FOLDS, outcome.rarer_count), outcome.events
-    penalties: list[float] = [each * design.shape[1] for each in PENALTIES]
-    if count < 2:
-        return penalties[0]
-    folds, deviance = stratified_folds(events, count, seed), np.zeros(len(PENALTIES))
-    for fold in range(count):
-        held, model = folds == fold, _ridge()
-        for place, penalty in enumerate(penalties):
-            model.fit(design[~held], events[~held], sample_weight=1 / penalty)
-            log_odds = design[held] @ model.coef_[0] + model.intercept_
-            deviance[place] += np.logaddexp(0, np.where(events[held] == 1, -log_odds, log_odds)).sum()
-    return penalties[deviance.argmin()]
+def lasso(design: Floats, training: Training, *, ridge_share: float = 0.0) -> Tuned:
+    pull, _ = training.outcome.slopes(training.outcome.null_scores(training.everyone), training.everyone)
+    emptying = float(abs(pull[0] @ design).max()) or 1.0
+    objectives = [Objective(penalty, ridge_share * penalty) for penalty in emptying * LASSO_PENALTIES]
+    return _tune(design, training, objectives, _LASSO_PATIENCE)
+
+
+def elastic_net(design: Floats, training: Training) -> Tuned:
+    """Equal parts of lasso and ridge."""
+    return lasso(design, training, ridge_share=1.0)
+
+
+def svm(design: Floats, training: Training) -> Tuned:
+    """A support vector machine with the squared hinge loss. Its kernel is exp(-distance^2 / (2 * terms))."""
+    terms = design.shape[1]
+    if terms > MOST_KERNEL_TERMS:
+        return replace(ridge(design, training, hinge=True), calibrated=False)
+    frequencies = np.random.default_rng(training.seed).normal(size=(terms, _WAVES)) / np.sqrt(terms)
+    tuned = ridge(_waves(design, frequencies), training, hinge=True)
+
+    def fit(weights: Floats, rough: bool) -> list[Scorer]:
+        sums = tuned.fit(weights, rough)
+        return [Waves(frequencies, each.coefficients) for each in sums if isinstance(each, Linear)]
+
+    return Tuned(tuned.settings, tuned.held_out, fit)
+
+
+def _tune(
+    design: Floats, training: Training, objectives: Sequence[Objective], patience: int, axes: Floats | None = None
+) -> Tuned:
+    """Follow the penalties downwards, each fit starting from the last. `axes` lead back to the real terms."""
+    columns, events = np.ascontiguousarray(design.T), training.outcome.events
+    weights = np.vstack([training.weights, training.everyone])
+
+    def trials() -> Iterator[Trial[tuple[Objective, Solutions]]]:
+        solutions = Solutions.blank(columns)
+        for objective in objectives:
+            solutions = solve(columns, events, weights, objective, solutions, ROUGH)
+            yield Trial((objective, solutions.row(-1)), solutions.scores[:-1])
+
+    best, tried = best_trial(trials(), training, patience)
+    objective, start = best.state
+
+    def fit(weights: Floats, rough: bool) -> list[Scorer]:
+        solved = solve(columns, events, weights, objective, start, ROUGH if rough else EXACT).coefficients
+        return [Linear(row) for row in (solved if axes is None else solved @ axes)]
+
+    path = None
+    if objective.lasso:
+        path = LassoPath(
+            np.array([trial.state[0].lasso for trial, _ in tried]),
+            np.vstack([trial.state[1].coefficients for trial, _ in tried]),
+            np.array([deviance for _, deviance in tried]) / len(design),
+        )
+    settings = {"penalty": float(objective.lasso or objective.ridge)}
+    return Tuned(settings, training.held_out(best.scores), fit, calibrated=True, path=path)

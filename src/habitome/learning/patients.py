@@ -8,35 +8,63 @@ import numpy as np
 import pandas as pd
 
 from habitome.arrays import Array
-from habitome.errors import InputError, listed
+from habitome.errors import InputError, counted, listed
 from habitome.evaluation import Outcome
-from habitome.tables import Table
+from habitome.tables import Table, as_text, read_categories
+from habitome.tables.cells import category_key
 
 CROSS_VALIDATION = "cross-validation"
+MOST_GROUPS = 50
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The columns that say who is who. `positive` is the `outcome`'s value that is the event."""
+
+    outcome: str
+    positive: object = None
+    split: str | None = None
+    site: str | None = None
+    subgroups: Sequence[str] = ()
+
+    @property
+    def never_predictors(self) -> list[str | None]:
+        return ["subject", self.outcome, self.split]
 
 
 @dataclass(frozen=True, eq=False)
 class Patients:
     """A row for each subject, in the order of their names.
 
-    `sets` is each one's set, with the sets' names as its categories. `excluded` says why each
-    other patient is left out.
+    `sets` is each one's set, with the sets' names as its categories. `groups` has the same for each
+    column by which results are given, the `site` among them. `excluded` says why each other
+    patient is left out.
     """
 
     subjects: Array
     outcome: Outcome
     sets: pd.Categorical
+    groups: Mapping[str, pd.Categorical] = field(default_factory=dict)
+    site: str | None = None
     excluded: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def enrol(cls, table: Table, subjects: Array, outcome: Outcome, split: str | None) -> "Patients":
-        """Those of the table's `subjects` who have an outcome and a set."""
-        codes, names = table.groups(split) if split else (np.zeros(len(table), int), [CROSS_VALIDATION])
-        everyone = cls(subjects, outcome, pd.Categorical.from_codes(codes, names))
+    def enrol(cls, table: Table, subjects: Array, roles: Roles) -> "Patients":
+        """Those of the table's `subjects` who have an outcome, a set and a site."""
+        outcome = Outcome.read(table, roles.outcome, roles.positive)
+        codes, names = table.groups(roles.split) if roles.split else (np.zeros(len(table), int), [CROSS_VALIDATION])
+        sets, site = pd.Categorical.from_codes(codes, names), table.heading(roles.site) if roles.site else None
+        groups = {site: _read_groups(table, site, "--site", roles)} if site else {}
+        groups |= {name: _read_groups(table, name, "--subgroup", roles) for name in table.headings(roles.subgroups)}
         named = np.flatnonzero(subjects != "")
-        patients = everyone._take(named[subjects[named].argsort()])
+        patients = cls(subjects, outcome, sets, groups, site)._take(named[subjects[named].argsort()])
         patients = patients.without(subjects[~outcome.known], "outcome missing")
-        return patients.without(subjects[codes < 0], "split missing")
+        patients = patients.without(subjects[sets.isna()], "split missing")
+        return patients.without(subjects[groups[site].isna()], "site missing") if site else patients
+
+    @cached_property
+    def sites(self) -> Array | None:
+        return None if self.site is None else site_keys(self.groups[self.site])
 
     def __len__(self) -> int:
         return len(self.subjects)
@@ -60,7 +88,26 @@ class Patients:
         return {subject: place for place, subject in enumerate(self.subjects)}
 
     def _take(self, rows: Array) -> "Patients":
-        return replace(self, subjects=self.subjects[rows], outcome=self.outcome.take(rows), sets=self.sets[rows])
+        groups = {name: values[rows] for name, values in self.groups.items()}
+        outcome, sets = self.outcome.take(rows), self.sets[rows]
+        return replace(self, subjects=self.subjects[rows], outcome=outcome, sets=sets, groups=groups)
+
+
+def site_keys(sites: Iterable[object]) -> Array:
+    """One spelling for each site, under which a model stores it."""
+    return np.array([category_key(as_text(site)) for site in sites], dtype=str)
+
+
+def _read_groups(table: Table, column: str, option: str, roles: Roles) -> pd.Categorical:
+    if column in ("subject", table.heading(roles.outcome)):
+        raise InputError(f"'{column}' is the subject or the outcome, so it cannot be given to {option}.")
+    read = read_categories(table, column)
+    if not 0 < len(read.spellings) <= MOST_GROUPS:
+        raise InputError(
+            f"{table.name}: the column '{column}' holds {counted(len(read.spellings), 'different value')}, and "
+            f"{option} takes 1 to {MOST_GROUPS}. Give a column of groups, such as 'under 60' and '60 or over'."
+        )
+    return pd.Categorical(read.values, list(read.spellings)).rename_categories(dict(read.spellings))
 
 
 def one_row_each(table: Table, known: Iterable[str] = ()) -> Array:

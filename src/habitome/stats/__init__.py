@@ -34,6 +34,7 @@ from habitome.stats.discrimination import (
     delong_unpaired_test,
     fast_delong,
 )
+from habitome.stats.harmonisation import combat
 from habitome.stats.intervals import Estimate, holm
 from habitome.stats.recalibration import (
     CalibrationCurve,
@@ -41,6 +42,7 @@ from habitome.stats.recalibration import (
     calibration_intercept,
     calibration_line,
     calibration_slope,
+    odds_ratios,
 )
 from habitome.stats.resampling import bootstrap, bootstrap_aucs
 from habitome.stats.thresholds import (
@@ -75,6 +77,7 @@ __all__ = [
     "calibration_intercept",
     "calibration_line",
     "calibration_slope",
+    "combat",
     "compare_aucs",
     "compute_midrank",
     "decision_curve",
@@ -94,6 +97,7 @@ __all__ = [
     "icc3c_1",
     "net_benefit",
     "observed_expected",
+    "odds_ratios",
     "operating_points",
     "scaled_brier_score",
     "spiegelhalter_z_test",

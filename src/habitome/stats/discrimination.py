@@ -8,7 +8,7 @@ import math
 import warnings
 from collections.abc import Iterable
 from itertools import combinations
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,19 +53,27 @@ class UnpairedTest(NamedTuple):
 
 
 def auc(
-    y_true: ArrayLike, scores: ArrayLike, *, clusters: ArrayLike | None = None, confidence: float = 0.95
+    y_true: ArrayLike,
+    scores: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
+    confidence: float = 0.95,
+    scale: Literal["linear", "logit"] = "linear",
 ) -> Estimate:
     """The AUC with DeLong's limits, clipped to [0, 1], and the test of AUC = 0.5. DeLong 1988, doi:10.2307/2531595.
 
-    The limits are NaN where the variance is 0 (an AUC of 1) or unknown (a single event).
+    The limits are NaN where the variance is 0 (an AUC of 1) or unknown (a single event). In small
+    samples, limits and a test on the logit `scale` keep their level, and linear ones do not.
 
     >>> result = auc([0, 0, 1, 0, 1, 1], [1, 2, 3, 4, 5, 6])
     >>> print(f"{result.value:.2f} ({result.lower:.2f} to {result.upper:.2f})")
     0.89 (0.58 to 1.00)
     """
     (area,), (influence,) = _delong(y_true, [scores], clusters)
-    result = wald(area, float(influence @ influence), confidence, null=0.5)
-    return result._replace(lower=max(result.lower, 0.0), upper=min(result.upper, 1.0))
+    result = wald(area, float(influence @ influence), confidence, null=0.5, scale=scale)
+    if scale == "logit" and not math.isnan(result.se):
+        result = result._replace(p=two_sided_p(math.log(area / (1 - area)) * area * (1 - area) / result.se))
+    return result.within(0, 1)
 
 
 def compare_aucs(

@@ -22,6 +22,11 @@ class Estimate(NamedTuple):
     p: float = math.nan
     se: float = math.nan
 
+    def within(self, lowest: float, highest: float) -> "Estimate":
+        """With its limits held to the values that the measure can take."""
+        lower, upper = np.clip([self.lower, self.upper], lowest, highest).tolist()
+        return self._replace(lower=lower, upper=upper)
+
 
 def upper_tail(confidence: float) -> float:
     if not 0.5 <= confidence < 1:
@@ -92,7 +97,7 @@ def mean_estimate(values: Floats, codes: Codes | None) -> tuple[float, float]:
 
 def proportion(hits: Bools, codes: Codes | None, confidence: float) -> Estimate:
     """Wilson's limits, on the number of independent rows that the clustered ones are worth."""
-    z, n = normal_quantile(confidence), float(len(hits))
+    n = float(len(hits))
     if not n:
         return Estimate(math.nan)
     share = float(hits.mean())
@@ -101,6 +106,12 @@ def proportion(hits: Bools, codes: Codes | None, confidence: float) -> Estimate:
         # Where the data cannot show how alike a patient's rows are, take them to be copies.
         effect = design_effect(hits.astype(np.float64) - share, codes) if 0 < share < 1 else math.nan
         n /= float(sizes @ sizes) / n if math.isnan(effect) else max(effect, 1)
+    return wilson(share, n, confidence)
+
+
+def wilson(share: float, n: float, confidence: float) -> Estimate:
+    """Wilson's limits for a `share` of n independent cases."""
+    z = normal_quantile(confidence)
     centre, reach = n * share + z * z / 2, z * math.sqrt(n * share * (1 - share) + z * z / 4)
     lower, upper = ((centre + sign * reach) / (n + z * z) for sign in (-1, 1))
     return Estimate(

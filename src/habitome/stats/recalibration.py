@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, logit
 
 from habitome.arrays import Floats
-from habitome.stats._checks import Bools, Codes, as_codes, events_and_risks
+from habitome.stats._checks import Bools, Codes, as_codes, as_events, as_scores, events_and_risks
 from habitome.stats.intervals import Estimate, cluster_count, cluster_totals, normal_quantile, wald
 
 _NEAREST_TO_CERTAIN = 0.001
@@ -100,6 +100,22 @@ def calibration_curve(
     return CalibrationCurve(
         expit(grid), expit(centre), expit(centre - z * se), expit(centre + z * se), estimate, len(knots)
     )
+
+
+def odds_ratios(y_true: ArrayLike, predictors: ArrayLike, *, confidence: float = 0.95) -> list[Estimate]:
+    """The odds ratio for one unit of each column, adjusted for the others, with Wald's limits and test of 1.
+
+    All are NaN if the columns repeat each other or separate the classes.
+
+    >>> round(odds_ratios([0, 0, 1, 1, 1, 0], [[0], [0], [0], [1], [1], [1]])[0].value, 3)
+    4.0
+    """
+    events = as_events(y_true)
+    columns = np.array([as_scores(column, len(events)) for column in np.asarray(predictors).T])
+    fit = _logistic(events, np.vstack([np.ones(len(events)), columns - columns.mean(axis=1, keepdims=True)]), None)
+    logarithms = [_coefficient(fit, term + 1, confidence, null=0) for term in range(len(columns))]
+    with np.errstate(over="ignore"):
+        return [Estimate(*np.exp(each[:3]).tolist(), each.p) for each in logarithms]
 
 
 def _curve_error(fit: _Fit, basis: Floats, confidence: float, seed: int) -> float:

@@ -1,0 +1,239 @@
+"""Penalised regression by Newton's method, for many weightings of one design in one call.
+
+It minimises  sum(weight * loss) + lasso * |b|_1 + ridge * |b|^2 / 2.  Each step replaces the loss
+by a parabola, whose minimum is found exactly for a plain ridge, and otherwise one coefficient at a
+time (Friedman, Hastie and Tibshirani 2010, doi:10.18637/jss.v033.i01).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from habitome.arrays import Floats
+from habitome.compiler import fitting_loop
+
+# A fit has converged when a step gains less than this. The loss is in units of log likelihood.
+EXACT, ROUGH = 1e-12, 1e-2
+
+_MOST_STEPS = 50
+_MOST_SWEEPS = 2000
+_LEAST_CURVATURE = 1e-5
+
+
+class Objective(NamedTuple):
+    """`lowest` bounds the coefficients. With `hinge`, the loss is an SVM's and not the deviance."""
+
+    lasso: float = 0.0
+    ridge: float = 0.0
+    lowest: float = -math.inf
+    hinge: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Solutions:
+    """A row for each weighting of the patients. `scores` include the intercept."""
+
+    coefficients: Floats
+    intercepts: Floats
+    scores: Floats
+
+    @classmethod
+    def blank(cls, columns: Floats) -> "Solutions":
+        terms, patients = columns.shape
+        return cls(np.zeros((1, terms)), np.zeros(1), np.zeros((1, patients)))
+
+    def row(self, place: int) -> "Solutions":
+        return Solutions(self.coefficients[place, None], self.intercepts[place, None], self.scores[place, None])
+
+
+def solve(
+    columns: Floats, events: Floats, weights: Floats, objective: Objective, start: Solutions, tolerance: float
+) -> Solutions:
+    """`columns` is terms by patients, in C order. `start` has one row, or one for each row of `weights`."""
+    copies = len(weights) // len(start.intercepts)
+    parts = (part.repeat(copies, axis=0) for part in (start.coefficients, start.intercepts, start.scores))
+    solutions = Solutions(*parts)
+    _solve_each(
+        columns, events, weights, *objective, tolerance,
+        solutions.coefficients, solutions.intercepts, solutions.scores,
+    )  # fmt: skip
+    return solutions
+
+
+@fitting_loop
+def _solve_each(
+    columns: Floats,
+    events: Floats,
+    all_weights: Floats,
+    lasso: float,
+    ridge: float,
+    lowest: float,
+    hinge: bool,
+    tolerance: float,
+    all_coefficients: Floats,
+    intercepts: Floats,
+    all_scores: Floats,
+) -> None:
+    terms, patients = columns.shape
+    pull, curvature, moved = np.empty(patients), np.empty(patients), np.empty(patients)
+    step, centres = np.empty(terms), np.empty(terms)
+    for fit in range(len(intercepts)):
+        weights, coefficients, scores = all_weights[fit], all_coefficients[fit], all_scores[fit]
+        loss = _loss(events, weights, scores, hinge, pull, curvature) + _penalty(coefficients, lasso, ridge)
+        for _ in range(_MOST_STEPS):
+            # The intercept moves first. Columns are then taken about their centres, which keeps it at its best.
+            shift = _total(pull) / _total(curvature)
+            for patient in range(patients):
+                pull[patient] -= shift * curvature[patient]
+            if lasso == 0 and lowest == -math.inf:
+                _exact_step(columns, pull, curvature, coefficients, ridge, step, centres)
+            else:
+                _coordinate_step(columns, pull, curvature, coefficients, lasso, ridge, lowest, tolerance, step, centres)
+            shift = _scores_moved(columns, step, centres, shift, moved)
+            # Go the whole way, and then come half way back for as long as that was too far.
+            before, length, change = loss, 1.0, 1.0
+            while True:
+                _add(coefficients, change, step)
+                _add(scores, change, moved)
+                intercepts[fit] += change * shift
+                loss = _loss(events, weights, scores, hinge, pull, curvature) + _penalty(coefficients, lasso, ridge)
+                if loss <= before + tolerance or length < 1e-6:
+                    break
+                length /= 2
+                change = -length
+            if before - loss < tolerance:
+                break
+
+
+@fitting_loop
+def _loss(events: Floats, weights: Floats, scores: Floats, hinge: bool, pull: Floats, curvature: Floats) -> float:
+    """The weighted loss. Each patient's `pull` is minus its slope in their score."""
+    total = 0.0
+    for patient in range(len(scores)):
+        weight, sign = weights[patient], 2 * events[patient] - 1
+        margin = sign * scores[patient]
+        if weight == 0:
+            loss, slope, bend = 0.0, 0.0, 0.0
+        elif hinge:  # squared, and scaled to resemble the deviance, so that the same penalties suit it
+            short = max(0.0, 2 - margin)
+            loss, slope, bend = short * short / 8, short / 4, 0.25 if short > 0 else 0.0
+        else:
+            odds = math.exp(-abs(margin))
+            slope = (odds if margin > 0 else 1.0) / (1 + odds)
+            loss, bend = math.log(1 + odds) + max(0.0, -margin), slope * (1 - slope)
+        total += weight * loss
+        pull[patient] = weight * sign * slope
+        curvature[patient] = weight * max(bend, _LEAST_CURVATURE)
+    return total
+
+
+@fitting_loop
+def _exact_step(
+    columns: Floats, pull: Floats, curvature: Floats, coefficients: Floats, ridge: float, step: Floats, centres: Floats
+) -> None:
+    """Solve the parabola's equations by Cholesky's factor, which is built a row at a time."""
+    terms, patients = columns.shape
+    factor, bent, total = np.empty((terms, terms)), np.empty(patients), _total(curvature)
+    for term in range(terms):
+        column, row = columns[term], factor[term]
+        centres[term] = _dot(column, curvature, patients) / total
+        for patient in range(patients):
+            bent[patient] = curvature[patient] * (column[patient] - centres[term])
+        for other in range(term):
+            row[other] = (_dot(bent, columns[other], patients) - _dot(row, factor[other], other)) / factor[other, other]
+        row[term] = math.sqrt(ridge + max(0.0, _dot(bent, column, patients) - _dot(row, row, term)))
+        slope = _dot(column, pull, patients) - ridge * coefficients[term]
+        step[term] = (slope - _dot(row, step, term)) / row[term]
+    for term in range(terms - 1, -1, -1):
+        step[term] /= factor[term, term]
+        for other in range(term):
+            step[other] -= factor[term, other] * step[term]
+
+
+@fitting_loop
+def _coordinate_step(
+    columns: Floats,
+    pull: Floats,
+    curvature: Floats,
+    coefficients: Floats,
+    lasso: float,
+    ridge: float,
+    lowest: float,
+    tolerance: float,
+    step: Floats,
+    centres: Floats,
+) -> None:
+    """Move one coefficient at a time. One that is 0 and would stay so waits for the next step."""
+    terms, patients = columns.shape
+    spreads, active, count, total = np.empty(terms), np.empty(terms, np.int64), 0, _total(curvature)
+    for term in range(terms):
+        step[term] = 0
+        if coefficients[term] != 0 or abs(_dot(columns[term], pull, patients)) > lasso:
+            column = columns[term]
+            centre, spread = _dot(column, curvature, patients) / total, 0.0
+            for patient in range(patients):
+                spread += curvature[patient] * (column[patient] - centre) ** 2
+            active[count], centres[term], spreads[term] = term, centre, spread
+            count += 1
+    for _ in range(_MOST_SWEEPS):
+        gain = 0.0
+        for place in range(count):
+            term = active[place]
+            column, now, bend = columns[term], coefficients[term] + step[term], spreads[term] + ridge
+            aim = _dot(column, pull, patients) + spreads[term] * now
+            best = math.copysign(abs(aim) - lasso, aim) / bend if abs(aim) > lasso else 0.0
+            best = max(best, lowest)
+            if best != now:
+                step[term] = best - coefficients[term]
+                centre = centres[term]
+                for patient in range(patients):
+                    pull[patient] -= (best - now) * curvature[patient] * (column[patient] - centre)
+                gain += bend * (best - now) ** 2
+        if gain < tolerance:
+            break
+
+
+@fitting_loop
+def _scores_moved(columns: Floats, step: Floats, centres: Floats, shift: float, moved: Floats) -> float:
+    """Fill in how far the step moves each score, and return how far it moves the intercept."""
+    for term in range(len(step)):
+        if step[term] != 0:
+            shift -= step[term] * centres[term]
+    for patient in range(len(moved)):
+        moved[patient] = shift
+    for term in range(len(step)):
+        if step[term] != 0:
+            _add(moved, step[term], columns[term])
+    return shift
+
+
+@fitting_loop
+def _penalty(coefficients: Floats, lasso: float, ridge: float) -> float:
+    total = 0.0
+    for term in range(len(coefficients)):
+        total += lasso * abs(coefficients[term]) + ridge * coefficients[term] ** 2 / 2
+    return total
+
+
+@fitting_loop
+def _dot(first: Floats, second: Floats, length: int) -> float:
+    total = 0.0
+    for place in range(length):
+        total += first[place] * second[place]
+    return total
+
+
+@fitting_loop
+def _total(values: Floats) -> float:
+    total = 0.0
+    for place in range(len(values)):
+        total += values[place]
+    return total
+
+
+@fitting_loop
+def _add(target: Floats, times: float, values: Floats) -> None:
+    for place in range(len(target)):
+        target[place] += times * values[place]
