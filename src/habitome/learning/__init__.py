@@ -1,12 +1,15 @@
 """From tables to judged risk models: encode, select, fit and divide. It knows no image."""
 
-from habitome.learning.analysis import ModelOptions, analyse
+from habitome.learning.analysis import analyse
+from habitome.learning.applying import Risks
 from habitome.learning.division import Division, Fold, Validation
 from habitome.learning.fitting import Fit
 from habitome.learning.model import Model
-from habitome.learning.patients import Patients
+from habitome.learning.options import ModelOptions
+from habitome.learning.patients import Patients, Roles
 from habitome.learning.predictors import PredictorSet
 from habitome.learning.result import Models
+from habitome.learning.stage import fit_models
 
 __all__ = [
     "Division",
@@ -17,6 +20,9 @@ __all__ = [
     "Models",
     "Patients",
     "PredictorSet",
+    "Risks",
+    "Roles",
     "Validation",
     "analyse",
+    "fit_models",
 ]

@@ -1,49 +1,140 @@
 """A stored model applied to new patients' predictors, and where it is then on new ground."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from habitome.arrays import Array
-from habitome.errors import listed
+from habitome.errors import InputError, counted, listed
+from habitome.learning import explaining
+from habitome.learning.features import read_features
 from habitome.learning.model import Model
-from habitome.learning.predictors import read_column
-from habitome.tables import Table
+from habitome.learning.predictors import CLINICAL
+from habitome.learning.sources import Source, file_prefix, holder
+from habitome.results import Result, Run
+from habitome.tables import Predictor, Table, name_key, read_categories, read_measurements
 
 _FAR_SDS = 5
 
 
-def read_as_fitted(table: Table, columns: Sequence[str], model: Model, subjects: Array) -> pd.DataFrame:
-    """The `columns` by subject, in the units and with the categories that the model knows."""
-    levels = _levels(model)
-    values = {name: read_column(table, name, is_number=not levels[name]) for name in columns}
-    return pd.DataFrame(values, index=subjects)[subjects != ""]
+@dataclass(frozen=True, repr=False, eq=False)
+class Risks(Result):
+    """`predictions` has each patient's risk under each model. `cautions` say where the models are on new ground.
+
+    `contributions` are each predictor's part in the log odds of the model that is named `explained`.
+    """
+
+    stage = "predict"
+    page = "prediction"
+    files: ClassVar[tuple[str, ...]] = ("predictions.csv", "scores.csv", "contributions.csv", "figures/one_patient.*")
+    model: Model
+    predictions: pd.DataFrame
+    scores: pd.DataFrame
+    explained: str
+    contributions: pd.DataFrame
+    cautions: tuple[str, ...]
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        parts = {"scores.csv": self.scores, "contributions.csv": self.contributions}
+        return {"predictions.csv": self.predictions} | {name: table.reset_index() for name, table in parts.items()}
+
+    def verdict(self) -> str:
+        first = self.predictions.columns[1]
+        risks = self.predictions[first]
+        span = f"{risks.min():.0%} to {risks.max():.0%}" if len(risks) > 1 else f"{risks.min():.0%}"
+        return f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {self.model.endpoint} at {span}."
+
+    def summary(self) -> str:
+        return "\n".join([self.verdict(), *self.cautions[:10]])
 
 
-def _levels(model: Model) -> dict[str, list[str]]:
-    """Each column's categories; none for a number."""
-    levels: dict[str, list[str]] = {term.column: [] for term in model.terms}
-    for term in model.terms:
-        if term.level is not None:
-            levels[term.column].append(term.level)
-    return levels
+def apply_model(model: Model, imaging: pd.DataFrame, others: pd.DataFrame, run: Run) -> Risks:
+    """`others` has the clinical variables and the site, of whichever patients and columns are at hand."""
+    predictors = imaging.join(others).rename_axis("subject")
+    risks, scores = model.predict(predictors), model.score_table(predictors)
+    if risks.columns.empty:
+        raise InputError(f"The model needs {listed(model.clinical_columns)}. Give a table that has them.")
+    remarks, listed_too = [], predictors.index.isin(others.index) | (CLINICAL not in scores)
+    if lacking := [column for column in model.clinical_columns if column not in predictors]:
+        remarks.append(f"For the clinical and combined risks, give --clinical a table with {listed(lacking)}.")
+    elif model.clinical_columns and not listed_too.all():
+        unlisted = predictors.index[~listed_too]
+        remarks.append(f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk.")
+        risks.loc[unlisted, [name for name in risks if CLINICAL in model.risks[name].weights]] = np.nan
+        scores.loc[unlisted, CLINICAL] = np.nan
+    remarks += _gaps(model, imaging)
+    remarks += _gaps(model, others[others.index.isin(imaging.index)])
+    remarks += _outliers(model, predictors)
+    explained = model.fullest if model.fullest in risks.dropna(axis=1) else risks.columns[0]
+    contributions = explaining.contributions(model, explained, predictors)
+    predictions = risks.reset_index().assign(**model.event_column)
+    return Risks(run, model, predictions, scores, explained, contributions, tuple(remarks))
 
 
-def cautions(model: Model, predictors: pd.DataFrame) -> Iterator[str]:
-    """Missing values, unknown categories and outlying numbers among the `predictors`."""
-    for column, levels in _levels(model).items():
-        if column not in predictors:
-            continue
-        values = predictors[column]
-        if len(missing := values.index[values.isna()]):
-            yield f"'{column}' is missing for {listed(missing)}, and the training patients' typical value stood in."
-        if levels and (new := set(values.dropna()).difference(levels)):
-            yield f"'{column}' holds {listed(sorted(new))}, which too few training patients had for the model to know."
-    outlying = {}
+def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:
+    """The features that the model uses, for the patients who have any of them."""
+    wanted = {name_key(term.column): term.column for term in model.terms if term.column not in model.clinical_columns}
+    names: list[dict[str, str]] = [{} for _ in sources]
+    for source, own in zip(sources, names, strict=True):
+        for name in source.headings:
+            for key in (name_key(file_prefix(source) + name), name_key(name)):
+                if key in wanted and name not in own:
+                    own[name] = wanted.pop(key)
+    if wanted:
+        raise InputError(
+            f"The model needs {listed(wanted.values(), 4)}, which no table has. Measure the features as for the "
+            "training patients. Where two of their tables had the same columns, name the files as they were named."
+        )
+    if not any(names):
+        return pd.DataFrame(index=sources[0].patients)
+    return read_features(sources, names, lambda table, heading, name: _read(model, table, heading, name)).table
+
+
+def read_others(sources: Sequence[Source], model: Model) -> pd.DataFrame:
+    """The clinical variables, if the tables have them all, and the site, which they must have."""
+    columns = {}
+    has_all = all(any(source.table.has(column) for source in sources) for column in model.clinical_columns)
+    for column in model.clinical_columns if has_all else ():
+        source = holder(sources, column)
+        columns[column] = pd.Series(_read(model, source.by_patient([column]), column, column).values, source.patients)
+    if model.site is not None and model.site not in columns:
+        if not any(source.table.has(model.site) for source in sources):
+            raise InputError(f"The model harmonises by '{model.site}'. Give a table with that column to --clinical.")
+        source = holder(sources, model.site)
+        columns[model.site] = pd.Series(read_categories(source.by_patient([model.site]), model.site).values, source.patients)
+    return pd.DataFrame(columns)
+
+
+def _read(model: Model, table: Table, heading: str, name: str) -> Predictor:
+    """A column in the unit, or with the categories, that the model knows."""
+    first, *_ = terms = model.terms_by_column[name]
+    if first.level is None:
+        return read_measurements(table, heading, unit=first.unit)
+    return read_categories(table, heading, levels=[str(term.level) for term in terms])
+
+
+def _gaps(model: Model, predictors: pd.DataFrame) -> Iterator[str]:
+    for column, terms in model.terms_by_column.items():
+        if column in predictors:
+            values = predictors[column]
+            if len(missing := values.index[values.isna()]):
+                yield f"'{column}' is missing for {listed(missing)}, and the training patients' typical value stood in."
+            if terms[0].level is not None and (new := set(values.dropna()) - {term.level for term in terms}):
+                yield f"'{column}' holds {listed(sorted(new))}, for which the model has no term."
+
+
+def _outliers(model: Model, predictors: pd.DataFrame) -> Iterator[str]:
+    sites, outlying = model.sites_of(predictors), {}
+    if sites is not None and (new := sorted(set(sites.tolist()) - model.known_sites)):
+        yield (
+            f"The model was fitted without the site {listed(new)}, so its features were harmonised from its own "
+            "patients in this table. That takes them to be like the training patients, and ties their risks together."
+        )
     for encoding in (score.encoding for score in model.scores.values()):
         if set(encoding.columns) <= set(predictors.columns):
-            far = abs(encoding.apply(predictors)) > _FAR_SDS
+            far = abs(encoding.apply(predictors, sites)) > _FAR_SDS
             for place in np.flatnonzero(far.any(axis=0)):
                 if encoding.terms[place].level is None:
                     outlying[encoding.terms[place].column] = predictors.index[far[:, place]]

@@ -24,7 +24,7 @@ class Candidates:
     """A set's table as numbers: a row for each of the analysis's patients, and a column for each term."""
 
     source: PredictorSet
-    predictors: int
+    columns: Sequence[str]
     terms: Sequence[Term]
     values: Floats
     retests: Sequence[Floats]
@@ -34,18 +34,22 @@ class Candidates:
         own = table.reindex(patients.subjects)
         terms = terms_of(own, source.units)
         retests = [values_of(each.reindex(index=own.index, columns=own.columns), terms) for each in source.retests]
-        return cls(source, table.shape[1], terms, values_of(own, terms), retests)
+        return cls(source, list(table), terms, values_of(own, terms), retests)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """How many of a set's terms were left after each step, and the names of those that the score uses."""
+    """How many of a set's terms were left after each step, and the names of those that the score uses.
+
+    `constant` are the columns that had no term left after the first.
+    """
 
     candidates: int
     varying: int
     reliable: int
     uncorrelated: int
-    used: tuple[str, ...]
+    constant: tuple[str, ...]
+    used: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,8 +124,8 @@ def _learn(
     is_final: bool,
 ) -> _Learnt:
     is_imaging = candidates.source.role == "imaging"
-    encoding, design, counts = _encode(candidates, train, sites if is_imaging else None, options)
-    learners = options.learners_for(candidates.predictors) if is_imaging else (learner_named("ridge"),)
+    encoding, design, selection = _encode(candidates, train, sites if is_imaging else None, options)
+    learners = options.learners_for(len(candidates.columns)) if is_imaging else (learner_named("ridge"),)
     learner, tuned = choose(learners, design[train], training)
     (scorer,) = tuned.fit(weights[:1], False)
     refits = tuned.fit(weights[1:], True) if len(weights) > 1 else []
@@ -134,7 +138,7 @@ def _learn(
     used_by_refits = [
         _names(encoding, np.flatnonzero(each.coefficients)) for each in refits if is_final and isinstance(each, Linear)
     ]
-    selection = Selection(len(candidates.terms), *counts, tuple(term.name for term in score.encoding.terms))
+    selection = replace(selection, used=tuple(term.name for term in score.encoding.terms))
     if tuned.path and is_final:
         tuned = replace(tuned, path=tuned.path._replace(terms=_names(encoding, np.arange(design.shape[1]))))
     return _Learnt(score, tuned, selection, scores, used_by_refits)
@@ -146,21 +150,22 @@ def _names(encoding: Encoding, places: Array) -> tuple[str, ...]:
 
 def _encode(
     candidates: Candidates, train: Array, sites: Array | None, options: ModelOptions
-) -> tuple[Encoding, Floats, tuple[int, int, int]]:
-    """The encoding, every patient's standardised terms, and the number of terms after each filter."""
+) -> tuple[Encoding, Floats, Selection]:
+    """The encoding, every patient's standardised terms, and what the filters left."""
     is_imaging, values = candidates.source.role == "imaging", candidates.values[train]
     kept = np.flatnonzero(varying(values))
-    varied = len(kept)
-    if candidates.retests and options.min_icc:
+    varied, varied_columns = len(kept), {candidates.terms[place].column for place in kept.tolist()}
+    constant = tuple(column for column in candidates.columns if column not in varied_columns)
+    if candidates.retests and options.least_icc:
         retests = [retest[np.ix_(train, kept)] for retest in candidates.retests]
-        kept = kept[filters.reliable(values[:, kept], retests, options.min_icc)]
+        kept = kept[filters.reliable(values[:, kept], retests, options.least_icc)]
     terms = [candidates.terms[place] for place in kept.tolist()]
     encoding = Encoding.fit(terms, values[:, kept], None if sites is None else sites[train])
     design = encoding.standardised(candidates.values[:, kept], sites)
-    most = options.correlation_for(candidates.predictors) if is_imaging else 1
+    most = options.correlation_for(len(candidates.columns)) if is_imaging else 1
     if most < 1 and len(distinct := filters.uncorrelated(design[train], most)) < len(kept):
         encoding, design = encoding.only(distinct), design[:, distinct]
-    return encoding, design, (varied, len(kept), design.shape[1])
+    return encoding, design, Selection(len(candidates.terms), varied, len(kept), design.shape[1], constant)
 
 
 def _link(parts: Sequence[_Learnt], train: Array, training: Training, weights: Floats) -> tuple[Floats, Floats]:

@@ -2,17 +2,23 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 from scipy.special import expit
 
-from habitome.arrays import Floats
+from habitome.arrays import Array, Floats
+from habitome.errors import InputError, listed
 from habitome.evaluation import Endpoint
 from habitome.formats import Entry, Json
 from habitome.learning.encoding import Encoding, Term
+from habitome.learning.estimators import Estimator
+from habitome.learning.learners import read_scorer
 from habitome.learning.linear import Linear
-from habitome.learning.predictors import CLINICAL
+from habitome.learning.patients import site_keys
+from habitome.learning.predictors import CLINICAL, COMBINED
+from habitome.learning.tuning import Scorer
 
 FORMAT = 2
 _COEFFICIENT_COLUMNS = ["model", "term", "coefficient", "centre", "scale", "fill", "penalty"]
@@ -23,12 +29,12 @@ class Score:
     """What a `learner` made of one set of predictors, at the `settings` that tuning chose."""
 
     encoding: Encoding
-    scorer: Linear
+    scorer: Scorer
     learner: str
     settings: Mapping[str, float]
 
-    def of(self, table: pd.DataFrame) -> Floats:
-        return self.scorer.scores(self.encoding.apply(table))
+    def of(self, table: pd.DataFrame, sites: Array | None = None) -> Floats:
+        return self.scorer.scores(self.encoding.apply(table, sites))
 
     def to_json(self) -> dict[str, object]:
         how = {"learner": self.learner, "settings": dict(self.settings)}
@@ -37,7 +43,7 @@ class Score:
     @classmethod
     def from_json(cls, stored: Entry) -> "Score":
         encoding = Encoding.from_json(stored)
-        scorer = Linear.from_json(stored["scorer"], len(encoding.terms))
+        scorer = read_scorer(stored["scorer"], len(encoding.terms))
         settings = {name: value.number() for name, value in stored["settings"].items()}
         return cls(encoding, scorer, stored["learner"].text(), settings)
 
@@ -62,15 +68,39 @@ class Risk:
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Everything that one fit learnt. Each of the `risks` is a model that the report judges."""
+    """Everything that one fit learnt. Each of the `risks` is a model that the report judges.
+
+    `site` is the column by which predictors are harmonised, if any are.
+    """
 
     endpoint: Endpoint
+    site: str | None
     scores: Mapping[str, Score]
     risks: Mapping[str, Risk]
 
     @property
     def terms(self) -> list[Term]:
         return list(dict.fromkeys(term for score in self.scores.values() for term in score.encoding.terms))
+
+    @cached_property
+    def terms_by_column(self) -> dict[str, list[Term]]:
+        columns: dict[str, list[Term]] = {}
+        for term in self.terms:
+            columns.setdefault(term.column, []).append(term)
+        return columns
+
+    @property
+    def fullest(self) -> str:
+        """The combined model, or else the first."""
+        return COMBINED if COMBINED in self.risks else next(iter(self.risks))
+
+    @property
+    def is_storable(self) -> bool:
+        return not any(isinstance(score.scorer, Estimator) for score in self.scores.values())
+
+    @property
+    def known_sites(self) -> set[str]:
+        return {name for score in self.scores.values() for name in score.encoding.sites}
 
     @property
     def clinical_columns(self) -> list[str]:
@@ -82,12 +112,23 @@ class Model:
         used = (self.scores[name].encoding.columns for name in self.risks[model].weights)
         return list(dict.fromkeys(column for columns in used for column in columns))
 
+    def sites_of(self, predictors: pd.DataFrame) -> Array | None:
+        if self.site is None:
+            return None
+        sites = predictors.get(self.site, pd.Series(index=predictors.index))
+        if sites.isna().any():
+            raise InputError(f"'{self.site}' is missing for {listed(sites.index[sites.isna()])}. Harmonising needs it.")
+        return site_keys(sites)
+
+    def score_table(self, predictors: pd.DataFrame) -> pd.DataFrame:
+        """Each patient's value of each score whose columns are at hand."""
+        at_hand, sites = set(predictors.columns), self.sites_of(predictors)
+        usable = {name: score for name, score in self.scores.items() if at_hand.issuperset(score.encoding.columns)}
+        return pd.DataFrame({name: score.of(predictors, sites) for name, score in usable.items()}, predictors.index)
+
     def predict(self, predictors: pd.DataFrame) -> pd.DataFrame:
         """Each patient's risk under each model whose columns are at hand."""
-        at_hand = set(predictors.columns)
-        scores = {
-            name: score.of(predictors) for name, score in self.scores.items() if at_hand >= set(score.encoding.columns)
-        }
+        scores = {name: values.to_numpy() for name, values in self.score_table(predictors).items()}
         risks = {name: risk.of(scores) for name, risk in self.risks.items() if risk.weights.keys() <= scores.keys()}
         return pd.DataFrame(risks, index=predictors.index)
 
@@ -103,10 +144,14 @@ class Model:
         return pd.DataFrame(rows, columns=_COEFFICIENT_COLUMNS).assign(**self.event_column)
 
     def _formula(self, risk: Risk) -> Iterator[dict[str, object]]:
-        first = self.scores[next(iter(risk.weights))]
-        yield {"term": "intercept", "coefficient": risk.intercept, "penalty": first.settings.get("penalty")}
+        first, *others = (self.scores[name] for name in risk.weights)
+        penalty = None if others else first.settings.get("penalty")
+        yield {"term": "intercept", "coefficient": risk.intercept, "penalty": penalty}
         for name, weight in risk.weights.items():
             encoding, scorer = self.scores[name].encoding, self.scores[name].scorer
+            if not isinstance(scorer, Linear):
+                yield {"term": f"{name} score", "coefficient": weight, "centre": 0.0, "scale": 1.0}
+                continue
             for place, term in enumerate(encoding.terms):
                 yield {
                     "term": term.name,
@@ -116,11 +161,23 @@ class Model:
                     "fill": encoding.fill[place],
                 }
 
+    @property
+    def site_effects(self) -> pd.DataFrame:
+        """What is taken from each standardised term at each site, and what it is then divided by."""
+        rows = [
+            (name, site, term.name, shift, stretch)
+            for name, score in self.scores.items()
+            for site, effect in score.encoding.sites.items()
+            for term, shift, stretch in zip(score.encoding.terms, *effect, strict=True)
+        ]
+        return pd.DataFrame(rows, columns=["model", "site", "term", "shift", "stretch"])
+
     def to_json(self) -> dict[str, object]:
         return {
             "format_version": FORMAT,
             "outcome": self.endpoint.name,
             "event": self.endpoint.event,
+            "site": self.site,
             "risks": {name: asdict(risk) for name, risk in self.risks.items()},
             "scores": {name: score.to_json() for name, score in self.scores.items()},
         }
@@ -131,7 +188,10 @@ class Model:
         scores = {name: Score.from_json(score) for name, score in stored["scores"].items()}
         risks = {name: Risk.from_json(risk, scores) for name, risk in stored["risks"].items()}
         stored["risks"].require(bool(risks), "one or more models")
-        return Model(endpoint, scores, risks)
+        site = stored["site"].unless_null(Entry.text)
+        is_harmonised = any(score.encoding.sites for score in scores.values())
+        stored["site"].require(site is not None or not is_harmonised, "the column of the stored sites")
+        return Model(endpoint, site, scores, risks)
 
 
 def part_scores_from_risks(old: Json) -> Json:
@@ -143,7 +203,8 @@ def part_scores_from_risks(old: Json) -> Json:
             "learner": "ridge",
             "settings": {"penalty": model["penalty"]},
             "terms": [term | {"unit": None} for term in model["terms"]],
+            "sites": {},
             "scorer": {"kind": "linear", "coefficients": [term["coefficient"] for term in model["terms"]]},
         }
         risks[name] = {"intercept": model["intercept"], "weights": {name: 1}}
-    return old | {"event": None, "scores": scores, "risks": risks}
+    return old | {"event": None, "site": None, "scores": scores, "risks": risks}

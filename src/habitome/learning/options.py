@@ -9,6 +9,7 @@ from habitome.parallel import thread_count
 
 MANY_PREDICTORS = 50  # beyond this, near copies are dropped and the lasso selects
 CORRELATION_OF_COPIES = 0.9
+GOOD_ICC = 0.75
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,7 +18,7 @@ class ModelOptions:
 
     learner: Any = None
     max_correlation: float | None = None
-    min_icc: float = 0.75
+    min_icc: float | None = None
     threshold: float | None = None
     seed: int = 0
     jobs: int | None = None
@@ -29,7 +30,7 @@ class ModelOptions:
             raise InputError(f"The threshold is a risk between 0 and 1, not {self.threshold:g}. For 20%, give 0.2.")
         if self.max_correlation is not None and not 0 < self.max_correlation <= 1:
             raise InputError(f"--max-correlation lies above 0 and up to 1 (no filter), not {self.max_correlation:g}.")
-        if not 0 <= self.min_icc < 1:
+        if self.min_icc is not None and not 0 <= self.min_icc < 1:
             raise InputError(f"--min-icc lies from 0 (no filter) to below 1, not {self.min_icc:g}.")
 
     def learners_for(self, predictors: int) -> tuple[Learner, ...]:
@@ -38,7 +39,11 @@ class ModelOptions:
     def correlation_for(self, predictors: int) -> float:
         return self.max_correlation or (CORRELATION_OF_COPIES if predictors > MANY_PREDICTORS else 1.0)
 
+    @property
+    def least_icc(self) -> float:
+        return GOOD_ICC if self.min_icc is None else self.min_icc
+
     def to_json(self) -> dict[str, object]:
         names = [each.name for each in learners_from(self.learner)]
-        filters = {"max_correlation": self.max_correlation, "min_icc": self.min_icc}
+        filters = {"max_correlation": self.max_correlation, "min_icc": self.least_icc}
         return {"learner": names, **filters, "threshold": self.threshold, "seed": self.seed}

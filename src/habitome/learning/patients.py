@@ -28,8 +28,16 @@ class Roles:
     subgroups: Sequence[str] = ()
 
     @property
-    def never_predictors(self) -> list[str | None]:
-        return ["subject", self.outcome, self.split]
+    def never_predictors(self) -> list[str]:
+        return ["subject", self.outcome, *filter(None, [self.split])]
+
+    @property
+    def columns(self) -> list[str]:
+        """All of them, the outcome first."""
+        return [self.outcome, *filter(None, [self.split, self.site]), *self.subgroups]
+
+    def to_json(self) -> dict[str, object]:
+        return {"outcome": self.outcome, "positive": self.positive, "site": self.site, "subgroup": list(self.subgroups)}
 
 
 @dataclass(frozen=True, eq=False)

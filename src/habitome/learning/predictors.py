@@ -4,18 +4,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import pandas as pd
 
 from habitome.arrays import Array
 from habitome.errors import InputError, listed
 from habitome.learning.division import Division, Fold
-from habitome.tables import Table, name_key
-from habitome.tables.cells import MISSING
+from habitome.learning.patients import Patients
+from habitome.tables import Table, name_key, read_predictor
 
 CLINICAL = "clinical"
 COMBINED = "combined"
-
-_MOST_LEVELS = 30
 
 Role = Literal["imaging", "baseline", "clinical"]
 
@@ -25,14 +24,26 @@ class PredictorSet:
     """For each fold, a table of every patient's predictors that was made without the fold's test patients.
 
     A table has a row for each subject; a column is floats or a category's text, with NaN where
-    it is missing. The `role` says what becomes of the set's model: "imaging" is combined with
-    "clinical", and a "baseline" is only there to be beaten. `units` are those of the numbers.
+    it is missing. `units` are those of the numbers, and `retests` the same columns measured again.
+
+    The `role` says what becomes of the set. "imaging" is filtered and harmonised, gets the user's
+    learner, and is combined with "clinical". That and a "baseline" get a plain ridge.
     """
 
     name: str
     role: Role
     tables: Mapping[Fold, pd.DataFrame]
     units: Mapping[str, str] = field(default_factory=dict)
+    retests: Sequence[pd.DataFrame] = ()
+
+
+def side_by_side(sets: Sequence[PredictorSet], fold: Fold, patients: Patients) -> pd.DataFrame:
+    """Every predictor of the `patients` under one fold, and any site."""
+    tables = [each.tables[fold].reindex(patients.subjects) for each in sets]
+    if patients.site is not None:
+        tables.append(pd.DataFrame({patients.site: np.asarray(patients.groups[patients.site])}, index=patients.subjects))
+    table = pd.concat(tables, axis=1)
+    return table.loc[:, ~table.columns.duplicated()].rename_axis("subject")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,29 +52,22 @@ class Columns:
 
     table: pd.DataFrame
     units: Mapping[str, str]
+    retests: Sequence[pd.DataFrame] = ()
 
     @classmethod
     def read(cls, table: Table, headings: Sequence[str], subjects: Array) -> "Columns":
-        columns = {name: read_column(table, name, is_number=table.holds_numbers(name)) for name in headings}
-        values = pd.DataFrame(columns, index=subjects)[subjects != ""]
-        for name, column in values.items():
-            if column.isna().all():
-                raise InputError(f"{table.name}: the column '{name}' is empty. Leave it out of --clinical.")
-            if column.dtype.kind != "f" and column.nunique() > _MOST_LEVELS:
-                raise InputError(
-                    f"{table.name}: the column '{name}' holds {column.nunique()} different texts. A clinical variable "
-                    f"is a number or has at most {_MOST_LEVELS} categories; convert it or leave it out."
-                )
-        return cls(values, {})
+        predictors = [read_predictor(table, heading) for heading in headings]
+        values = pd.DataFrame({each.name: each.values for each in predictors}, index=subjects)
+        return cls(values[subjects != ""], {each.name: each.unit for each in predictors if each.is_number})
+
+    @classmethod
+    def joined(cls, parts: Sequence["Columns"]) -> "Columns":
+        table = pd.concat([part.table for part in parts], axis=1) if parts else pd.DataFrame()
+        units = {name: unit for part in parts for name, unit in part.units.items()}
+        return cls(table, units, tuple(retest for part in parts for retest in part.retests))
 
     def as_set(self, name: str, role: Role, division: Division) -> PredictorSet:
-        return PredictorSet(name, role, dict.fromkeys(division.folds, self.table), self.units)
-
-
-def read_column(table: Table, column: str, *, is_number: bool) -> Array:
-    """As numbers or as lower-case text. What is missing is NaN."""
-    text = table.text(column).map(name_key)
-    return table.numbers(column) if is_number else text.where(~text.isin(MISSING)).to_numpy()
+        return PredictorSet(name, role, dict.fromkeys(division.folds, self.table), self.units, self.retests)
 
 
 def names_of(columns: str | Iterable[str] | None) -> list[str]:
@@ -71,10 +75,9 @@ def names_of(columns: str | Iterable[str] | None) -> list[str]:
     return [columns] if isinstance(columns, str) else [] if columns is None else list(columns)
 
 
-def free_headings(table: Table, columns: Sequence[str], option: str, taken: Iterable[str | None]) -> list[str]:
+def free_headings(table: Table, columns: Sequence[str], option: str, taken: Iterable[str]) -> list[str]:
     """The headings of the `columns` given to `option`, none of which may have another role."""
-    headings = table.headings(columns)
-    other_roles = {table.heading(name) for name in taken if name}
-    if misused := [name for name in headings if name in other_roles]:
+    headings, other_roles = table.headings(columns), set(map(name_key, taken))
+    if misused := [name for name in headings if name_key(name) in other_roles]:
         raise InputError(f"{listed(misused)} is the subject, outcome or split, so it cannot be given to {option}.")
     return headings

@@ -1,37 +1,61 @@
 """Models that were fitted and judged."""
 
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from habitome import stats
+from habitome.arrays import Array, Floats
 from habitome.errors import counted, listed
 from habitome.evaluation import Evaluation
+from habitome.learning import explaining
 from habitome.learning.division import Division
 from habitome.learning.fitting import Fit
 from habitome.learning.model import Model
 from habitome.learning.patients import Patients
+from habitome.learning.predictors import PredictorSet
 from habitome.output import OutputFolder
 from habitome.results import Result
+from habitome.tables import name_key
+
+_OWN_COLUMNS = ("subject", "split", "repeat", "fold", "risk_of")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Models(Result):
-    """`fits` are those of the `division`: the final fit, then the folds of any cross-validation."""
+    """`fits` are those of the `division`, the final one first, and `predictors` are the final fit's.
 
+    `risks` and `fold_numbers` have a row for each repeat of a cross-validation, or one for the final
+    fit. `subgroups` has the AUCs within groups, and `sites` those at each site when it was left out.
+    """
+
+    stage = "model"
+    page = "model"
     files: ClassVar[tuple[str, ...]] = (
-        *("predictions.csv", "predictors.csv", "coefficients.csv", "folds.csv", "excluded.csv", "model.json"),
+        *("predictions.csv", "repeats.csv", "predictors.csv", "folds.csv", "excluded.csv", "model.json"),
+        *("coefficients.csv", "scores.csv", "contributions.csv", "selection.csv", "nomogram.csv", "odds_ratios.csv"),
+        *("subgroups.csv", "sites.csv", "site_effects.csv"),
         *("figures/roc.*", "figures/calibration.*", "figures/decision_curves.*", "figures/coefficients.*"),
+        *("figures/contributions.*", "figures/one_patient.*", "figures/nomogram.*", "figures/subgroups.*"),
+        *("figures/lasso_path_*", "figures/selection_*"),
     )
     nested: ClassVar[Mapping[str, type[Result]]] = {"evaluation": Evaluation}
     patients: Patients
+    sets: tuple[PredictorSet, ...]
     division: Division
     fits: tuple[Fit, ...]
-    predictions: pd.DataFrame
+    predictors: pd.DataFrame
+    risks: Mapping[str, Floats]
+    fold_numbers: Array
     evaluation: Evaluation
+    subgroups: pd.DataFrame
+    sites: pd.DataFrame
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def model(self) -> Model:
@@ -40,12 +64,25 @@ class Models(Result):
 
     @property
     def outcome(self) -> pd.Series:
-        return pd.Series(self.patients.outcome.events.astype(int), index=self.patients.subjects)
+        return pd.Series(self.patients.outcome.events.astype(int), index=self.predictors.index)
 
     @property
-    def predictors(self) -> pd.DataFrame:
-        """Each patient's predictors under the final fit."""
-        return self.fits[0].predictors.rename_axis("subject")
+    def predictions(self) -> pd.DataFrame:
+        """A row for each patient: the first repeat's out-of-fold risks or, with test sets, the final fit's."""
+        return self._risk_table(0)
+
+    @property
+    def repeats(self) -> pd.DataFrame:
+        """Every repeat's out-of-fold risks."""
+        tables = {repeat + 1: self._risk_table(repeat) for repeat in range(len(self.fold_numbers))}
+        return pd.concat(tables, names=["repeat"]).reset_index("repeat").reset_index(drop=True).drop(columns="split")
+
+    def _risk_table(self, row: int) -> pd.DataFrame:
+        table = {"subject": self.patients.subjects, "split": np.asarray(self.patients.sets), "fold": self.fold_numbers[row]}
+        for name, values in self.patients.outcome.columns().items():
+            table["outcome" if name_key(name) in (*_OWN_COLUMNS, *self.risks) else name] = values
+        table |= {model: risks[row] for model, risks in self.risks.items()}
+        return pd.DataFrame(table).assign(**self.model.event_column)
 
     @property
     def excluded(self) -> pd.DataFrame:
@@ -53,9 +90,8 @@ class Models(Result):
 
     @property
     def unused(self) -> list[str]:
-        """The predictors that did not vary enough in the training patients to enter the final model."""
-        used = {term.column for term in self.model.terms}
-        return [column for column in self.predictors if column not in used]
+        """The predictors in which too few training patients differed from the rest for the final fit to try them."""
+        return list(dict.fromkeys(name for each in self.fits[0].selections.values() for name in each.constant))
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -63,44 +99,89 @@ class Models(Result):
         return pd.DataFrame(map(self._describe, self.fits))
 
     def _describe(self, fit: Fit) -> dict[str, object]:
-        tested = self.patients.rows(fit.fold.test)
-        train, test = self.patients.outcome.take(self.patients.rows(fit.fold.train)), self.patients.outcome.take(tested)
-        risks = self.predictions.iloc[tested]
+        fold = fit.fold
+        train, test = (self.patients.outcome.take(self.patients.rows(side)) for side in (fold.train, fold.test))
+        aucs = {
+            f"auc_{name}": stats.auc(test.events, risks[0]).value if test.rarer_count else np.nan
+            for name, risks in fit.risks.items()
+        }
         return {
-            "fold": str(fit.fold.number or "final"),
+            "fold": "final" if fold.is_final else str(fold.number or f"without {fold.site}"),
+            "repeat": fold.repeat,
             "training": len(train),
             "training_events": train.event_count,
             "test": len(test),
             "test_events": test.event_count,
             **self._choices(fit),
-            **{
-                f"auc_{name}": stats.auc(test.events, risks[name]).value if test.rarer_count else float("nan")
-                for name in fit.model.risks
-            },
+            **aucs,
         }
 
     def _choices(self, fit: Fit) -> dict[str, object]:
         """What a fit chose for its first model."""
-        return dict(next(iter(fit.model.scores.values())).settings)
+        score = next(iter(fit.model.scores.values()))
+        return {"learner": score.learner, "terms": len(score.encoding.terms), **score.settings}
+
+    @cached_property
+    def selection(self) -> pd.DataFrame:
+        """How often each imaging term was used: among the folds or, with test sets, refits on resampled patients."""
+        rows = []
+        for name in (each.name for each in self.sets if each.role == "imaging"):
+            final = self.fits[0].selections[name].used
+            uses = [fit.selections[name].used for fit in self.fits if fit.fold.repeat] or self.fits[0].used_by_refits[name]
+            counts = Counter(dict.fromkeys(final, 0) if uses else {})
+            counts.update(term for used in uses for term in used)
+            rows += [(name, term, count / len(uses), term in final) for term, count in counts.most_common()]
+        return pd.DataFrame(rows, columns=["model", "term", "frequency", "in_final_model"])
+
+    @cached_property
+    def contributions(self) -> pd.DataFrame:
+        """Each predictor's part in each patient's log odds, under the final fit's fullest model."""
+        return explaining.contributions(self.model, self.model.fullest, self.predictors)
+
+    @cached_property
+    def nomogram(self) -> explaining.Nomogram | None:
+        """Of the final fit's fullest model."""
+        return explaining.nomogram(self.model, self.model.fullest, self.predictors)
+
+    @cached_property
+    def odds_ratios(self) -> pd.DataFrame:
+        """Of the clinical variables, in the final fit's training patients."""
+        rows = self.patients.rows(self.division.final.train)
+        return explaining.odds_ratios(self.predictors[self.model.clinical_columns].iloc[rows], self.patients.outcome.take(rows))
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
+        optional = {
+            "repeats.csv": self.repeats if self.division.repeats else (),
+            "selection.csv": self.selection,
+            "nomogram.csv": self.nomogram.table() if self.nomogram else (),
+            "odds_ratios.csv": self.odds_ratios,
+            "subgroups.csv": self.subgroups,
+            "sites.csv": self.sites,
+            "site_effects.csv": self.model.site_effects,
+        }
         return {
             "predictions.csv": self.predictions,
             "predictors.csv": self.predictors.reset_index(),
             "coefficients.csv": self.model.coefficients,
+            "scores.csv": self.model.score_table(self.predictors).reset_index(),
+            "contributions.csv": self.contributions.reset_index(),
             "folds.csv": self.folds,
             "excluded.csv": self.excluded,
-        }
+        } | {name: table for name, table in optional.items() if len(table)}
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        folder.write_json("model.json", self.model.to_json())
+        if self.model.is_storable:
+            folder.write_json("model.json", self.model.to_json())
 
     def summary(self) -> str:
-        lines = [self.evaluation.summary()]
+        lines = list(self.notes)
         if self.model.endpoint.event is not None:
-            lines.insert(0, f"The event is {self.model.endpoint}.")
+            lines.append(f"The event is {self.model.endpoint}.")
+        lines.append(self.evaluation.summary())
         if self.unused:
             lines.append(f"Not used, for want of variation: {listed(self.unused)}.")
-        if len(self.excluded):
-            lines.append(f"Left out: {counted(len(self.excluded), 'patient')}, listed in excluded.csv.")
+        if not self.model.is_storable:
+            lines.append("A scikit-learn estimator cannot be stored as plain numbers, so no model.json is saved.")
+        if self.patients.excluded:
+            lines.append(f"Left out: {counted(len(self.patients.excluded), 'patient')}, listed in excluded.csv.")
         return "\n".join(lines)

@@ -1,0 +1,188 @@
+"""What a paper shows of a model: its formula, each predictor's contribution, a nomogram and odds ratios."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from habitome import stats
+from habitome.arrays import Array, Floats
+from habitome.evaluation import Outcome
+from habitome.evaluation.assessment import FEWEST_FOR_A_TEST, tested_if
+from habitome.learning.encoding import values_of
+from habitome.learning.linear import Linear
+from habitome.learning.model import Model, Score
+from habitome.learning.predictors import CLINICAL
+
+MOST_AXES = 8  # a model with more predictors enters the nomogram as one score
+
+_MOST_ORDERS, _SCORINGS = 16, 100_000
+_RISKS = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
+_RATIO = ("odds_ratio", "lower", "upper", "p")
+
+
+def formula(model: Model, name: str) -> list[str]:
+    """The log odds, and each linear score in them, in the predictors' own units. [x = a] is 1 or 0."""
+    risk = model.risks[name]
+    lines = [_sum("log odds", risk.intercept, [(weight, f"{part} score") for part, weight in risk.weights.items()])]
+    for part in risk.weights:
+        encoding, scorer = model.scores[part].encoding, model.scores[part].scorer
+        if isinstance(scorer, Linear):
+            slopes = scorer.coefficients / encoding.scale
+            names = [term.name if term.level is None else f"[{term.name}]" for term in encoding.terms]
+            lines.append(_sum(f"{part} score", -slopes @ encoding.centre, list(zip(slopes, names, strict=True))))
+    return ["risk = 1 / (1 + exp(-log odds))", *lines]
+
+
+def _sum(total: str, constant: float, terms: Sequence[tuple[float, str]]) -> str:
+    added = (f" {'-' if factor < 0 else '+'} {abs(factor):.7g} * {name}" for factor, name in terms)
+    return f"{total} = {constant:z.7g}{''.join(added)}"
+
+
+def contributions(model: Model, name: str, predictors: pd.DataFrame) -> pd.DataFrame:
+    """Each predictor's Shapley value in each patient's log odds, against a `baseline` patient who is average in all.
+
+    A row adds up to the log odds. The values are exact for a linear model, and otherwise come
+    from a sample of the orders in which the predictors could be changed.
+    """
+    risk, parts = model.risks[name], []
+    baseline = risk.intercept
+    for part, weight in risk.weights.items():
+        score = model.scores[part]
+        design = score.encoding.apply(predictors, model.sites_of(predictors))
+        baseline += weight * score.scorer.scores(np.zeros((1, design.shape[1])))[0]
+        parts.append(pd.DataFrame(weight * _shapley(score, design), predictors.index, score.encoding.columns))
+    return pd.concat([pd.DataFrame({"baseline": baseline}, index=predictors.index), *parts], axis=1)
+
+
+def _shapley(score: Score, design: Floats) -> Floats:
+    owners, columns = pd.factorize(pd.Index([term.column for term in score.encoding.terms], dtype=object))
+    values = np.zeros((len(design), len(columns)))
+    if isinstance(score.scorer, Linear):
+        np.add.at(values.T, owners, (design * score.scorer.coefficients).T)
+        return values
+    random = np.random.default_rng(0)
+    orders = [random.permutation(len(columns)) for _ in range(np.clip(_SCORINGS // values.size, 1, _MOST_ORDERS))]
+    orders += [order[::-1] for order in orders]  # with its reverse, an order is exact for pairs of predictors
+    for order in orders:
+        changed = np.zeros(design.shape)
+        before = score.scorer.scores(changed)
+        for column in order:
+            changed[:, owners == column] = design[:, owners == column]
+            after = score.scorer.scores(changed)
+            values[:, column] += (after - before) / len(orders)
+            before = after
+    return values
+
+
+@dataclass(frozen=True, eq=False)
+class Nomogram:
+    """`axes` has the points of each predictor's marked values; between two numbers, points run evenly.
+
+    The log odds are `intercept + per_point * total points`.
+    """
+
+    axes: pd.DataFrame
+    intercept: float
+    per_point: float
+
+    def risk(self, total: Floats) -> Floats:
+        risks: Floats = expit(self.intercept + self.per_point * total)
+        return risks
+
+    @property
+    def most_points(self) -> float:
+        return float(self.axes.groupby("predictor")["points"].max().sum())
+
+    @property
+    def risks(self) -> pd.DataFrame:
+        """Round risks that the total can reach, with their totals."""
+        lowest, highest = self.risk(np.array([0, self.most_points]))
+        marks = np.array([risk for risk in _RISKS if lowest <= risk <= highest])
+        if len(marks) < 3:
+            marks = np.array([risk for risk in round_marks(lowest, highest) if lowest <= risk <= highest])
+        return pd.DataFrame({"predictor": "risk", "value": marks, "points": (logit(marks) - self.intercept) / self.per_point})
+
+    def table(self) -> pd.DataFrame:
+        return pd.concat([self.axes, self.risks], ignore_index=True)
+
+
+def nomogram(model: Model, name: str, predictors: pd.DataFrame) -> Nomogram | None:
+    """Axes that span the `predictors`' values. None if the model gives everyone the same risk."""
+    risk, axes = model.risks[name], []
+    for part, weight in risk.weights.items():
+        score = model.scores[part]
+        is_simple = len(risk.weights) == 1 and len(score.encoding.columns) <= MOST_AXES and not score.encoding.sites
+        if isinstance(score.scorer, Linear) and (is_simple or part == CLINICAL):
+            axes += [(column, marks, weight * effects) for column, marks, effects in _axes(score, score.scorer, predictors)]
+        elif score.encoding.terms:
+            scores = score.of(predictors, model.sites_of(predictors))
+            marks = round_marks(scores.min(), scores.max())
+            axes.append((f"{part} score", marks, weight * marks))
+    longest = max((float(np.ptp(effects)) for _, _, effects in axes), default=0)
+    if longest < 1e-9:
+        return None
+    rows = [
+        (axis, mark, 100 * (effect - effects.min()) / longest)
+        for axis, marks, effects in axes
+        for mark, effect in zip(marks.tolist(), effects, strict=True)
+    ]
+    lowest = risk.intercept + sum(effects.min() for _, _, effects in axes)
+    return Nomogram(pd.DataFrame(rows, columns=["predictor", "value", "points"]), float(lowest), longest / 100)
+
+
+def _axes(score: Score, scorer: Linear, predictors: pd.DataFrame) -> Iterator[tuple[str, Array, Floats]]:
+    for column in score.encoding.columns:
+        places = np.flatnonzero([term.column == column for term in score.encoding.terms])
+        own, marks = score.encoding.only(places), np.unique(predictors[column].dropna())
+        if own.terms[0].level is None and len(marks) > 2:
+            marks = round_marks(marks[0], marks[-1])
+        design = own.standardised(values_of(pd.DataFrame({column: marks}), own.terms))
+        yield column, marks, design @ scorer.coefficients[places]
+
+
+def round_marks(lowest: float, highest: float) -> Floats:
+    """Up to about ten round numbers that span a range.
+
+    >>> round_marks(37, 81)
+    array([35., 40., 45., 50., 55., 60., 65., 70., 75., 80., 85.])
+    """
+    if not highest > lowest:
+        return np.array([lowest])
+    power = math.floor(math.log10((highest - lowest) / 10))
+    step = next(size * 10.0**power for size in (1, 2, 5, 10, 20) if highest - lowest <= 10 * size * 10.0**power)
+    marks: Floats = (np.arange(math.floor(lowest / step), math.ceil(highest / step) + 1) * step).round(1 - power)
+    return marks
+
+
+def odds_ratios(clinical: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    """From unpenalised logistic regressions: each variable alone, and adjusted for the others.
+
+    A number's ratio is for one unit, and a category's is against its commonest level. Each
+    regression leaves out the patients who lack one of its variables.
+    """
+    designs = [_against_commonest(values) for _, values in clinical.items()]
+    if not designs:
+        return pd.DataFrame(columns=["variable", "patients", *_RATIO])
+    alone = pd.concat([_ratios(design, outcome) for design in designs])
+    adjusted = _ratios(pd.concat(designs, axis=1), outcome).add_prefix("adjusted_")
+    return pd.concat([alone, adjusted], axis=1).rename_axis("variable").reset_index()
+
+
+def _against_commonest(values: pd.Series) -> pd.DataFrame:
+    if values.dtype.kind == "f":
+        return values.to_frame()
+    commonest, *others = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    indicators = {f"{values.name} = {level}, against {commonest}": values == level for level in sorted(others)}
+    return pd.DataFrame(indicators).astype(float).where(values.notna(), axis=0)
+
+
+def _ratios(design: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
+    complete = design.notna().all(axis=1).to_numpy()
+    known, terms = outcome.take(complete), design.shape[1]
+    ratios = stats.odds_ratios(known.events, design[complete]) if known.rarer_count else [stats.Estimate(math.nan)] * terms
+    rows = [(len(known), *tested_if(known.rarer_count >= FEWEST_FOR_A_TEST * terms, ratio)[:4]) for ratio in ratios]
+    return pd.DataFrame(rows, index=design.columns, columns=["patients", *_RATIO])
