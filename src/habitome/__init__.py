@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from habitome.errors import InputError
     from habitome.evaluation import evaluate
     from habitome.habitats import fit_habitats
+    from habitome.learning import fit_models
     from habitome.maps import feature_maps
     from habitome.regions.single import region_features
     from habitome.reliability import feature_icc
@@ -26,6 +27,7 @@ __all__ = [
     "feature_icc",
     "feature_maps",
     "fit_habitats",
+    "fit_models",
     "predict",
     "prepare_cohort",
     "region_features",
@@ -43,6 +45,7 @@ _HOMES = {
     "feature_icc": "reliability",
     "feature_maps": "maps",
     "fit_habitats": "habitats",
+    "fit_models": "learning",
     "predict": "study",
     "prepare_cohort": "cohort.exporting",
     "region_features": "regions.single",

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from habitome import __version__
-from habitome.cli import check, demo, evaluate, habitats, icc, manifest, maps, predict, prepare, screen, study
+from habitome.cli import check, demo, evaluate, habitats, icc, manifest, maps, model, predict, prepare, screen, study
 from habitome.cli.lists import CommandWithLists
 from habitome.errors import InputError
 
@@ -22,7 +22,7 @@ REFUSED = 2
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for module in (demo, manifest, check, prepare, maps, screen, icc, habitats, evaluate, study, predict):
+for module in (demo, manifest, check, prepare, maps, screen, icc, habitats, evaluate, model, study, predict):
     name, settings = module.__name__.rpartition(".")[2], {"allow_extra_args": module is study}
     app.command(name, cls=CommandWithLists, no_args_is_help=module is not demo, context_settings=settings)(
         module.command

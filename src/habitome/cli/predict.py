@@ -3,27 +3,32 @@ from typing import Annotated, Any
 
 import typer
 
-from habitome.cli import options
+from habitome.cli import modelling, options
 
 
 @options.cohort_command(prepares=False)
 def command(
-    manifest: options.Manifest,
+    patients: Annotated[
+        list[Path],
+        typer.Argument(metavar="MANIFEST | TABLE...", help="Scans for a study's model; otherwise tables of features."),
+    ],
     output: options.Output,
-    model: Annotated[Path, typer.Option(metavar="PATH", help="A study's folder, or its model.json.")],
+    model: Annotated[Path, typer.Option(metavar="PATH", help="The folder of a study or a model, or its model.json.")],
     clinical: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Table with subject and the study's clinical columns.")
+        Path | None, typer.Option(metavar="TABLE", help="Table with subject and the clinical columns, and any site.")
     ] = None,
+    subject: modelling.Subject = None,
     **shared: Any,
 ) -> None:
-    """Give risks for new patients from a study's model."""
+    """Give risks for new patients from a stored model."""
     from habitome.study import Prediction, predict
 
     Prediction.require_free(output)
     result = predict(
-        manifest,
+        patients if len(patients) > 1 else patients[0],
         model,
         clinical=clinical,
+        subject=subject,
         **shared,
     )
     options.finish(result, output)

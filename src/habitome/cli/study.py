@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from habitome.cli import options
+from habitome.cli import modelling, options
 
 
 @options.cohort_command()
@@ -12,17 +12,18 @@ def command(
     manifest: options.Manifest,
     output: options.Output,
     outcomes: Annotated[Path, typer.Option(metavar="TABLE", help="Table with a row for each subject.")],
-    outcome: Annotated[str, typer.Option(metavar="COL", help="Its column of outcomes.")],
-    clinical: Annotated[
-        list[str] | None, typer.Option(metavar="COL...", help="Its columns of clinical predictors.")
-    ] = None,
+    outcome: modelling.Outcome,
+    clinical: modelling.Clinical = None,
+    learner: modelling.Learner = None,
+    site: modelling.Site = None,
+    subgroup: modelling.Subgroup = None,
     split: options.Split = None,
     train: options.Train = None,
-    folds: Annotated[int, typer.Option(metavar="N", help="Folds of the cross-validation, without --split.")] = 5,
+    folds: modelling.Folds = 5,
+    repeats: modelling.Repeats = None,
     positive: options.Positive = None,
-    threshold: Annotated[
-        float | None, typer.Option(metavar="RISK", help="Report sensitivity and specificity at this risk.")
-    ] = None,
+    threshold: modelling.Threshold = None,
+    max_correlation: modelling.MaxCorrelation = None,
     habitats: options.HabitatCount = None,
     features: options.Features = None,
     protocol: Annotated[
@@ -35,7 +36,7 @@ def command(
     """Go from scans and outcomes to an evaluated model.
 
     The screen, the habitats and the risk models are fitted on training patients only: those of --split and --train,
-    or otherwise those of each fold of a cross-validation.
+    or otherwise those of each fold of a repeated cross-validation.
     """
     more_clinical = context.args  # `--clinical age sex` leaves sex over
     if more_clinical and not clinical:
@@ -48,11 +49,16 @@ def command(
         outcomes,
         outcome,
         clinical=[*(clinical or ()), *more_clinical],
+        learner=learner,
+        site=site,
+        subgroup=subgroup,
         split=split,
         train=train,
         folds=folds,
+        repeats=repeats,
         positive=positive,
         threshold=threshold,
+        max_correlation=max_correlation,
         habitats=habitats,
         features=features,
         protocol=protocol,

@@ -92,11 +92,11 @@ def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:
     return read_features(sources, names, lambda table, heading, name: _read(model, table, heading, name)).table
 
 
-def read_others(sources: Sequence[Source], model: Model) -> pd.DataFrame:
-    """The clinical variables, if the tables have them all, and the site, which they must have."""
+def read_others(sources: Sequence[Source], model: Model, is_asked: bool) -> pd.DataFrame:
+    """The site, and the clinical variables if they are asked for or the tables have them all."""
     columns = {}
     has_all = all(any(source.table.has(column) for source in sources) for column in model.clinical_columns)
-    for column in model.clinical_columns if has_all else ():
+    for column in model.clinical_columns if has_all or is_asked else ():
         source = holder(sources, column)
         columns[column] = pd.Series(_read(model, source.by_patient([column]), column, column).values, source.patients)
     if model.site is not None and model.site not in columns:

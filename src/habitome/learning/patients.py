@@ -10,7 +10,7 @@ import pandas as pd
 from habitome.arrays import Array
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import Outcome
-from habitome.tables import Table, as_text, read_categories
+from habitome.tables import Table, as_text, read_categories, read_subjects
 from habitome.tables.cells import category_key
 
 CROSS_VALIDATION = "cross-validation"
@@ -119,8 +119,8 @@ def _read_groups(table: Table, column: str, option: str, roles: Roles) -> pd.Cat
 
 
 def one_row_each(table: Table, known: Iterable[str] = ()) -> Array:
-    """The table's subjects. None may have a second row."""
-    subjects = np.array(table.text("subject"), dtype=object)
+    """The table's subjects, spelt as in `known`. None may have a second row."""
+    subjects = read_subjects(table, "subject", known=known)
     repeated = pd.unique(subjects[pd.Index(subjects).duplicated() & (subjects != "")])
     if len(repeated):
         raise InputError(f"{table.name} has several rows for {listed(repeated)}. Keep one row for each patient.")

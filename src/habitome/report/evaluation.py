@@ -30,7 +30,7 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
         "cautions": list(words.cautions(result)),
         "notes": result.notes,
         "splits": [
-            _split_values(split, here)
+            _split_values(result, split, here)
             for split in result.splits.to_dict("records")
             if (here := [one for one in described if one.split == split["split"]])
         ],
@@ -41,6 +41,7 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
         "split_comparisons": _differences(result.split_comparisons, named=True),
         "groups": _groups(result.calibration_groups),
         "left_out": result.left_out.rename(columns=str.capitalize),
+        "repeats": result.repeats,
         "has_risks": bool(risks),
         "knots": sorted({one.calibration.knots for one in risks if len(one.calibration.risk)}),
         "has_threshold": any(one.threshold is not None for one in result.assessments),
@@ -51,8 +52,8 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
     }
 
 
-def _split_values(split: dict[str, object], here: Sequence[Assessment]) -> dict[str, object]:
-    findings = {one.model: words.findings(one, training=bool(split["training"])) for one in here}
+def _split_values(result: Evaluation, split: dict[str, object], here: Sequence[Assessment]) -> dict[str, object]:
+    findings = {one.model: words.findings(result, one) for one in here}
     starts = range(0, len(here), _MODELS_IN_A_TABLE)
     return {
         **split,
@@ -66,12 +67,12 @@ def _estimate(metric: str, digits: int, one: Assessment) -> str | None:
 
 
 def _test(metric: str, one: Assessment) -> str | None:
-    if one.risks is None:
+    if one.risks is None or metric not in one.metrics:
         return None
     test = one.metrics[metric]
     if math.isnan(test.p):
         return number(test.p)
-    df = f" on {one.risks.hosmer_lemeshow.df:.3g} df" if metric == "hosmer_lemeshow" else ""
+    df = f" on {one.risks.df:.3g} df" if metric == "hosmer_lemeshow" else ""
     value = number(test.value) if abs(test.value) < 1e6 else f"{test.value:.2g}".replace("inf", "∞")
     return f"{value}{df}, p {'' if test.p < 0.001 else '= '}{p_value(test.p)}"
 
@@ -115,7 +116,7 @@ def _differences(table: pd.DataFrame, *, named: bool) -> pd.DataFrame:
 
 def _groups(table: pd.DataFrame) -> pd.DataFrame:
     rows = [
-        (split, model, group, f"{lowest:.3f} to {highest:.3f}", f"{cases:,}", f"{observed:,}", number(expected, 1))
-        for split, model, group, lowest, highest, cases, observed, expected in table.itertuples(index=False)
+        (split, model, group, f"{lowest:.3f} to {highest:.3f}", *(number(count, 1).removesuffix(".0") for count in counts))
+        for split, model, group, lowest, highest, *counts in table.itertuples(index=False)
     ]
     return pd.DataFrame(rows, columns=["Split", "Model", "Group", "Risks", "Cases", "Observed", "Expected"])

@@ -33,9 +33,10 @@ def evaluation_figures(result: Evaluation) -> dict[str, Figure]:
     models, titled = list(dict.fromkeys(one.model for one in shown)), len(result.splits) > 1
     figures = {
         "roc": _by_split(shown, models, _roc, titled=titled),
-        "precision_recall": _by_split(shown, models, _precision_recall, titled=titled),
         "scores_by_outcome": _by_model(shown, models, _scores, 1.1, titled=titled),
     }
+    if not result.repeats:  # precision cannot be counted within folds
+        figures["precision_recall"] = _by_split(shown, models, _precision_recall, titled=titled)
     if risks := [one for one in shown if one.risks]:
         figures["calibration"] = _by_model(risks, models, _calibration, None, titled=titled)
         figures["decision_curves"] = _by_split(risks, models, _decisions, titled=titled)
@@ -127,7 +128,7 @@ def _decisions(axes: Axes, here: Sequence[Assessment]) -> list[str]:
 
 def _calibration(axes: Axes, one: Assessment, colour: str) -> None:
     assert one.risks
-    curve, groups, (counts, edges) = one.risks.calibration, one.risks.hosmer_lemeshow.groups, one.risks.histogram
+    curve, groups, (counts, edges) = one.risks.calibration, one.risks.groups, one.risks.histogram
     top = min(1, max(edges[-1], math.ceil(25 * (groups.observed / groups.cases).max()) / 25))
     floor = -0.18 * top
     axes.stairs(floor * (1 - 0.8 * counts / counts.max()), edges, baseline=floor, fill=True, color=GREY, alpha=0.6)

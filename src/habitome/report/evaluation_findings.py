@@ -4,16 +4,14 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-
 from habitome.errors import counted, listed
 from habitome.evaluation import Assessment, Evaluation
-from habitome.evaluation.assessment import DECISION_THRESHOLDS
+from habitome.evaluation.result import LEVEL
 from habitome.report.page import interval, number
+from habitome.stats import Estimate
 
 ENOUGH_EVENTS = 100  # the usual minimum for validating a model
 VERY_FEW_EVENTS = 10
-LEVEL = 0.05
 
 
 def answer(result: Evaluation) -> str:
@@ -25,8 +23,9 @@ def answer(result: Evaluation) -> str:
     where = f"'{split.split}' ({sample})" if len(result.splits) > 1 or split.training else sample
     which = f"the highest AUC of {len(here)} models," if len(here) > 1 else "an AUC of"
     lead = f"In {where}, {best.model} had {which} {interval(*best.metrics['auc'][:3])}."
+    chance = "" if result.discriminates(best) else f"{'No model was' if len(here) > 1 else 'It was not'} shown to do better than chance."
     training = "These are the training patients, so this is likely to flatter it." if split.training else ""
-    return " ".join(filter(None, [lead, _standing(result, best), training]))
+    return " ".join(filter(None, [lead, chance or _standing(result, best), training]))
 
 
 def _standing(result: Evaluation, best: Assessment) -> str:
@@ -67,26 +66,42 @@ def _scarcity(split: Any, *, named: bool) -> str:
     return f"{counted(min(split.with_event, split.without_event), 'patient')} {kind} the event{place}"
 
 
-def findings(one: Assessment, *, training: bool) -> str:
+def findings(result: Evaluation, one: Assessment) -> str:
     """A few sentences on one model in one split."""
-    sentences = [_discrimination(one)]
-    if training:
+    sentences = [_discrimination(result, one)]
+    if result.splits.set_index("split").at[one.split, "training"]:
         sentences.append("The model was fitted to these patients, so this says little about new ones.")
     elif one.risks:
-        sentences += [_calibration(one), _benefit(one)]
-    return " ".join(sentences)
+        sentences += [_slope(one) if result.repeats else _calibration(one), benefit(result, one)]
+    return " ".join(filter(None, sentences))
 
 
-def _discrimination(one: Assessment) -> str:
+def _discrimination(result: Evaluation, one: Assessment) -> str:
     auc = one.metrics["auc"]
-    if math.isnan(auc.lower):
-        verdict = "too few or too uniform cases to say how precise that is"
-    elif auc.lower > 0.5:
+    # Held-out risks run backwards when there is nothing to learn, so a cross-validation cannot show a reversal.
+    is_reversed = auc.upper < 0.5 and result.differs_from_chance(one) and not result.repeats
+    if math.isnan(auc.p):
+        verdict = "too few or too uniform cases to test it against chance"
+    elif result.discriminates(one):
         verdict = "better than chance"
+    elif is_reversed:
+        verdict = "worse than chance. Lower scores went with the event; they were not flipped"
     else:
-        verdict = "worse than chance" if auc.upper < 0.5 else "not shown to differ from chance"
-    turned = " Lower scores went with the event; they were not flipped." if auc.value < 0.5 else ""
-    return f"AUC {interval(*auc[:3])}: {verdict}.{turned}"
+        verdict = "not shown to beat chance" + ", once the number of models is allowed for" * (auc.lower > 0.5)
+    return f"AUC {interval(*auc[:3])}: {verdict}."
+
+
+def _slope(one: Assessment) -> str:
+    """All that a cross-validation can say of calibration."""
+    slope = one.metrics.get("calibration_slope")
+    if slope is None or not slope.p < LEVEL:
+        return ""
+    return f"The risks were {_fault_of(slope)}."
+
+
+def _fault_of(slope: Estimate) -> str:
+    kind = "reversed" if slope.upper < 0 else "too extreme" if slope.value < 1 else "too close to the average"
+    return f"{kind}, with a slope of {interval(*slope[:3])}"
 
 
 def _calibration(one: Assessment) -> str:
@@ -96,14 +111,7 @@ def _calibration(one: Assessment) -> str:
         ratio = interval(*one.metrics["observed_expected"][:3])
         faults.append(f"too {'low' if level.value > 0 else 'high'} on average, with observed/expected {ratio}")
     if slope.p < LEVEL:
-        kind = (
-            "reversed or uninformative"
-            if slope.value <= 0
-            else "too extreme"
-            if slope.value < 1
-            else "too close to the average"
-        )
-        faults.append(f"{kind}, with a slope of {interval(*slope[:3])}")
+        faults.append(_fault_of(slope))
     if faults:
         return f"The risks were {', and '.join(faults)}."
     tests = {"Hosmer-Lemeshow": "hosmer_lemeshow", "Spiegelhalter": "spiegelhalter"}
@@ -112,20 +120,18 @@ def _calibration(one: Assessment) -> str:
             f"The intercept and slope showed no clear fault, but {listed(failed)} p < 0.05 suggests one: see the curve."
         )
     if math.isnan(slope.p) or math.isnan(ici.upper):
-        return "The calibration slope or curve is not estimable, so calibration cannot be judged."
+        return "These cases are too few or too uniform for calibration to be judged."
     return (
         "No miscalibration was detected, which does not prove that there is none: "
         f"the data allow an average error in risk of up to {number(ici.upper)}."
     )
 
 
-def _benefit(one: Assessment) -> str:
+def benefit(result: Evaluation, one: Assessment, whose: str = "its") -> str:
+    """At the user's threshold or else at the event rate, where treating all and treating none are worth the same."""
     assert one.risks
-    better = one.risks.net_benefit > np.maximum(one.risks.treat_all, 0) + 1e-12
-    if not better.any():
-        return "At no threshold was its net benefit above both treating all and treating none."
-    starts, ends = np.flatnonzero(np.diff(better, prepend=False, append=False)).reshape(-1, 2).T
-    widest = (ends - starts).argmax()
-    first, last = DECISION_THRESHOLDS[[starts[widest], ends[widest] - 1]]
-    span = f"thresholds from {first:.0%} to {last:.0%}" if last > first else f"a threshold of {first:.0%}"
-    return f"In this sample its net benefit was above treating all or none at {span}."
+    at = f"At a threshold of {100 * one.risks.gains_at:.3g}%{'' if one.risks.gains_at == one.threshold else ' (the event rate)'},"
+    if not result.benefits(one):
+        return f"{at} {whose} net benefit was not shown to exceed that of both treating all and treating none."
+    gain = min(one.risks.gains, key=lambda each: each.value)
+    return f"{at} {whose} net benefit was above treating all or none, by {interval(*gain[:3], 3)}."

@@ -2,17 +2,21 @@
 
 import math
 
-from habitome.cohort import failure_table
+from habitome.learning import Risks
+from habitome.report.model_figures import one_patient
 from habitome.report.page import Report
 from habitome.study import Prediction
 
 
-def build(result: Prediction) -> Report:
+def build(result: Risks) -> Report:
     risks = result.predictions.set_index("subject").select_dtypes("number")
-    risks = risks.map(lambda risk: "" if math.isnan(risk) else f"{risk:.1%}")
+    shown = risks.map(lambda risk: "" if math.isnan(risk) else f"{risk:.1%}")
+    highest = risks[result.explained].idxmax()
     values = {
         "result": result,
-        "risks": risks.reset_index().rename(columns=str.capitalize),
-        "failures": failure_table(result.habitats.failures).rename(columns=str.capitalize),
+        "risks": shown.reset_index().rename(columns=str.capitalize),
+        "failures": result.failure_table().rename(columns=str.capitalize),
+        "habitats": result.habitats if isinstance(result, Prediction) else None,
+        "highest": highest,
     }
-    return Report("prediction.html", values)
+    return Report("prediction.html", values, {"one_patient": one_patient(result.contributions.loc[highest])})

@@ -50,7 +50,7 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
     preparation = options.cohort.preparation_for(enrolled.only(planned.final.train))
     with open_cohort(enrolled, preparation, options.cohort) as cohort:
         if patients.excluded:
-            cohort.say_once(f"Left out for want of a scan, an outcome or a split: {listed(patients.excluded)}.")
+            cohort.say_once(f"Left out for want of a scan, an outcome, a split or a site: {listed(patients.excluded)}.")
         usable = _usable(cohort, preparation.analysed)
         division = validation.divide(patients.only(usable, UNUSABLE), twins)
         screen, fitted = fit_folds(cohort, division.folds, options.screen, options.habitats)

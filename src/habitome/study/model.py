@@ -21,8 +21,11 @@ class StudyModel(Model):
         return super().to_json() | {"habitats": self.habitats.to_json()}
 
 
-def _parse(stored: Entry) -> StudyModel:
+def _parse(stored: Entry) -> Model:
+    """One that was fitted to a table has no habitats."""
     model = Model.from_json(stored)
+    if stored.get("habitats").value is None:
+        return model
     habitats = MODEL_FORMAT.from_entry(stored["habitats"])
     measured = set(habitat_predictors(habitats.count))
     if unknown := set(model.columns("habitat")) - measured:
@@ -31,14 +34,14 @@ def _parse(stored: Entry) -> StudyModel:
         is_known = term.level is None if term.column in measured else term.column in model.clinical_columns
         if not is_known:
             raise ValueError(f"its term '{term.name}' is neither a habitat predictor nor a clinical one")
-    return StudyModel(model.endpoint, model.scores, model.risks, habitats)
+    return StudyModel(model.endpoint, model.site, model.scores, model.risks, habitats)
 
 
 STUDY_FORMAT = Format(
-    "model.json", "a study's model", "Give the folder of a `habitome study`.", _parse, [part_scores_from_risks]
+    "model.json", "a risk model", "Give the folder of a `habitome study` or `model`.", _parse, [part_scores_from_risks]
 )
 
 
-def read_study_model(path: str | Path) -> StudyModel:
-    """Read the model.json that `habitome study` writes, or the one in a study's folder."""
+def read_study_model(path: str | Path) -> Model:
+    """Read the model.json that `habitome study` or `model` writes, or the one in their folder."""
     return STUDY_FORMAT.read(path)

@@ -6,16 +6,15 @@ from dataclasses import replace
 import numpy as np
 
 from habitome.errors import InputError, listed
-from habitome.evaluation import Outcome
 from habitome.habitats.model import MOST_HABITATS
-from habitome.learning import Patients
+from habitome.learning import Patients, Roles
 from habitome.learning.patients import one_row_each
 from habitome.learning.predictors import Columns, free_headings
 from habitome.study.predictors import habitat_predictors
 from habitome.tables import Table
 
 
-def read_clinical(table: Table, columns: Sequence[str], taken: Iterable[str | None], scanned: Sequence[str]) -> Columns:
+def read_clinical(table: Table, columns: Sequence[str], taken: Iterable[str], scanned: Sequence[str]) -> Columns:
     headings = free_headings(table, columns, "--clinical", taken)
     if clashing := set(headings).intersection(habitat_predictors(MOST_HABITATS)):
         raise InputError(
@@ -24,7 +23,7 @@ def read_clinical(table: Table, columns: Sequence[str], taken: Iterable[str | No
     return Columns.read(table, headings, one_row_each(table, scanned))
 
 
-def enrol(table: Table, outcome: Outcome, split: str | None, scanned: Sequence[str]) -> Patients:
+def enrol(table: Table, roles: Roles, scanned: Sequence[str]) -> Patients:
     """Those who have a scan, an outcome and a set; and why each other is left out."""
     subjects = one_row_each(table, scanned)
     listed_subjects = [subject for subject in subjects if subject]
@@ -37,5 +36,5 @@ def enrol(table: Table, outcome: Outcome, split: str | None, scanned: Sequence[s
     unmatched = {subject: "no scan in the manifest" for subject in listed_subjects if subject not in in_manifest}
     unmatched |= {subject: "no row in the outcome table" for subject in scanned if subject not in in_table}
     with_scan = np.array([subject if subject in in_manifest else "" for subject in subjects], dtype=object)
-    patients = Patients.enrol(table, with_scan, outcome, split)
+    patients = Patients.enrol(table, with_scan, roles)
     return replace(patients, excluded={**unmatched, **patients.excluded})

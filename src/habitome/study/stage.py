@@ -1,15 +1,14 @@
 """`run_study`: from a manifest and outcomes to an evaluated model. It joins the imaging stages to learning."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from habitome.cohort import CohortOptions, ManifestSource
-from habitome.evaluation import Outcome
-from habitome.learning import ModelOptions, Patients, Validation, analyse
+from habitome.learning import ModelOptions, Patients, Roles, Validation, analyse
 from habitome.learning.predictors import CLINICAL, Columns, names_of
 from habitome.results import Run
 from habitome.screening import ScreenOptions
@@ -19,6 +18,8 @@ from habitome.study.predictors import imaging_sets, patient_predictors
 from habitome.study.result import Study
 from habitome.tables import read_table
 
+_MOST_FITS = 25  # by default; each screens and finds habitats afresh
+
 
 def run_study(
     manifest: ManifestSource,
@@ -26,11 +27,16 @@ def run_study(
     outcome: str,
     *,
     clinical: str | Iterable[str] | None = None,
+    learner: Any = None,
+    site: str | None = None,
+    subgroup: str | Iterable[str] | None = None,
     split: str | None = None,
     train: object = None,
     folds: int = 5,
+    repeats: int | None = None,
     positive: object = None,
     threshold: float | None = None,
+    max_correlation: float | None = None,
     habitats: int | None = None,
     features: str | Iterable[str] | None = None,
     protocol: str = "strict",
@@ -46,7 +52,9 @@ def run_study(
     outcomes : a table with a row for each `subject`.
     outcome : its column of outcomes. `positive` names the event, unless it is 1, true or yes.
     clinical : its columns of clinical predictors, which add a clinical and a combined model.
-    split, train : its column of sets, and the training set's value. Without them, `folds`-fold cross-validation.
+    split, train : its column of sets, and the training set's value. Without them, `repeats` of `folds`-fold
+        cross-validation.
+    learner, site, subgroup, max_correlation : as for `habitome.fit_models`.
     threshold : the risk at which to report sensitivity and specificity.
     habitats : their number, which is otherwise chosen in each fold.
     features, protocol, bin_widths : as for `habitome.screen`.
@@ -60,24 +68,26 @@ def run_study(
     >>> from habitome.synthetic import write_cohort
     >>> with TemporaryDirectory() as folder:
     ...     manifest = write_cohort(folder, 6, diameter=12)
-    ...     study = run_study(manifest, f"{folder}/outcomes.csv", "recurrence", features="Mean")
+    ...     study = run_study(manifest, f"{folder}/outcomes.csv", "recurrence", features="Mean", repeats=1)
     >>> study.predictions.columns.tolist()
     ['subject', 'split', 'fold', 'recurrence', 'habitat', 'volume']
     """
-    validation = Validation(split, train, folds, seed)
-    model_options = ModelOptions(threshold, seed)
+    validation = Validation(split, train, folds, repeats, seed, _MOST_FITS)
     screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
     imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitats)
+    jobs = imaging_options.cohort.jobs
+    model_options = ModelOptions(learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs)
+    roles = Roles(outcome, positive, split, site, names_of(subgroup))
 
     table = read_table(outcomes, encoding=imaging_options.cohort.encoding, expected=["subject", outcome])
     scans = imaging_options.cohort.read_manifest(manifest)
-    variables = read_clinical(table, names_of(clinical), ["subject", outcome, split], scans.subjects)
-    patients = enrol(table, Outcome.read(table, outcome, positive), split, scans.subjects)
+    variables = read_clinical(table, names_of(clinical), roles.never_predictors, scans.subjects)
+    patients = enrol(table, roles, scans.subjects)
 
     imaging = describe_cohort(scans, patients, validation, imaging_options)
 
-    settings = {"outcome": outcome, "positive": positive, "clinical": list(variables.table)}
-    settings |= asdict(validation) | asdict(model_options) | imaging_options.to_json()
+    settings = roles.to_json() | {"clinical": list(variables.table)}
+    settings |= validation.to_json() | model_options.to_json() | imaging_options.to_json()
     run = Run("study", settings, {**scans.inputs, **table.inputs})
     return _study(patients, imaging, variables, model_options, run)
 

@@ -1,0 +1,77 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from habitome.cli import modelling, options
+
+
+def command(
+    tables: Annotated[
+        list[Path], typer.Argument(metavar="TABLE...", help="Features and outcomes. Several are joined by subject.")
+    ],
+    outcome: modelling.Outcome,
+    output: options.Output,
+    predictors: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="Features, repeated, with commas or with *.  [default: all other numbers]"),
+    ] = None,
+    clinical: modelling.Clinical = None,
+    learner: modelling.Learner = None,
+    site: modelling.Site = None,
+    subgroup: modelling.Subgroup = None,
+    split: options.Split = None,
+    train: options.Train = None,
+    folds: modelling.Folds = 5,
+    repeats: modelling.Repeats = None,
+    positive: options.Positive = None,
+    threshold: modelling.Threshold = None,
+    max_correlation: modelling.MaxCorrelation = None,
+    retest: Annotated[
+        list[Path] | None, typer.Option(metavar="TABLE", help="The features again, from another rater or scan.")
+    ] = None,
+    min_icc: Annotated[
+        float | None, typer.Option(metavar="ICC", help="What a retested feature needs.  [default: 0.75]")
+    ] = None,
+    subject: modelling.Subject = None,
+    encoding: options.Encoding = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+) -> None:
+    """Fit and evaluate risk models on any table of features.
+
+    Filtering, harmonising, selection and tuning see training patients only: those of --split and --train, or
+    otherwise those of each fold of a repeated cross-validation.
+    """
+    # `--clinical age sex` leaves sex among the tables, where it is no file.
+    more_clinical = [path for path in tables[1:] if clinical and not _looks_like_a_file(path)]
+    from habitome.learning import Models, fit_models
+
+    Models.require_free(output)
+    result = fit_models(
+        [path for path in tables if path not in more_clinical],
+        outcome,
+        predictors=predictors,
+        clinical=[*(clinical or ()), *map(Path.as_posix, more_clinical)],
+        learner=learner,
+        site=site,
+        subgroup=subgroup,
+        split=split,
+        train=train,
+        folds=folds,
+        repeats=repeats,
+        positive=positive,
+        threshold=threshold,
+        max_correlation=max_correlation,
+        retest=retest,
+        min_icc=min_icc,
+        subject=subject,
+        encoding=encoding,
+        seed=seed,
+        jobs=jobs,
+    )
+    options.finish(result, output)
+
+
+def _looks_like_a_file(path: Path) -> bool:
+    return path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")

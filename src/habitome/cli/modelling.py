@@ -1,0 +1,36 @@
+"""The options that `model` and `study` share."""
+
+from typing import Annotated
+
+import typer
+
+Outcome = Annotated[str, typer.Option(metavar="COL", help="Column of outcomes.")]
+Clinical = Annotated[list[str] | None, typer.Option(metavar="COL...", help="Columns of clinical predictors.")]
+Learner = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        help="ridge, lasso, elastic_net, forest, boosting or svm. Among several, each fit chooses.  "
+        "[default: ridge, or lasso for over 50 predictors]",
+    ),
+]
+Site = Annotated[
+    str | None, typer.Option(metavar="COL", help="Column of sites: harmonise by it, and leave each out in turn.")
+]
+Subgroup = Annotated[
+    list[str] | None, typer.Option(metavar="COL", help="Give results by this column's groups; repeated or with commas.")
+]
+Folds = Annotated[int, typer.Option(metavar="N", help="Folds of the cross-validation, without --split.")]
+Repeats = Annotated[
+    int | None, typer.Option(metavar="N", help="Repeats of the cross-validation.  [default: by the cohort's size]")
+]
+Threshold = Annotated[
+    float | None, typer.Option(metavar="RISK", help="Report sensitivity, specificity and net benefit at this risk.")
+]
+MaxCorrelation = Annotated[
+    float | None,
+    typer.Option(metavar="R", help="Drop a predictor that repeats an earlier one.  [default: 0.9 for over 50]"),
+]
+Subject = Annotated[
+    str | None, typer.Option(metavar="COL", help="Column that names the patient.  [default: subject, or the like]")
+]

@@ -1,0 +1,172 @@
+"""The page of fitted models, from patient flow to conclusion. A study's page extends it."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from habitome.learning import Models, explaining, linear, trees
+from habitome.learning.division import BOOTSTRAPS
+from habitome.learning.options import ModelOptions
+from habitome.report import model_figures as draw
+from habitome.report import model_findings as words
+from habitome.report.evaluation import evaluation_values
+from habitome.report.evaluation_figures import evaluation_figures
+from habitome.report.page import Report, interval, p_value
+
+_MOST_SETS = 6
+_MOST_IN_A_FORMULA = 60
+_HEADINGS = {"fold": "Fit", "precise_features": "Precise features", "smallest_leaf": "Smallest leaf", "bin_width": "Bin width"}
+
+
+def build(result: Models) -> Report:
+    return Report("model.html", model_values(result), model_figures(result))
+
+
+def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()) -> dict[str, object]:
+    """What model.html takes. `described` are variables for the table of patients, beyond the clinical ones."""
+    model, splits, repeats = result.model, result.evaluation.splits, result.division.repeats
+    tested = list(splits["split"][~splits["training"]])[:_MOST_SETS]
+    is_short = len(model.columns(model.fullest)) <= _MOST_IN_A_FORMULA
+    return {
+        "result": result,
+        "settings": result.run.settings,
+        "evaluation": evaluation_values(result.evaluation),
+        "answer": " ".join(words.answer(result, split) for split in tested),
+        "conclusions": [(split, list(words.conclusions(result, split))) for split in tested],
+        "reasons": result.excluded["reason"].value_counts(sort=False),
+        "sets": result.outcome.groupby(list(result.patients.sets), sort=False).agg(["size", "sum"]),
+        "characteristics": _characteristics(result, described),
+        "repeats": len(repeats),
+        "fold_count": len(repeats[0]) if repeats else 0,
+        "bootstraps": BOOTSTRAPS,
+        "folds": _folds(result.folds),
+        "final": result.folds.iloc[0],
+        "imaging": list(_imaging(result)),
+        "coefficients": _coefficients(model.coefficients),
+        "formula": explaining.formula(model, model.fullest) if is_short else [],
+        "is_linear": all(isinstance(model.scores[name].scorer, linear.Linear) for name in model.risks[model.fullest].weights),
+        "odds_ratios": _odds_ratios(result.odds_ratios),
+        "subgroups": _aucs(result.subgroups, ["split", "by", "group"][bool(repeats) :]),
+        "sites": _sites(result.sites),
+        "linear": linear,
+        "trees": trees,
+    }
+
+
+def model_figures(result: Models) -> dict[str, Figure]:
+    figures, model, final = evaluation_figures(result.evaluation), result.model, result.fits[0]
+    for name in ("precision_recall", "scores_by_outcome"):  # they are on the evaluation's own page
+        figures.pop(name, None)
+    first = next(iter(model.risks))
+    if isinstance(model.scores[first].scorer, linear.Linear):
+        terms = model.coefficients.query("model == @first")[1:]
+        figures["coefficients"] = draw.coefficients(terms.set_index("term")["coefficient"])
+    for name, path in final.paths.items():
+        figures[f"lasso_path_{name}"] = draw.lasso_path(path, model.scores[name].settings["penalty"])
+        figures[f"selection_{name}"] = draw.selection(result.selection.query("model == @name"))
+    if model.columns(model.fullest):
+        parts = result.contributions
+        figures["contributions"] = draw.contributions(parts, result.predictors)
+        figures["one_patient"] = draw.one_patient(parts.loc[parts.sum(axis=1).idxmax()])
+    if result.nomogram and (chart := draw.nomogram(result.nomogram)):
+        figures["nomogram"] = chart
+    if len(groups := result.subgroups.query("model == @first")):
+        figures["subgroups"] = draw.subgroups(groups, named=groups["split"].nunique() > 1)
+    return figures
+
+
+def _imaging(result: Models) -> Iterator[dict[str, object]]:
+    """What each imaging model went through in the final fit."""
+    settings = result.run.settings
+    options = ModelOptions(max_correlation=settings["max_correlation"])  # type: ignore[arg-type]
+    for each in (each for each in result.sets if each.role == "imaging"):
+        yield {
+            "name": each.name,
+            "score": result.model.scores[each.name],
+            "selection": result.fits[0].selections[each.name],
+            "retested": bool(each.retests and settings["min_icc"]),
+            "correlation": options.correlation_for(each.tables[result.division.final].shape[1]),
+        }
+
+
+def _characteristics(result: Models, described: Sequence[tuple[str, pd.Series]]) -> pd.DataFrame:
+    """The patients by outcome or, where there is a split, by set."""
+    event, sets, variables = result.outcome == 1, result.patients.sets, list(described)
+    groups = {"All": event | ~event, "No event": ~event, "Event": event}
+    if not result.division.repeats:
+        variables.append(("Event", event))
+        groups = {name: sets == name for name in sets.unique()[:_MOST_SETS]}
+    columns = {name: pd.Series(values, event.index) for name, values in result.patients.groups.items()}
+    columns |= {name: result.predictors[name] for name in result.model.clinical_columns}
+    for name, values in columns.items():
+        if values.dtype.kind == "f":
+            variables.append((name, values))
+        else:
+            variables += [(f"{name}: {level}", values == level) for level in sorted(values.dropna().unique())]
+        if values.isna().any():
+            variables.append((f"{name}: missing", values.isna()))
+    rows = [[name, *(_summarised(values[members]) for members in groups.values())] for name, values in variables]
+    return pd.DataFrame(rows, columns=["", *(f"{name} (n = {members.sum():,})" for name, members in groups.items())])
+
+
+def _summarised(values: pd.Series) -> str:
+    if values.dtype.kind == "b":
+        return f"{values.sum():,} ({values.mean():.0%})"
+    if values.isna().all():
+        return "none known"
+    return "{} ({} to {})".format(*map(_rounded, values.quantile([0.5, 0.25, 0.75])))
+
+
+def _rounded(value: float) -> str:
+    return "" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
+
+
+def _folds(folds: pd.DataFrame) -> pd.DataFrame:
+    """The final fit, the first repeat and the sites, with what each chose."""
+    shown = folds[folds["repeat"] <= 1]
+    choices = shown.loc[:, "test_events":].iloc[:, 1:]
+    choices = choices.loc[:, ~choices.columns.str.startswith("auc_")]
+    sizes = {
+        f"{side.capitalize()} (events)": [
+            f"{size:,} ({events:,})" if size else "" for size, events in zip(shown[side], shown[f"{side}_events"], strict=True)
+        ]
+        for side in ("training", "test")
+    }
+    table = shown[["fold"]].assign(**sizes).join(choices.map(lambda cell: cell if isinstance(cell, str) else _rounded(cell)))
+    return table.rename(columns=lambda name: _HEADINGS.get(name, name.capitalize()))
+
+
+def _coefficients(table: pd.DataFrame) -> pd.DataFrame:
+    shown = table[["model", "term"]].join(table[["coefficient", "centre", "scale"]].map(_rounded))
+    return shown.rename(columns=str.capitalize)
+
+
+def _ratio(value: float, lower: float, upper: float) -> str:
+    """With as many decimals as tell its limits apart."""
+    width = upper - lower
+    return interval(value, lower, upper, int(min(6, max(2, 1 - math.log10(width)))) if 0 < width < 1 else 2)
+
+
+def _odds_ratios(table: pd.DataFrame) -> pd.DataFrame:
+    rows = [
+        (row[0], _ratio(*row[2:5]), p_value(row[5]), _ratio(*row[7:10]), p_value(row[10]))
+        for row in table.itertuples(index=False)
+    ]
+    return pd.DataFrame(rows, columns=["Variable", "Odds ratio alone (95% CI)", "p", "Adjusted (95% CI)", "p"])
+
+
+def _aucs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """A row for each group, and a column for each model."""
+    rows = []
+    for names, own in table.groupby(keys, sort=False):
+        sizes = f"{own['patients'].iloc[0]:,} ({own['events'].iloc[0]:,})"
+        rows.append([*names, sizes, *(interval(row.auc, row.lower, row.upper) for row in own.itertuples())])
+    return pd.DataFrame(rows, columns=[*map(str.capitalize, keys), "Patients (events)", *table["model"].unique()])
+
+
+def _sites(table: pd.DataFrame) -> pd.DataFrame:
+    first = table.drop_duplicates("site")
+    levels = [interval(*row) for row in first.filter(like="observed_expected").itertuples(index=False)]
+    return _aucs(table, ["site"]).assign(**{f"Observed/expected, {model}": levels for model in first["model"][:1]})

@@ -1,0 +1,78 @@
+"""Fitted models in plain words, which claim only what an interval supports."""
+
+import math
+from collections.abc import Iterator
+
+from habitome.errors import counted
+from habitome.evaluation import Evaluation
+from habitome.evaluation.result import LEVEL
+from habitome.learning import Models
+from habitome.learning.predictors import CLINICAL, COMBINED
+from habitome.report.evaluation_findings import benefit
+from habitome.report.page import interval, number, p_value
+from habitome.stats import Estimate
+
+
+def answer(result: Models, split: str) -> str:
+    """The first model, which was named before any result was seen, beside its plainest rival."""
+    evaluation, (first, *rivals) = result.evaluation, result.model.risks
+    counts, repeats = evaluation.splits.set_index("split").loc[split], result.division.repeats
+    where = f"{'repeated ' * (len(repeats) > 1)}{len(repeats[0])}-fold cross-validation" if repeats else f"the test set '{split}',"
+    against = f", against {_auc(evaluation, split, rivals[0])} for the {rivals[0]} model" if rivals else ""
+    return (
+        f"In {where} of {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), the {first} model "
+        f"predicted {result.model.endpoint} with an AUC of {_auc(evaluation, split, first)}{against}."
+    )
+
+
+def _auc(evaluation: Evaluation, split: str, model: str) -> str:
+    return interval(*evaluation.assessment(split, model).metrics["auc"][:3])
+
+
+def conclusions(result: Models, split: str) -> Iterator[str]:
+    evaluation = result.evaluation
+    imaging = [each.name for each in result.sets if each.role == "imaging"]
+    rivals = [each.name for each in result.sets if each.role != "imaging"]
+    for model in imaging or rivals:
+        one = evaluation.assessment(split, model)
+        if math.isnan(one.metrics["auc"].p):
+            yield f"The {model} model's AUC is {number(one.metrics['auc'].value)}, but these patients allow no test of it."
+        else:
+            shown = "discriminated" if evaluation.discriminates(one) else "was not shown to discriminate"
+            several = f", allowing for the {len(result.risks)} models tried" * (len(result.risks) > 1)
+            yield f"The {model} model {shown} better than chance{several}: AUC {_auc(evaluation, split, model)}."
+    for model in imaging:
+        for rival in rivals:
+            yield _comparison(evaluation, split, model, rival)
+    if COMBINED in result.risks:
+        adds = _beats(evaluation, split, COMBINED, CLINICAL)
+        yield f"Imaging {'added' if adds else 'was not shown to add'} to the clinical variables."
+        yield _comparison(evaluation, split, COMBINED, CLINICAL)
+    fullest = evaluation.assessment(split, result.model.fullest)
+    yield benefit(evaluation, fullest, f"the {fullest.model} model's")
+
+
+def _difference(evaluation: Evaluation, split: str, model: str, rival: str) -> Estimate:
+    """The AUC of `model` less that of `rival`, with Holm's p."""
+    table = evaluation.comparisons.set_index(["split", "model_a", "model_b"])
+    if (split, model, rival) in table.index:
+        return Estimate(*table.loc[(split, model, rival), ["difference", "lower", "upper", "p_holm"]])
+    reverse = _difference(evaluation, split, rival, model)
+    return Estimate(-reverse.value, -reverse.upper, -reverse.lower, reverse.p)
+
+
+def _beats(evaluation: Evaluation, split: str, model: str, rival: str) -> bool:
+    """A model that is no better than chance beats nothing, however badly its rival did."""
+    difference = _difference(evaluation, split, model, rival)
+    return difference.value > 0 and difference.p < LEVEL and evaluation.discriminates(evaluation.assessment(split, model))
+
+
+def _comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> str:
+    difference = _difference(evaluation, split, model, rival)
+    verb = "was not shown to do better or worse than"
+    if _beats(evaluation, split, model, rival):
+        verb = "did better than"
+    elif _beats(evaluation, split, rival, model):
+        verb = "did worse than"
+    test = "" if math.isnan(difference.p) else f", Holm-adjusted p {'= ' * (difference.p >= 0.001)}{p_value(difference.p)}"
+    return f"The {model} model {verb} the {rival} model: difference in AUC {interval(*difference[:3])}{test}."
