@@ -20,13 +20,19 @@ from habitome.evaluation.assessment import (
     RiskCurves,
     benefits,
     dots_by_outcome,
-    tested_if,
     risk_histogram,
+    tested_if,
     thinned,
 )
 from habitome.evaluation.outcome import Endpoint
 from habitome.evaluation.predictions import Split
-from habitome.evaluation.result import COMPARISON_COLUMNS, LEFT_OUT_COLUMNS, SPLIT_COMPARISON_COLUMNS, Evaluation, difference_rows
+from habitome.evaluation.result import (
+    COMPARISON_COLUMNS,
+    LEFT_OUT_COLUMNS,
+    SPLIT_COMPARISON_COLUMNS,
+    Evaluation,
+    difference_rows,
+)
 from habitome.evaluation.stage import describe_split
 from habitome.results import Run
 from habitome.stats import Estimate
@@ -57,7 +63,9 @@ class Runs:
     refitted: Mapping[str, Floats]
 
     def only(self, members: Array) -> "Runs":
-        risks, refitted = ({name: each[:, members] for name, each in part.items()} for part in (self.risks, self.refitted))
+        risks, refitted = (
+            {name: each[:, members] for name, each in part.items()} for part in (self.risks, self.refitted)
+        )
         folds, resamples = self.folds[:, members], self.resamples[:, members]
         return Runs(self.events[members], folds, risks, resamples, self.repeats_used, refitted)
 
@@ -110,7 +118,9 @@ class Discrimination:
 
     def less(self, other: "Discrimination", runs: Runs) -> Estimate:
         gap, value = self.influence - other.influence, self.value - other.value
-        difference = refitted_estimate(value, self.refitted - other.refitted, float(gap @ gap), len(runs.events), null=0)
+        difference = refitted_estimate(
+            value, self.refitted - other.refitted, float(gap @ gap), len(runs.events), null=0
+        )
         if value == 0 and math.isnan(difference.p):
             difference = difference._replace(p=1.0)
         return tested_if(runs.can_be_tested, difference)
@@ -166,7 +176,9 @@ def _assess(runs: Runs, split: str, model: str, ranking: Discrimination, thresho
     )
 
 
-def _estimate(runs: Runs, model: str, measure: Measure, *, null: float = math.nan, logit_scale: bool = False) -> Estimate:
+def _estimate(
+    runs: Runs, model: str, measure: Measure, *, null: float = math.nan, logit_scale: bool = False
+) -> Estimate:
     risks = runs.risks[model]
     with np.errstate(invalid="ignore", divide="ignore"):
         value = float(measure(runs.events, risks, np.ones(risks.shape)).mean())

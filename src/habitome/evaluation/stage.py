@@ -16,7 +16,13 @@ from habitome.evaluation import predictions
 from habitome.evaluation.assessment import FEWEST_FOR_A_TEST, Assessment, assess, patients_by_outcome, tested_if
 from habitome.evaluation.outcome import Endpoint, Outcome
 from habitome.evaluation.predictions import Split
-from habitome.evaluation.result import COMPARISON_COLUMNS, LEFT_OUT_COLUMNS, SPLIT_COMPARISON_COLUMNS, Evaluation, difference_rows
+from habitome.evaluation.result import (
+    COMPARISON_COLUMNS,
+    LEFT_OUT_COLUMNS,
+    SPLIT_COMPARISON_COLUMNS,
+    Evaluation,
+    difference_rows,
+)
 from habitome.results import Run
 from habitome.stats.discrimination import unpaired_difference
 from habitome.tables import Table, read_table
@@ -106,9 +112,7 @@ def judge(
         splits=pd.DataFrame(map(describe_split, splits)),
         assessments=assessments,
         comparisons=pd.DataFrame(_paired(splits), columns=COMPARISON_COLUMNS),
-        split_comparisons=pd.DataFrame(
-            _unpaired(splits, assessments), columns=SPLIT_COMPARISON_COLUMNS
-        ),
+        split_comparisons=pd.DataFrame(_unpaired(splits, assessments), columns=SPLIT_COMPARISON_COLUMNS),
         left_out=pd.DataFrame(columns=LEFT_OUT_COLUMNS),
         notes=tuple(_notes(splits, models, risks, thresholds)),
     )

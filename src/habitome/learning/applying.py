@@ -44,7 +44,9 @@ class Risks(Result):
         first = self.predictions.columns[1]
         risks = self.predictions[first]
         span = f"{risks.min():.0%} to {risks.max():.0%}" if len(risks) > 1 else f"{risks.min():.0%}"
-        return f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {self.model.endpoint} at {span}."
+        return (
+            f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {self.model.endpoint} at {span}."
+        )
 
     def summary(self) -> str:
         return "\n".join([self.verdict(), *self.cautions[:10]])
@@ -103,7 +105,9 @@ def read_others(sources: Sequence[Source], model: Model, is_asked: bool) -> pd.D
         if not any(source.table.has(model.site) for source in sources):
             raise InputError(f"The model harmonises by '{model.site}'. Give a table with that column to --clinical.")
         source = holder(sources, model.site)
-        columns[model.site] = pd.Series(read_categories(source.by_patient([model.site]), model.site).values, source.patients)
+        columns[model.site] = pd.Series(
+            read_categories(source.by_patient([model.site]), model.site).values, source.patients
+        )
     return pd.DataFrame(columns)
 
 

@@ -125,7 +125,9 @@ class Encoding:
         terms = [
             term._asdict() | {"fill": fill, "centre": centre, "scale": scale} for term, fill, centre, scale in rows
         ]
-        sites = {name: {"shift": each.shift.tolist(), "stretch": each.stretch.tolist()} for name, each in self.sites.items()}
+        sites = {
+            name: {"shift": each.shift.tolist(), "stretch": each.stretch.tolist()} for name, each in self.sites.items()
+        }
         return {"terms": terms, "sites": sites}
 
     @classmethod

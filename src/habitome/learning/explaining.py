@@ -104,7 +104,9 @@ class Nomogram:
         marks = np.array([risk for risk in _RISKS if lowest <= risk <= highest])
         if len(marks) < 3:
             marks = np.array([risk for risk in round_marks(lowest, highest) if lowest <= risk <= highest])
-        return pd.DataFrame({"predictor": "risk", "value": marks, "points": (logit(marks) - self.intercept) / self.per_point})
+        return pd.DataFrame(
+            {"predictor": "risk", "value": marks, "points": (logit(marks) - self.intercept) / self.per_point}
+        )
 
     def table(self) -> pd.DataFrame:
         return pd.concat([self.axes, self.risks], ignore_index=True)
@@ -117,7 +119,9 @@ def nomogram(model: Model, name: str, predictors: pd.DataFrame) -> Nomogram | No
         score = model.scores[part]
         is_simple = len(risk.weights) == 1 and len(score.encoding.columns) <= MOST_AXES and not score.encoding.sites
         if isinstance(score.scorer, Linear) and (is_simple or part == CLINICAL):
-            axes += [(column, marks, weight * effects) for column, marks, effects in _axes(score, score.scorer, predictors)]
+            axes += [
+                (column, marks, weight * effects) for column, marks, effects in _axes(score, score.scorer, predictors)
+            ]
         elif score.encoding.terms:
             scores = score.of(predictors, model.sites_of(predictors))
             marks = round_marks(scores.min(), scores.max())
@@ -183,6 +187,8 @@ def _against_commonest(values: pd.Series) -> pd.DataFrame:
 def _ratios(design: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
     complete = design.notna().all(axis=1).to_numpy()
     known, terms = outcome.take(complete), design.shape[1]
-    ratios = stats.odds_ratios(known.events, design[complete]) if known.rarer_count else [stats.Estimate(math.nan)] * terms
+    ratios = (
+        stats.odds_ratios(known.events, design[complete]) if known.rarer_count else [stats.Estimate(math.nan)] * terms
+    )
     rows = [(len(known), *tested_if(known.rarer_count >= FEWEST_FOR_A_TEST * terms, ratio)[:4]) for ratio in ratios]
     return pd.DataFrame(rows, index=design.columns, columns=["patients", *_RATIO])

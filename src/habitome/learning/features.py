@@ -52,20 +52,25 @@ def _matching(patterns: Sequence[str], spellings: Collection[str], is_measured: 
     return {
         pattern
         for pattern in patterns
-        if pattern in spellings or (is_measured and "*" in pattern and any(fnmatchcase(each, pattern) for each in spellings))
+        if pattern in spellings
+        or (is_measured and "*" in pattern and any(fnmatchcase(each, pattern) for each in spellings))
     }
 
 
 def _named_apart(sources: Sequence[Source], chosen: Sequence[Sequence[str]]) -> list[dict[str, str]]:
     uses = Counter(name_key(name) for own in chosen for name in own)
     if uses.total() > MOST_PREDICTORS:
-        raise InputError(f"There are {uses.total():,} features, and the limit is {MOST_PREDICTORS:,}. Choose with --predictors.")
+        raise InputError(
+            f"There are {uses.total():,} features, and the limit is {MOST_PREDICTORS:,}. Choose with --predictors."
+        )
     names = [
         {name: file_prefix(source) * (uses[name_key(name)] > 1) + name for name in own}
         for source, own in zip(sources, chosen, strict=True)
     ]
     if twice := [name for name, count in Counter(new for own in names for new in own.values()).items() if count > 1]:
-        raise InputError(f"Several tables have {listed(twice, 3)}. Give each table once, and rename columns that differ.")
+        raise InputError(
+            f"Several tables have {listed(twice, 3)}. Give each table once, and rename columns that differ."
+        )
     return names
 
 
@@ -81,14 +86,22 @@ def with_retests(features: Columns, retests: Sequence[Source]) -> Columns:
         shared = {name: name for name in features.units if name in source.headings}
         if not shared:
             raise InputError(f"{source.table.name} has none of the features, such as {listed(features.units, 2)}.")
-        again = source.features(shared, lambda table, heading, name: read_measurements(table, heading, unit=features.units[name]))
+        again = source.features(
+            shared, lambda table, heading, name: read_measurements(table, heading, unit=features.units[name])
+        )
         if len(both := again.table.index.intersection(features.table.index)) < FEWEST_RETESTED:
-            raise InputError(f"{source.table.name} retests {counted(len(both), 'patient')}. An ICC needs {FEWEST_RETESTED}.")
+            raise InputError(
+                f"{source.table.name} retests {counted(len(both), 'patient')}. An ICC needs {FEWEST_RETESTED}."
+            )
         tables.append(again.table)
-    return replace(features, retests=tuple(each for each in tables if each.notna().any(axis=1).sum() >= FEWEST_RETESTED))
+    return replace(
+        features, retests=tuple(each for each in tables if each.notna().any(axis=1).sum() >= FEWEST_RETESTED)
+    )
 
 
-def describe_choice(sources: Sequence[Source], names: Sequence[dict[str, str]], taken: Collection[str]) -> Iterator[str]:
+def describe_choice(
+    sources: Sequence[Source], names: Sequence[dict[str, str]], taken: Collection[str]
+) -> Iterator[str]:
     """What was taken from each table, and what was passed over."""
     other_roles = set(map(name_key, taken))
     for source, own in zip(sources, names, strict=True):

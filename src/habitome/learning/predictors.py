@@ -41,7 +41,9 @@ def side_by_side(sets: Sequence[PredictorSet], fold: Fold, patients: Patients) -
     """Every predictor of the `patients` under one fold, and any site."""
     tables = [each.tables[fold].reindex(patients.subjects) for each in sets]
     if patients.site is not None:
-        tables.append(pd.DataFrame({patients.site: np.asarray(patients.groups[patients.site])}, index=patients.subjects))
+        tables.append(
+            pd.DataFrame({patients.site: np.asarray(patients.groups[patients.site])}, index=patients.subjects)
+        )
     table = pd.concat(tables, axis=1)
     return table.loc[:, ~table.columns.duplicated()].rename_axis("subject")
 

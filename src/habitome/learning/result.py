@@ -78,7 +78,11 @@ class Models(Result):
         return pd.concat(tables, names=["repeat"]).reset_index("repeat").reset_index(drop=True).drop(columns="split")
 
     def _risk_table(self, row: int) -> pd.DataFrame:
-        table = {"subject": self.patients.subjects, "split": np.asarray(self.patients.sets), "fold": self.fold_numbers[row]}
+        table = {
+            "subject": self.patients.subjects,
+            "split": np.asarray(self.patients.sets),
+            "fold": self.fold_numbers[row],
+        }
         for name, values in self.patients.outcome.columns().items():
             table["outcome" if name_key(name) in (*_OWN_COLUMNS, *self.risks) else name] = values
         table |= {model: risks[row] for model, risks in self.risks.items()}
@@ -127,7 +131,9 @@ class Models(Result):
         rows = []
         for name in (each.name for each in self.sets if each.role == "imaging"):
             final = self.fits[0].selections[name].used
-            uses = [fit.selections[name].used for fit in self.fits if fit.fold.repeat] or self.fits[0].used_by_refits[name]
+            uses = [fit.selections[name].used for fit in self.fits if fit.fold.repeat] or self.fits[0].used_by_refits[
+                name
+            ]
             counts = Counter(dict.fromkeys(final, 0) if uses else {})
             counts.update(term for used in uses for term in used)
             rows += [(name, term, count / len(uses), term in final) for term, count in counts.most_common()]
@@ -147,7 +153,9 @@ class Models(Result):
     def odds_ratios(self) -> pd.DataFrame:
         """Of the clinical variables, in the final fit's training patients."""
         rows = self.patients.rows(self.division.final.train)
-        return explaining.odds_ratios(self.predictors[self.model.clinical_columns].iloc[rows], self.patients.outcome.take(rows))
+        return explaining.odds_ratios(
+            self.predictors[self.model.clinical_columns].iloc[rows], self.patients.outcome.take(rows)
+        )
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
         optional = {

@@ -72,7 +72,10 @@ class Source:
 
     def by_patient(self, columns: Iterable[str]) -> Table:
         """Columns that describe the whole patient, with a row for each of `patients`."""
-        headings, places = [self.table.heading(name) for name in columns], pd.Index(self.patients).get_indexer(self.subjects)
+        headings, places = (
+            [self.table.heading(name) for name in columns],
+            pd.Index(self.patients).get_indexer(self.subjects),
+        )
         named = np.flatnonzero(places >= 0)
         first, cells = named[np.unique(places[named], return_index=True)[1]], []
         for heading in headings:
@@ -100,7 +103,9 @@ class Source:
         predictors = {heading: read(self.table, heading, new) for heading, new in each_once.items()}
         numbers = {new: place for new, place in wanted.items() if predictors[place[1]].is_number}
         values = pd.DataFrame({heading: each.values for heading, each in predictors.items() if each.is_number})
-        first, *retests = (self._take(values, numbers, take) for take in range(self.takes[self.subjects != ""].max() + 1))
+        first, *retests = (
+            self._take(values, numbers, take) for take in range(self.takes[self.subjects != ""].max() + 1)
+        )
         for new, (_, heading) in wanted.items():
             if new not in numbers:
                 first[new] = read(self.by_patient([heading]), heading, new).values
@@ -120,7 +125,9 @@ class Source:
         return pd.concat(parts, axis=1)
 
     def _short_of(self, region: Array, take: int) -> Array:
-        lesions, retested = (pd.Series(self.subjects[region & (self.takes == each)]).value_counts() for each in (0, take))
+        lesions, retested = (
+            pd.Series(self.subjects[region & (self.takes == each)]).value_counts() for each in (0, take)
+        )
         return np.asarray(retested.index[retested < lesions[retested.index]], dtype=object)
 
     @cached_property
@@ -168,7 +175,9 @@ def read_sources(
             )
         source = Source.of(table, named[0] if named else None, spellings)
         if not 0 < len(source.patients) <= MOST_PATIENTS:
-            raise InputError(f"{table.name} has {len(source.patients):,} patients. It must have 1 to {MOST_PATIENTS:,}.")
+            raise InputError(
+                f"{table.name} has {len(source.patients):,} patients. It must have 1 to {MOST_PATIENTS:,}."
+            )
         if spellings and set(spellings).isdisjoint(source.patients):
             raise InputError(
                 f"{table.name} shares no subject with the other tables: it has {listed(source.patients, 3)}, they "
@@ -183,13 +192,17 @@ def holder(sources: Sequence[Source], column: str) -> Source:
     """The table that has `column`. Where several do, they must agree, and the one with most patients serves."""
     having = sorted((each for each in sources if each.table.has(column)), key=lambda each: -len(each.patients))
     if not having:
-        columns = dict.fromkeys(name for each in sorted(sources, key=lambda each: len(each.table.columns)) for name in each.table.columns)
+        columns = dict.fromkeys(
+            name for each in sorted(sources, key=lambda each: len(each.table.columns)) for name in each.table.columns
+        )
         raise InputError(
             f"There is no column '{column}' in {listed(each.table.name for each in sources)}. The columns are "
             f"{listed(columns, 20)}.{sources[0].table.doubt}"
         )
     for other in having[1:]:
-        first, second = (each.by_patient([column]).text(column).map(name_key).set_axis(each.patients) for each in (having[0], other))
+        first, second = (
+            each.by_patient([column]).text(column).map(name_key).set_axis(each.patients) for each in (having[0], other)
+        )
         second = second[~second.isin(MISSING)]
         shared = first.index.intersection(second.index)
         if len(torn := shared[first[shared] != second[shared]]):

@@ -116,7 +116,13 @@ def _differences(table: pd.DataFrame, *, named: bool) -> pd.DataFrame:
 
 def _groups(table: pd.DataFrame) -> pd.DataFrame:
     rows = [
-        (split, model, group, f"{lowest:.3f} to {highest:.3f}", *(number(count, 1).removesuffix(".0") for count in counts))
+        (
+            split,
+            model,
+            group,
+            f"{lowest:.3f} to {highest:.3f}",
+            *(number(count, 1).removesuffix(".0") for count in counts),
+        )
         for split, model, group, lowest, highest, *counts in table.itertuples(index=False)
     ]
     return pd.DataFrame(rows, columns=["Split", "Model", "Group", "Risks", "Cases", "Observed", "Expected"])

@@ -23,7 +23,11 @@ def answer(result: Evaluation) -> str:
     where = f"'{split.split}' ({sample})" if len(result.splits) > 1 or split.training else sample
     which = f"the highest AUC of {len(here)} models," if len(here) > 1 else "an AUC of"
     lead = f"In {where}, {best.model} had {which} {interval(*best.metrics['auc'][:3])}."
-    chance = "" if result.discriminates(best) else f"{'No model was' if len(here) > 1 else 'It was not'} shown to do better than chance."
+    chance = (
+        ""
+        if result.discriminates(best)
+        else f"{'No model was' if len(here) > 1 else 'It was not'} shown to do better than chance."
+    )
     training = "These are the training patients, so this is likely to flatter it." if split.training else ""
     return " ".join(filter(None, [lead, chance or _standing(result, best), training]))
 
@@ -130,7 +134,8 @@ def _calibration(one: Assessment) -> str:
 def benefit(result: Evaluation, one: Assessment, whose: str = "its") -> str:
     """At the user's threshold or else at the event rate, where treating all and treating none are worth the same."""
     assert one.risks
-    at = f"At a threshold of {100 * one.risks.gains_at:.3g}%{'' if one.risks.gains_at == one.threshold else ' (the event rate)'},"
+    cut = one.risks.gains_at
+    at = f"At a threshold of {100 * cut:.3g}%{'' if cut == one.threshold else ' (the event rate)'},"
     if not result.benefits(one):
         return f"{at} {whose} net benefit was not shown to exceed that of both treating all and treating none."
     gain = min(one.risks.gains, key=lambda each: each.value)

@@ -17,7 +17,12 @@ from habitome.report.page import Report, interval, p_value
 
 _MOST_SETS = 6
 _MOST_IN_A_FORMULA = 60
-_HEADINGS = {"fold": "Fit", "precise_features": "Precise features", "smallest_leaf": "Smallest leaf", "bin_width": "Bin width"}
+_HEADINGS = {
+    "fold": "Fit",
+    "precise_features": "Precise features",
+    "smallest_leaf": "Smallest leaf",
+    "bin_width": "Bin width",
+}
 
 
 def build(result: Models) -> Report:
@@ -46,7 +51,9 @@ def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()
         "imaging": list(_imaging(result)),
         "coefficients": _coefficients(model.coefficients),
         "formula": explaining.formula(model, model.fullest) if is_short else [],
-        "is_linear": all(isinstance(model.scores[name].scorer, linear.Linear) for name in model.risks[model.fullest].weights),
+        "is_linear": all(
+            isinstance(model.scores[name].scorer, linear.Linear) for name in model.risks[model.fullest].weights
+        ),
         "odds_ratios": _odds_ratios(result.odds_ratios),
         "subgroups": _aucs(result.subgroups, ["split", "by", "group"][bool(repeats) :]),
         "sites": _sites(result.sites),
@@ -130,11 +137,16 @@ def _folds(folds: pd.DataFrame) -> pd.DataFrame:
     choices = choices.loc[:, ~choices.columns.str.startswith("auc_")]
     sizes = {
         f"{side.capitalize()} (events)": [
-            f"{size:,} ({events:,})" if size else "" for size, events in zip(shown[side], shown[f"{side}_events"], strict=True)
+            f"{size:,} ({events:,})" if size else ""
+            for size, events in zip(shown[side], shown[f"{side}_events"], strict=True)
         ]
         for side in ("training", "test")
     }
-    table = shown[["fold"]].assign(**sizes).join(choices.map(lambda cell: cell if isinstance(cell, str) else _rounded(cell)))
+    table = (
+        shown[["fold"]]
+        .assign(**sizes)
+        .join(choices.map(lambda cell: cell if isinstance(cell, str) else _rounded(cell)))
+    )
     return table.rename(columns=lambda name: _HEADINGS.get(name, name.capitalize()))
 
 

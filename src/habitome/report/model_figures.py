@@ -77,7 +77,9 @@ def contributions(table: pd.DataFrame, predictors: pd.DataFrame) -> Figure:
     for row, name in enumerate(names):
         values = predictors.loc[parts.index, name]
         ranks = values.rank(pct=True).fillna(0.5) if values.dtype.kind == "f" else np.full(len(parts), 0.5)
-        axes.scatter(parts[name], row + jitter, s=7, c=ranks, cmap="viridis", vmin=0, vmax=1, linewidths=0, rasterized=True)
+        axes.scatter(
+            parts[name], row + jitter, s=7, c=ranks, cmap="viridis", vmin=0, vmax=1, linewidths=0, rasterized=True
+        )
     axes.axvline(0, color="black", linewidth=0.6)
     return figure
 
@@ -94,7 +96,7 @@ def one_patient(row: pd.Series) -> Figure:
 
 def nomogram(chart: Nomogram) -> Figure | None:
     """None if it would not fit on a page."""
-    scales = {name: axis for name, axis in chart.axes.groupby("predictor", sort=False)}
+    scales = dict(iter(chart.axes.groupby("predictor", sort=False)))
     if len(scales) > _MOST_AXES:
         return None
     figure, axes = _rows_of(["Points", *scales, "Total points", "Risk"], "", 0.46)
@@ -104,7 +106,12 @@ def nomogram(chart: Nomogram) -> Figure | None:
         labels = [shortened(mark, 14) if isinstance(mark, str) else f"{mark:z.4g}" for mark in axis["value"]]
         _ruler(axes, row, axis["points"].to_numpy(), labels)
     _ruler(axes, len(scales) + 1, 100 * totals / totals[-1], [f"{mark:g}" for mark in totals])
-    _ruler(axes, len(scales) + 2, 100 * risks["points"].to_numpy() / totals[-1], [f"{100 * risk:.4g}%" for risk in risks["value"]])
+    _ruler(
+        axes,
+        len(scales) + 2,
+        100 * risks["points"].to_numpy() / totals[-1],
+        [f"{100 * risk:.4g}%" for risk in risks["value"]],
+    )
     axes.set(xlim=(-5, 103), xticks=[], frame_on=False)
     axes.tick_params(length=0)
     return figure

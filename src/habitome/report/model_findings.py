@@ -17,7 +17,11 @@ def answer(result: Models, split: str) -> str:
     """The first model, which was named before any result was seen, beside its plainest rival."""
     evaluation, (first, *rivals) = result.evaluation, result.model.risks
     counts, repeats = evaluation.splits.set_index("split").loc[split], result.division.repeats
-    where = f"{'repeated ' * (len(repeats) > 1)}{len(repeats[0])}-fold cross-validation" if repeats else f"the test set '{split}',"
+    where = (
+        f"{'repeated ' * (len(repeats) > 1)}{len(repeats[0])}-fold cross-validation"
+        if repeats
+        else f"the test set '{split}',"
+    )
     against = f", against {_auc(evaluation, split, rivals[0])} for the {rivals[0]} model" if rivals else ""
     return (
         f"In {where} of {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), the {first} model "
@@ -35,8 +39,8 @@ def conclusions(result: Models, split: str) -> Iterator[str]:
     rivals = [each.name for each in result.sets if each.role != "imaging"]
     for model in imaging or rivals:
         one = evaluation.assessment(split, model)
-        if math.isnan(one.metrics["auc"].p):
-            yield f"The {model} model's AUC is {number(one.metrics['auc'].value)}, but these patients allow no test of it."
+        if math.isnan((auc := one.metrics["auc"]).p):
+            yield f"The {model} model's AUC is {number(auc.value)}, but these patients allow no test of it."
         else:
             shown = "discriminated" if evaluation.discriminates(one) else "was not shown to discriminate"
             several = f", allowing for the {len(result.risks)} models tried" * (len(result.risks) > 1)
@@ -64,7 +68,9 @@ def _difference(evaluation: Evaluation, split: str, model: str, rival: str) -> E
 def _beats(evaluation: Evaluation, split: str, model: str, rival: str) -> bool:
     """A model that is no better than chance beats nothing, however badly its rival did."""
     difference = _difference(evaluation, split, model, rival)
-    return difference.value > 0 and difference.p < LEVEL and evaluation.discriminates(evaluation.assessment(split, model))
+    return (
+        difference.value > 0 and difference.p < LEVEL and evaluation.discriminates(evaluation.assessment(split, model))
+    )
 
 
 def _comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> str:
@@ -74,5 +80,7 @@ def _comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> s
         verb = "did better than"
     elif _beats(evaluation, split, rival, model):
         verb = "did worse than"
-    test = "" if math.isnan(difference.p) else f", Holm-adjusted p {'= ' * (difference.p >= 0.001)}{p_value(difference.p)}"
+    test = (
+        "" if math.isnan(difference.p) else f", Holm-adjusted p {'= ' * (difference.p >= 0.001)}{p_value(difference.p)}"
+    )
     return f"The {model} model {verb} the {rival} model: difference in AUC {interval(*difference[:3])}{test}."

@@ -76,7 +76,11 @@ def site_free_moments(
     site_means = at_site.T @ filled / patients.clip(1)
     filled = np.where(known, values, site_means[codes])
     effects = np.linalg.pinv(design) @ filled if others.size else site_means
-    level = (patients * effects[:count]).sum(axis=0) / known.sum(axis=0).clip(1) if reference is None else effects[reference]
+    level = (
+        (patients * effects[:count]).sum(axis=0) / known.sum(axis=0).clip(1)
+        if reference is None
+        else effects[reference]
+    )
     rows = slice(None) if reference is None else codes == reference
     squares = ((filled - design @ effects)[rows] ** 2).sum(axis=0)
     spread = np.sqrt(squares / known[rows].sum(axis=0).clip(1))

@@ -86,7 +86,9 @@ def refitted_estimate(
         centre, spread, tested = logit(value), se / (value * (1 - value)), logit(null)
     limits = centre + stdtrit(patients - 2, 0.975) * spread * np.array([-1, 1])
     lower, upper = expit(limits) if scale == "logit" else limits
-    return Estimate(value, float(lower), float(upper), 2 * float(stdtr(patients - 2, -abs(centre - tested) / spread)), se)
+    return Estimate(
+        value, float(lower), float(upper), 2 * float(stdtr(patients - 2, -abs(centre - tested) / spread)), se
+    )
 
 
 def refitted_share(value: float, refitted: Floats, cases: float) -> Estimate:

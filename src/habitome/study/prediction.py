@@ -78,7 +78,9 @@ def _from_scans(
     scans, tables = options.read_manifest(manifest), []
     if clinical is not None:
         subject = run.settings["subject"]
-        tables = read_sources(clinical, subject and str(subject), options.encoding, model.clinical_columns, scans.subjects)
+        tables = read_sources(
+            clinical, subject and str(subject), options.encoding, model.clinical_columns, scans.subjects
+        )
     others = applying.read_others(tables, model, clinical is not None)
     model.sites_of(others.reindex(scans.subjects))  # this refuses before any scan is loaded
     habitats = fit_habitats(scans, model=model.habitats, stability=False, **shared)

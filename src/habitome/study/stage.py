@@ -76,7 +76,9 @@ def run_study(
     screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
     imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitats)
     jobs = imaging_options.cohort.jobs
-    model_options = ModelOptions(learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs)
+    model_options = ModelOptions(
+        learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs
+    )
     roles = Roles(outcome, positive, split, site, names_of(subgroup))
 
     table = read_table(outcomes, encoding=imaging_options.cohort.encoding, expected=["subject", outcome])
