@@ -44,13 +44,18 @@ def trial(table, new_patients, learner, seed):
 def cell(learner, patients, shift, cohorts, first_seed=FIRST_SEED):
     features = 250 if learner == "lasso" else 10
     new_patients = cohort(np.random.default_rng(first_seed - 1), 4000, features, shift)
-    tables = (cohort(np.random.default_rng([first_seed, patients, seed]), patients, features, shift) for seed in range(cohorts))
+    tables = (
+        cohort(np.random.default_rng([first_seed, patients, seed]), patients, features, shift)
+        for seed in range(cohorts)
+    )
     return pd.DataFrame(trial(table, new_patients, learner, seed) for seed, table in enumerate(tables))
 
 
 if __name__ == "__main__":
     cohorts = int(sys.argv[1]) if len(sys.argv) > 1 else 400
-    print(f"{cohorts} cohorts a row; the SE of a coverage near 95% is {100 * (0.95 * 0.05 / cohorts) ** 0.5:.1f} points.")
+    print(
+        f"{cohorts} cohorts a row; the SE of a coverage near 95% is {100 * (0.95 * 0.05 / cohorts) ** 0.5:.1f} points."
+    )
     for learner in sys.argv[2:] or ("ridge", "lasso"):
         for patients in (50, 100, 200) if learner in ("ridge", "lasso") else (50,):
             for shift in (0, SHIFT):

@@ -15,7 +15,7 @@ def p_values(first, second):
         stats.calibration_in_the_large_test(y, p)[1],
         stats.calibration_intercept(y, p).p,
         stats.calibration_slope(y, p).p,
-        stats.auc(y, first["chance"]).p,
+        stats.auc(y, first["chance"], scale="logit").p,
         stats.compare_aucs(y, [first["a"], first["b"]])[0].p,
         stats.delong_unpaired_test(y, p, second["event"], second["right"]).p,
     ]

@@ -144,7 +144,7 @@ def test_splits_that_share_patients_are_not_compared(table):
 def test_a_reversed_or_perfect_model_is_reported_as_it_is(table):
     result = evaluate(table.assign(good=1 - table["good"], noisy=table["event"]), "event", score=["good", "noisy"])
     assert rows(result).at["auc", "upper"] < 0.5
-    assert "worse than chance" in words.findings(result.assessments[0], training=False)
+    assert "worse than chance" in words.findings(result, result.assessments[0])
     assert rows(result, model="noisy").loc["auc", ["value", "lower", "upper"]].astype(float).fillna(-1).tolist() == [
         1,
         -1,
@@ -164,7 +164,7 @@ def test_a_single_event_is_not_estimable():
 
 def test_findings_claim_no_more_than_the_data_show(table):
     result = evaluate(table.assign(twin=table["good"].round(2), low=table["good"] / 9), "event")
-    good, noisy, _, low = (words.findings(one, training=False) for one in result.assessments)
+    good, noisy, _, low = (words.findings(result, one) for one in result.assessments)
     assert "does not prove" in good
     assert "too extreme" in noisy
     assert "too low on average" in low

@@ -39,7 +39,9 @@ def counts(monkeypatch):
 
 
 def study_of(cohort, **options):
-    return run_study(cohort, cohort / "outcomes.csv", "recurrence", **{"features": "Mean,glcm_Id"} | options)
+    return run_study(
+        cohort, cohort / "outcomes.csv", "recurrence", **{"features": "Mean,glcm_Id", "repeats": 1} | options
+    )
 
 
 def test_each_scan_and_retest_is_loaded_once_and_divided_once(cohort, counts):

@@ -19,6 +19,7 @@ PATIENCE = 300  # seconds; only so that a fault cannot hang the suite
 def arguments(tmp_path_factory):
     manifest = write_cohort(tmp_path_factory.mktemp("cohort"), 6, diameter=18)
     outcomes = ["--outcomes", manifest.with_name("outcomes.csv"), "--outcome", "recurrence"]
+    outcomes += ["--repeats", 1]
     return ["study", manifest, *outcomes, "--clinical", "age", "site", "--features", "Mean,glcm_Id", "--habitats", 3]
 
 

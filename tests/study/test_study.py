@@ -7,6 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 from habitome import InputError, predict, run_study
+from habitome.learning.predictors import side_by_side
 from habitome.study.predictors import patient_predictors
 from habitome.synthetic import write_cohort
 
@@ -32,7 +33,7 @@ def outcomes(cohort):
 @pytest.fixture
 def run(cohort):
     def run(manifest, outcomes, **options):
-        options = {"features": FEATURES, "habitats": 3, "keep": cohort / "kept"} | options
+        options = {"features": FEATURES, "habitats": 3, "repeats": 1, "keep": cohort / "kept"} | options
         return run_study(manifest, outcomes, "recurrence", **options)
 
     return run
@@ -41,7 +42,7 @@ def run(cohort):
 @pytest.fixture(scope="module")
 def study(cohort):
     files = cohort / "manifest.csv", cohort / "outcomes.csv"
-    return run_study(*files, "recurrence", clinical="AGE,site", features=FEATURES, keep=cohort / "kept")
+    return run_study(*files, "recurrence", clinical="AGE,site", features=FEATURES, repeats=2, keep=cohort / "kept")
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +71,11 @@ def test_each_patient_is_predicted_once_by_a_fit_that_did_not_see_them(study):
     assert study.predictions["subject"].is_unique
     assert len(study.predictions) == 24
     for fit in study.fits[1:]:
-        own = study.predictions.query("fold == @fit.fold.number").set_index("subject")
+        own = study.repeats.query("fold == @fit.fold.number and repeat == @fit.fold.repeat").set_index("subject")
         assert set(own.index) == set(study.outcome.index) - set(fit.fold.train)
         assert study.fold_habitats[fit.fold].model.fitting["patients"] == len(fit.fold.train)
-        np.testing.assert_allclose(own["combined"], fit.model.predict(fit.predictors.loc[own.index])["combined"])
+        risks = fit.model.predict(side_by_side(study.sets, fit.fold, study.patients))
+        np.testing.assert_allclose(own["combined"], risks["combined"][own.index])
 
 
 def test_nothing_of_a_test_patient_reaches_the_fit(run, manifest, outcomes, tmp_path):
@@ -123,6 +125,18 @@ def test_the_event_s_name_is_in_the_model_and_all_that_is_made_from_it(run, mani
     methods = page.partition("<h2>Methods</h2>")[2]
     assert ("a clinical model (age)" in methods, "scanner" in methods) == (True, False)
     assert "want of variation: scanner" in study.summary()
+
+
+def test_each_site_is_left_out_of_the_habitats_too_and_predict_harmonises(run, manifest, outcomes):
+    outcomes = outcomes[:14].assign(site=["A"] * 7 + ["B"] * 7)
+    study = run(manifest[:14], outcomes, site="site", folds=2, learner="lasso")
+    assert study.sites.query("model == 'habitat'")["site"].tolist() == ["A", "B"]
+    assert [study.fold_habitats[fold].model.fitting["patients"] for fold in study.division.without_sites] == [7, 7]
+    risks = predict(manifest[5:9], study, clinical=outcomes).predictions.set_index("subject")
+    pd.testing.assert_frame_equal(risks, study.model.predict(study.predictors)[5:9], rtol=1e-9)
+    assert "Each site left out" in study._repr_html_()
+    with pytest.raises(InputError, match="harmonises by 'site'"):
+        predict(manifest[:1], study)
 
 
 def test_the_screen_s_report_names_a_lesion_that_failed(run, manifest, outcomes):
@@ -190,6 +204,9 @@ def test_a_test_set_with_one_outcome_is_predicted_but_not_judged(run, manifest, 
         ({}, {"clinical": "weight"}, "no column 'weight'"),
         ({"shannon": 1}, {"clinical": "shannon"}, "habitat predictor"),
         ({"grade": np.nan}, {"clinical": "grade"}, "is empty"),
+        ({"born": [f"1950-01-{day + 1:02}" for day in range(24)]}, {"clinical": "born"}, "date"),
+        ({}, {"learner": "magic"}, "no learner 'magic'"),
+        ({"site": ["A"] * 21 + ["B"] * 3}, {"site": "site"}, "'B' has 3 patients"),
         ({"subject": "P001"}, {}, "several rows for P001"),
         ({"subject": range(24)}, {}, "share no subject"),
         ({"recurrence": [1, 1] + [0] * 22}, {}, "2 events in 24"),
@@ -247,7 +264,7 @@ def test_what_is_not_a_study_s_model_is_refused(saved, manifest, tmp_path):
     (tmp_path / "newer.json").write_text(json.dumps(stored | {"format_version": 99}))
     (tmp_path / "cut.json").write_text(json.dumps(stored)[:99])
     for path in (tmp_path, *tmp_path.glob("*.json"), saved / "habitats"):
-        with pytest.raises(InputError, match=r"is not a study's model|cannot be read"):
+        with pytest.raises(InputError, match=r"is not a risk model|cannot be read"):
             predict(manifest[:1], path)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -154,7 +155,7 @@ def judge_repeats(runs: Runs, split: str, endpoint: Endpoint, run: Run, threshol
 def _assess(runs: Runs, split: str, model: str, ranking: Discrimination, threshold: float | None) -> Assessment:
     """Left out are the measures that stratified folds force to look right, such as observed over expected."""
     auc, rate = ranking.estimate(runs), float(runs.events.mean())
-    metrics = {"auc": auc, "brier": _estimate(runs, model, _brier, logit_scale=True)}
+    metrics = {"auc": auc, "brier": _estimate(runs, model, _brier, scale="logit")}
     metrics["scaled_brier"] = _estimate(runs, model, _scaled_brier).within(-math.inf, 1)
     if auc.lower > 0.5:  # without signal the slope only shows that a fold with more events was trained on fewer
         slope = _estimate(runs, model, _slope, null=1)
@@ -177,14 +178,13 @@ def _assess(runs: Runs, split: str, model: str, ranking: Discrimination, thresho
 
 
 def _estimate(
-    runs: Runs, model: str, measure: Measure, *, null: float = math.nan, logit_scale: bool = False
+    runs: Runs, model: str, measure: Measure, *, null: float = math.nan, scale: Literal["linear", "logit"] = "linear"
 ) -> Estimate:
     risks = runs.risks[model]
     with np.errstate(invalid="ignore", divide="ignore"):
         value = float(measure(runs.events, risks, np.ones(risks.shape)).mean())
         refitted = measure(runs.events, runs.refitted[model], runs.weights).reshape(-1, 2)
         fixed = measure(runs.events, risks[runs.repeats_used.ravel()], runs.weights).reshape(-1, 2)
-    scale = "logit" if logit_scale else "linear"
     return refitted_estimate(value, refitted, bootstrap_variance(fixed), len(runs.events), null=null, scale=scale)
 
 
@@ -255,7 +255,7 @@ def _curves(runs: Runs, model: str, threshold: float, gains: list[Estimate]) -> 
     events, risks = np.tile(runs.events, repeats), runs.risks[model].ravel()
     count = int(np.clip(len(runs.events) // _PATIENTS_IN_A_GROUP, 2, 10))
     pooled = stats.hosmer_lemeshow(events, risks, count).groups
-    groups = stats.RiskGroups(*pooled[:2], *(total / repeats for total in pooled[2:]))
+    groups = pooled._replace(**{name: getattr(pooled, name) / repeats for name in ("cases", "observed", "expected")})
 
     def observed(number: int) -> Estimate:
         return _share(runs, model, lambda each: pooled.highest[:-1].searchsorted(each) == number, lambda _: runs.events)

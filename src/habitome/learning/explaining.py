@@ -33,7 +33,7 @@ def formula(model: Model, name: str) -> list[str]:
         if isinstance(scorer, Linear):
             slopes = scorer.coefficients / encoding.scale
             names = [term.name if term.level is None else f"[{term.name}]" for term in encoding.terms]
-            lines.append(_sum(f"{part} score", -slopes @ encoding.centre, list(zip(slopes, names, strict=True))))
+            lines.append(_sum(f"{part} score", float(-slopes @ encoding.centre), list(zip(slopes, names, strict=True))))
     return ["risk = 1 / (1 + exp(-log odds))", *lines]
 
 
@@ -158,8 +158,8 @@ def round_marks(lowest: float, highest: float) -> Floats:
         return np.array([lowest])
     power = math.floor(math.log10((highest - lowest) / 10))
     step = next(size * 10.0**power for size in (1, 2, 5, 10, 20) if highest - lowest <= 10 * size * 10.0**power)
-    marks: Floats = (np.arange(math.floor(lowest / step), math.ceil(highest / step) + 1) * step).round(1 - power)
-    return marks
+    steps = range(math.floor(lowest / step), math.ceil(highest / step) + 1)
+    return np.array([round(count * step, 1 - power) for count in steps])
 
 
 def odds_ratios(clinical: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:

@@ -111,7 +111,6 @@ def describe_choice(
             for heading in source.table.columns
             if heading not in used and heading not in source.layout and name_key(heading) not in other_roles
         ]
-        sentences = [f"{counted(len(own), 'feature')} from {source.table.name}: {listed(own.values(), 4)}."] * bool(own)
-        sentences += [f"Not taken from {source.table.name}: {listed(passed, 4)}."] * bool(passed)
-        if sentences:
-            yield " ".join(sentences)
+        if own or passed:
+            features = f"{counted(len(own), 'feature')}: {listed(own.values(), 4)}" if own else "no features"
+            yield f"{source.table.name} gives {features}." + f" Not taken: {listed(passed, 4)}." * bool(passed)

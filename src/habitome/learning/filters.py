@@ -41,7 +41,7 @@ def uncorrelated(design: Floats, most: float) -> Array:
     kept = np.zeros(len(units), dtype=bool)
     for start in range(0, len(units), _BLOCK):
         block = units[start : start + _BLOCK]
-        free = (abs(block @ units[kept].T) <= most).all(axis=1)
+        free = abs(block @ units[kept].T).max(axis=1, initial=0) <= most
         copies = np.triu(abs(block @ block.T) > most, 1)
         for place in np.flatnonzero(copies.any(axis=1)):
             if free[place]:

@@ -115,7 +115,7 @@ def odds_ratios(y_true: ArrayLike, predictors: ArrayLike, *, confidence: float =
     fit = _logistic(events, np.vstack([np.ones(len(events)), columns - columns.mean(axis=1, keepdims=True)]), None)
     logarithms = [_coefficient(fit, term + 1, confidence, null=0) for term in range(len(columns))]
     with np.errstate(over="ignore"):
-        return [Estimate(*np.exp(each[:3]).tolist(), each.p) for each in logarithms]
+        return [Estimate(*np.exp(each[:3]).tolist())._replace(p=each.p) for each in logarithms]
 
 
 def _curve_error(fit: _Fit, basis: Floats, confidence: float, seed: int) -> float:

@@ -60,8 +60,8 @@ def predict(
         model, inputs = STUDY_FORMAT.read(path), {str(path): digest(path)}
     run = Run("predict", {"label": options.label, "subject": subject}, inputs)
     if isinstance(model, StudyModel):
-        return _from_scans(manifest, model, clinical, run, shared)  # type: ignore[arg-type]
-    tables = read_sources(manifest, subject, options.encoding, [])  # type: ignore[arg-type]
+        return _from_scans(manifest, model, clinical, subject, run, shared)
+    tables = read_sources(manifest, subject, options.encoding, [])
     if clinical is not None:
         tables += read_sources(clinical, subject, options.encoding, model.clinical_columns, tables[0].patients)
     inputs |= {path: content for each in tables for path, content in each.table.inputs.items()}
@@ -70,17 +70,19 @@ def predict(
 
 
 def _from_scans(
-    manifest: ManifestSource, model: StudyModel, clinical: TableSource | None, run: Run, shared: Mapping[str, Any]
+    manifest: ManifestSource,
+    model: StudyModel,
+    clinical: TableSource | None,
+    subject: str | None,
+    run: Run,
+    shared: Mapping[str, Any],
 ) -> Prediction:
     if isinstance(manifest, list | tuple):
         raise InputError("This is a study's model, which is applied to one manifest of scans.")
     options = CohortOptions(**shared)
     scans, tables = options.read_manifest(manifest), []
     if clinical is not None:
-        subject = run.settings["subject"]
-        tables = read_sources(
-            clinical, subject and str(subject), options.encoding, model.clinical_columns, scans.subjects
-        )
+        tables = read_sources(clinical, subject, options.encoding, model.clinical_columns, scans.subjects)
     others = applying.read_others(tables, model, clinical is not None)
     model.sites_of(others.reindex(scans.subjects))  # this refuses before any scan is loaded
     habitats = fit_habitats(scans, model=model.habitats, stability=False, **shared)

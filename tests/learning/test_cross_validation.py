@@ -1,0 +1,168 @@
+import copy
+import pickle
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from feature_tables import aucs, patients
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit, logit
+
+from habitome import evaluate, fit_models, stats
+from habitome.evaluation import repeated
+from habitome.learning import Validation
+from habitome.report import model_findings
+from habitome.stats.refitting import FoldRanks, bootstrap_variance
+
+
+@pytest.fixture(scope="module")
+def result():
+    return fit_models(patients(), "relapse", clinical="age,stage", subgroup="site", threshold=0.4)
+
+
+@given(st.integers(0, 999), st.integers(2, 25))
+def test_pairs_within_folds_are_those_counted_one_by_one(seed, count):
+    random = np.random.default_rng(seed)
+    events = random.random(count) < 0.4
+    scores, folds, weights = random.integers(4, size=(3, 3, count))
+    right, every = np.zeros((2, 3, count))
+    for run, case, control in product(range(3), np.flatnonzero(events), np.flatnonzero(~events)):
+        weight = weights[run, case] * weights[run, control] * (folds[run, case] == folds[run, control])
+        every[run, [case, control]] += weight
+        right[run, [case, control]] += weight * (1 + np.sign(scores[run, case] - scores[run, control])) / 2
+    np.testing.assert_allclose(FoldRanks(events, scores * 1.0, folds).pairs(weights * 1.0), (right, every))
+
+
+def test_the_bootstrap_s_variance_leaves_out_that_between_runs():
+    random = np.random.default_rng(0)
+    values = random.normal(0, 2, (20_000, 1)) + random.normal(0, 3, (20_000, 2))
+    assert bootstrap_variance(values) == pytest.approx(4, abs=0.3)
+
+
+def test_a_round_tests_every_pair_once(result):
+    events, folds = result.outcome.to_numpy() == 1, result.fold_numbers
+    meetings = (folds[:, events, None] == folds[:, None, ~events]).sum(axis=0)
+    assert (len(folds), np.unique(meetings).tolist()) == (20, [4])
+
+
+@pytest.mark.parametrize(("count", "repeats"), [(100, 20), (200, 10), (1000, 5), (3000, 2)])
+def test_larger_cohorts_get_fewer_repeats(count, repeats):
+    assert fit_models(patients(count, 2), "relapse").repeats["repeat"].max() == repeats
+
+
+def test_twins_share_their_folds_and_their_draws(result):
+    division = Validation().divide(result.patients, [("P000", "P002"), ("P002", "P009"), ("P001", "absent")])
+    assert all(len({"P000", "P002", "P009"}.intersection(fold.test)) in (0, 3) for fold in division.folds)
+    resamples, _ = division.resamples(result.patients, 0)
+    assert (resamples[:, 0] == resamples[:, 9]).all()
+    assert (resamples[:, 0] != resamples[:, 1]).any()
+
+
+def test_one_strong_predictor_keeps_its_own_auc_and_at_least_its_own_interval():
+    table = patients(40, shift=1.5)
+    model, raw = fit_models(table, "relapse", predictors="x0"), stats.auc(table["relapse"], table["x0"], scale="logit")
+    one = model.evaluation.assessments[0]
+    assert one.metrics["auc"].value == pytest.approx(raw.value)
+    assert one.metrics["auc"].se >= raw.se * (1 - 1e-9)
+    assert np.trapezoid(one.points.sensitivity, one.points.false_positive_rate) == pytest.approx(raw.value)
+
+
+def test_noise_does_not_drown_a_strong_marker():
+    losses = []
+    for seed in range(4):
+        table = patients(60, 100, shift=0, seed=seed)
+        auc = aucs(
+            fit_models(table.assign(age=table["age"] + 18 * table["relapse"]), "relapse", clinical="age", repeats=5)
+        )
+        losses.append(auc.at["clinical", "value"] - auc.at["combined", "value"])
+    assert np.mean(losses) < 0.03
+
+
+def test_without_signal_the_auc_is_a_half_and_little_is_claimed():
+    results = [fit_models(patients(40, shift=0, seed=seed), "relapse", repeats=5).evaluation for seed in range(40)]
+    assert np.mean([each.assessments[0].metrics["auc"].value for each in results]) == pytest.approx(0.5, abs=0.05)
+    assert sum(each.discriminates(each.assessments[0]) for each in results) <= 3
+
+
+def test_only_what_means_something_is_shown_and_all_of_it_has_possible_limits(result):
+    metrics = result.evaluation.metrics
+    shown = {
+        "auc",
+        "brier",
+        "scaled_brier",
+        "calibration_slope",
+        "sensitivity",
+        "specificity",
+        "ppv",
+        "npv",
+        "net_benefit",
+    }
+    assert set(metrics["metric"]) == shown
+    assert metrics["value"].between(metrics["lower"], metrics["upper"]).all()
+    assert (metrics.query("metric != 'calibration_slope'")["upper"] <= 1).all()
+
+
+def test_with_one_repeat_the_values_are_those_of_evaluate_and_the_limits_are_wider():
+    model = fit_models(patients(100), "relapse", repeats=1, threshold=0.3)
+    ours, fixed = (
+        each.metrics.set_index("metric")
+        for each in (model.evaluation, evaluate(model.predictions, "relapse", threshold=0.3))
+    )
+    ours = ours.drop("auc")
+    np.testing.assert_allclose(ours["value"], fixed["value"][ours.index], rtol=1e-6)
+    assert ((ours["upper"] - ours["lower"]) / (fixed["upper"] - fixed["lower"])[ours.index] > 0.85).all()
+
+
+def test_the_slope_of_weighted_runs_is_that_of_copied_patients():
+    random = np.random.default_rng(0)
+    risks, weights = random.uniform(0.05, 0.95, (2, 200)), random.poisson(1, (2, 200))
+    events = random.random(200) < expit(0.4 * logit(risks[0]) + 1.7 * logit(risks[1]))
+    expected = [
+        stats.calibration_slope(events.repeat(w), p.repeat(w)).value for p, w in zip(risks, weights, strict=True)
+    ]
+    np.testing.assert_allclose(repeated._slope(events, risks, weights), expected, rtol=1e-5)
+
+
+def test_a_report_says_whether_imaging_adds(result):
+    assert "Imaging added to the clinical" in " ".join(model_findings.conclusions(result, "cross-validation"))
+    idle = fit_models(patients(shift=0), "relapse", clinical="age")
+    sentences = list(model_findings.conclusions(idle, "cross-validation"))
+    assert len(sentences) == 5
+    assert all("not shown" in sentence for sentence in sentences)
+
+
+def test_too_few_patients_get_no_test_and_no_impossible_limit():
+    table = patients(9)
+    for evaluation in (
+        fit_models(table, "relapse", clinical="age").evaluation,
+        evaluate(table.assign(a=expit(table["x0"]), b=expit(-table["x1"])), "relapse", score="a,b"),
+    ):
+        assert evaluation.metrics["p"].isna().all()
+        assert evaluation.comparisons[["p", "p_holm"]].isna().all(axis=None)
+        assert not (evaluation.comparisons[["lower", "upper"]].abs() > 1).any(axis=None)
+
+
+def test_subgroups_count_only_their_own_pairs():
+    table = patients(90, shift=2)
+    groups = fit_models(table, "relapse", predictors="x0", subgroup="stage").subgroups.set_index("group")
+    for stage, own in table.groupby("stage"):
+        assert (groups.at[stage, "patients"], groups.at[stage, "events"]) == (len(own), own["relapse"].sum())
+        assert groups.at[stage, "auc"] == pytest.approx(stats.auc(own["relapse"], own["x0"]).value)
+
+
+def test_harmonising_recovers_a_signal_that_sites_hide():
+    table = patients(120)
+    table.iloc[:, 5:] += np.outer(table["site"].map({"North": 0, "South": 9, "West": -7}), [1, 0.3, 0, 0, 0, 0])
+    plain, harmonised = (fit_models(table, "relapse", predictors="x0,x2,x3", site=site) for site in (None, "site"))
+    assert aucs(harmonised).at["features", "value"] > aucs(plain).at["features", "value"] + 0.15
+    assert harmonised.sites["site"].tolist() == ["North", "South", "West"]
+    assert harmonised.sites["observed_expected"].between(0.8, 1.25).all()
+
+
+def test_a_result_is_a_plain_value_that_neither_order_nor_cores_change(result):
+    options = {"clinical": "age,stage", "subgroup": "site", "threshold": 0.4, "learner": "ridge", "jobs": 2}
+    again = pickle.loads(pickle.dumps(copy.deepcopy(fit_models(patients()[::-1], "relapse", **options))))
+    for name, table in result.tables().items():
+        pd.testing.assert_frame_equal(table, again.tables()[name], check_exact=True)
