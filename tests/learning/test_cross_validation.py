@@ -125,7 +125,8 @@ def test_the_slope_of_weighted_runs_is_that_of_copied_patients():
     np.testing.assert_allclose(repeated._slope(events, risks, weights), expected, rtol=1e-5)
 
 
-def test_a_report_says_whether_imaging_adds(result):
+def test_a_report_says_whether_imaging_adds():
+    result = fit_models(patients(150), "relapse", clinical="age")
     assert "Imaging added to the clinical" in " ".join(model_findings.conclusions(result, "cross-validation"))
     idle = fit_models(patients(shift=0), "relapse", clinical="age")
     sentences = list(model_findings.conclusions(idle, "cross-validation"))

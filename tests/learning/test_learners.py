@@ -48,7 +48,7 @@ def test_changing_test_patients_changes_nothing_fitted(learner):
     again = table.assign(
         **{name: table[name] + np.sin(np.arange(70) * place) for place, name in enumerate(table.filter(like="x"))}
     )
-    options = {"learner": learner, "clinical": "age,stage", "site": "site", "min_icc": 0.65}
+    options = {"learner": learner, "clinical": "age,stage", "site": "site", "min_icc": 0.8}
     before = held_out(table, 45, retest=again, **options)
     changed = table.copy()
     changed.iloc[45:, 5:] = 100 + table.iloc[45:, 5:].to_numpy()[::-1]

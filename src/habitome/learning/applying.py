@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -84,14 +85,15 @@ def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:
             for key in (name_key(file_prefix(source) + name), name_key(name)):
                 if key in wanted and name not in own:
                     own[name] = wanted.pop(key)
-    if wanted:
+    absent = list(wanted.values())
+    if lacking := [name for name in absent if not any(each.lacks_only_the_region(name) for each in sources)]:
         raise InputError(
-            f"The model needs {listed(wanted.values(), 4)}, which no table has. Measure the features as for the "
+            f"The model needs {listed(lacking, 4)}, which no table has. Measure the features as for the "
             "training patients. Where two of their tables had the same columns, name the files as they were named."
         )
-    if not any(names):
-        return pd.DataFrame(index=sources[0].patients)
-    return read_features(sources, names, lambda table, heading, name: _read(model, table, heading, name)).table
+    features = read_features(sources, names, partial(_read, model)).table
+    patients = features.index if any(names) else sources[0].patients
+    return features.reindex(index=patients, columns=[*features.columns, *absent])
 
 
 def read_others(sources: Sequence[Source], model: Model, is_asked: bool) -> pd.DataFrame:

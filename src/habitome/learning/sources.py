@@ -70,6 +70,13 @@ class Source:
         prefixes = pd.unique(self.prefixes[self.subjects != ""])
         return {f"{prefix}{heading}": (prefix, heading) for prefix in prefixes for heading in columns}
 
+    def lacks_only_the_region(self, name: str) -> bool:
+        """Whether it has this predictor's feature and modality. No patient need have every habitat."""
+        if "region" not in map(name_key, self.layout):
+            return False
+        modalities = self.table.groups("modality")[1] if self.table.has("modality") else [""]
+        return name.startswith(tuple(modalities)) and any(name.endswith(f"_{each}") for each in self.table.columns)
+
     def by_patient(self, columns: Iterable[str]) -> Table:
         """Columns that describe the whole patient, with a row for each of `patients`."""
         headings, places = (
@@ -168,7 +175,7 @@ def read_sources(
     for each in given:
         table = read_table(each, encoding=encoding, expected=[subject or "subject", *expected])
         named = [name for name in (subject, "subject") if name and table.has(name)] or patient_columns(table)
-        if not named and (len(given) > 1 or spellings or subject):
+        if (not named and (len(given) > 1 or spellings)) or (subject and not spellings and not table.has(subject)):
             raise InputError(
                 f"{table.name} has no column '{subject or 'subject'}' by which to know its patients. Its columns are "
                 f"{listed(table.columns, 12)}. Rename one, or name it with --subject.{table.doubt}"

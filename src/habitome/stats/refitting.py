@@ -61,9 +61,9 @@ def _bounds(starts: Array) -> tuple[Array, Array]:
 def bootstrap_variance(values: Floats) -> float:
     """The variance between bootstrap samples, from two runs on each (the columns), without that between runs.
 
-    This is their covariance. A sample on which a run gave NaN is left out.
+    This is their covariance. A sample on which a run gave no value is left out.
     """
-    complete = values[~np.isnan(values).any(axis=1)]
+    complete = values[np.isfinite(values).all(axis=1)]
     return max(0.0, float(np.cov(complete.T)[0, 1])) if len(complete) > 2 else math.nan
 
 
