@@ -23,10 +23,8 @@ INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 for module in (demo, manifest, check, prepare, maps, screen, icc, habitats, evaluate, model, study, predict):
-    name, settings = module.__name__.rpartition(".")[2], {"allow_extra_args": module is study}
-    app.command(name, cls=CommandWithLists, no_args_is_help=module is not demo, context_settings=settings)(
-        module.command
-    )
+    name = module.__name__.rpartition(".")[2]
+    app.command(name, cls=CommandWithLists, no_args_is_help=module is not demo)(module.command)
 
 
 def _show_version(asked: bool) -> None:

@@ -14,7 +14,7 @@ def command(
     output: options.Output,
     predictors: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL", help="Features, repeated, with commas or with *.  [default: all other numbers]"),
+        typer.Option(metavar="COL...", help="Features, by name or with *.  [default: all other numbers]"),
     ] = None,
     clinical: modelling.Clinical = None,
     learner: modelling.Learner = None,
@@ -43,16 +43,14 @@ def command(
     Filtering, harmonising, selection and tuning see training patients only: those of --split and --train, or
     otherwise those of each fold of a repeated cross-validation.
     """
-    # `--clinical age sex` leaves sex among the tables, where it is no file.
-    more_clinical = [path for path in tables[1:] if clinical and not _looks_like_a_file(path)]
     from habitome.learning import Models, fit_models
 
     Models.require_free(output)
     result = fit_models(
-        [path for path in tables if path not in more_clinical],
+        tables,
         outcome,
         predictors=predictors,
-        clinical=[*(clinical or ()), *map(Path.as_posix, more_clinical)],
+        clinical=clinical,
         learner=learner,
         site=site,
         subgroup=subgroup,
@@ -71,7 +69,3 @@ def command(
         jobs=jobs,
     )
     options.finish(result, output)
-
-
-def _looks_like_a_file(path: Path) -> bool:
-    return path.is_file() or path.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".xls", ".ods")

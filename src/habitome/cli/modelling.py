@@ -9,7 +9,7 @@ Clinical = Annotated[list[str] | None, typer.Option(metavar="COL...", help="Colu
 Learner = Annotated[
     list[str] | None,
     typer.Option(
-        metavar="NAME",
+        metavar="NAME...",
         help="ridge, lasso, elastic_net, forest, boosting or svm. Among several, each fit chooses.  "
         "[default: ridge, or lasso for over 50 predictors]",
     ),
@@ -17,9 +17,7 @@ Learner = Annotated[
 Site = Annotated[
     str | None, typer.Option(metavar="COL", help="Column of sites: harmonise by it, and leave each out in turn.")
 ]
-Subgroup = Annotated[
-    list[str] | None, typer.Option(metavar="COL", help="Give results by this column's groups; repeated or with commas.")
-]
+Subgroup = Annotated[list[str] | None, typer.Option(metavar="COL...", help="Give results by these columns' groups.")]
 Folds = Annotated[int, typer.Option(metavar="N", help="Folds of the cross-validation, without --split.")]
 Repeats = Annotated[
     int | None, typer.Option(metavar="N", help="Repeats of the cross-validation.  [default: by the cohort's size]")

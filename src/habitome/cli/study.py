@@ -8,7 +8,6 @@ from habitome.cli import modelling, options
 
 @options.cohort_command()
 def command(
-    context: typer.Context,
     manifest: options.Manifest,
     output: options.Output,
     outcomes: Annotated[Path, typer.Option(metavar="TABLE", help="Table with a row for each subject.")],
@@ -38,9 +37,6 @@ def command(
     The screen, the habitats and the risk models are fitted on training patients only: those of --split and --train,
     or otherwise those of each fold of a repeated cross-validation.
     """
-    more_clinical = context.args  # `--clinical age sex` leaves sex over
-    if more_clinical and not clinical:
-        raise typer.BadParameter(f"Unexpected argument: {' '.join(more_clinical)}")
     from habitome.study import Study, run_study
 
     Study.require_free(output)
@@ -48,7 +44,7 @@ def command(
         manifest,
         outcomes,
         outcome,
-        clinical=[*(clinical or ()), *more_clinical],
+        clinical=clinical,
         learner=learner,
         site=site,
         subgroup=subgroup,
