@@ -30,7 +30,7 @@ def test_both_spellings_of_normalise_are_options(command, tmp_path, spelling):
 def test_study_takes_loose_words_only_after_clinical(command, tmp_path):
     assert command("study", "--help").stdout.splitlines()[0].rstrip("}").endswith("MANIFEST")
     start = ("study", "absent.csv", "--outcomes", "absent.csv", "--outcome", "event", "-o", tmp_path)
-    assert "Unexpected argument: sex" in command(*start, "sex").stderr
+    assert "unexpected extra argument" in command(*start, "sex").stderr
     assert "absent.csv is not there" in command(*start, "--clinical", "age", "sex").stderr
 
 

@@ -124,7 +124,7 @@ def test_the_event_s_name_is_in_the_model_and_all_that_is_made_from_it(run, mani
     assert {*study.predictions["risk_of"], *risks.predictions["risk_of"]} == {"recurrence = Alive"}
     methods = page.partition("<h2>Methods</h2>")[2]
     assert ("a clinical model (age)" in methods, "scanner" in methods) == (True, False)
-    assert "want of variation: scanner" in study.summary()
+    assert "scanner" in study.summary().partition("want of variation")[2]
 
 
 def test_each_site_is_left_out_of_the_habitats_too_and_predict_harmonises(run, manifest, outcomes):
@@ -230,7 +230,7 @@ def test_the_saved_study_has_each_stage_and_a_page_that_tells_the_result(study, 
         assert (saved / name).is_file()
     page = (saved / "report.html").read_text("utf-8")
     auc = study.evaluation.assessments[0].metrics["auc"].value
-    for text in (f"recurrence with an AUC of {auc:.2f}", "discriminated better than chance", "TRIPOD+AI", "site: b"):
+    for text in (f"recurrence with an AUC of {auc:.2f}", "allowing for the 4 models tried", "TRIPOD+AI", "site: b"):
         assert text in page
     assert (page.count("with a simulated retest"), "a retest" in page) == (2, False)
     assert "P001" not in (saved / "model.json").read_text()
