@@ -18,7 +18,7 @@ from habitome.cohort.rows import Row, beside, first_rows, grouped, later_scans
 from habitome.cohort.runner import Runner
 from habitome.cohort.tasks import Task
 from habitome.errors import InputError
-from habitome.preparation import Preparation, Prepared, Rescan, Scans, on_one_grid, reference_first
+from habitome.preparation import Preparation, Prepared, Rescan, Scans, on_one_grid
 from habitome.preparation.foci import MARGIN_MM
 
 Value = TypeVar("Value")
@@ -49,7 +49,8 @@ class Cohort:
     @property
     def modalities(self) -> list[str]:
         """The one that gives the mask and the grid comes first."""
-        return reference_first(self.manifest.modalities)
+        preparation = self.preparer.preparation
+        return sorted(self.manifest.modalities, key=lambda name: preparation.analysed.index(preparation.name_of(name)))
 
     def only(self, subjects: Iterable[str]) -> "Cohort":
         """These patients, with no failures yet."""

@@ -159,7 +159,7 @@ def _channels(folder: Path) -> dict[str, str] | None:
 
 
 def _is_modality(word: str) -> bool:
-    return bool(modality_family(word)) or word.upper() == "ADC"
+    return bool(modality_family(word))
 
 
 def _is_role(word: str) -> bool:

@@ -11,7 +11,7 @@ from habitome.cohort.tasks import Task
 from habitome.preparation import Preparation, Prepared, ScanFiles, Steps, prepare
 from habitome.preparation.derived import derive
 from habitome.preparation.foci import MARGIN_MM
-from habitome.preparation.modality import FAMILIES, modality_family
+from habitome.preparation.modality import reference_first
 from habitome.preparation.placement import REFERENCE, Placement, place
 from habitome.preparation.prepared import find_correction
 from habitome.preparation.scale import Correction
@@ -72,9 +72,8 @@ class Preparer:
         """The row whose mask and place this one is held to: the sharpest analysed scan of its visit with a mask."""
 
         def rank(other: Row) -> tuple[object, ...]:
-            unplanned = not self._is_planned(other)
-            sharpness = FAMILIES.index(modality_family(other.modality)), other.modality
-            return other.scan != row.scan, bool(other.problem), unplanned, sharpness, other.rater != row.rater
+            position = self._precedence[self.preparation.name_of(other.modality)]
+            return other.scan != row.scan, bool(other.problem), position, other.rater != row.rater
 
         return min((other for other in self._lesion(row) if other.mask), key=rank, default=row)
 
@@ -130,6 +129,13 @@ class Preparer:
 
     def _lesion(self, row: Row) -> list[Row]:
         return [other for other in self._patients[row.subject] if other.lesion == row.lesion]
+
+    @cached_property
+    def _precedence(self) -> Mapping[str, int]:
+        """Analysed modalities come first, so that rows which a model does not use change nothing."""
+        names = (*self.preparation.analysed, *reference_first(self.preparation.steps))
+        in_order = dict.fromkeys([*names, *reference_first(self.listed.modalities)])
+        return {name: position for position, name in enumerate(in_order)}
 
     @cached_property
     def _patients(self) -> Mapping[str, Sequence[Row]]:

@@ -21,6 +21,7 @@ from habitome.imaging.stored import Region, Stored, require_small_box
 MOST_OUTSIDE = 0.1
 # In voxels: a centre on the face between two voxels always goes the same way, however positions were rounded.
 TIE = 1e-3
+RESAMPLED_NOTE = "The mask lies on another grid than the image and was resampled to it by nearest neighbour."
 _VOXELS_AT_ONCE = 200_000
 
 
@@ -47,7 +48,7 @@ def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
     if not mask.any():
         raise InputError(f"{region.name}: the lesion is too small to hold the centre of any voxel of {scan.name}.")
     if not same_lattice(to_scan, voxels.shape):
-        notes.append("The mask lies on another grid than the image and was resampled to it by nearest neighbour.")
+        notes.append(RESAMPLED_NOTE)
     box = bounding_box(mask)
     first = start + [side.start for side in box]
     return box_between(first, first + mask[box].shape), mask[box], tuple(notes)

@@ -64,7 +64,7 @@ def _no_signal(values: Array, fills: Sequence[float]) -> tuple[float, bool]:
     darkest, dark, dim, bright = np.percentile(values, (0.1, 2, 10, BRIGHT_PERCENTILE))
     span = bright - darkest
     # Shifting a scan, as z-scoring does, takes its background along, which so still marks the zero.
-    background = fills[0] if fills and darkest - span <= fills[0] <= dim else None
+    background = fills[0] if fills and darkest - span <= fills[0] <= dim + _AIR_SPREAD * span else None
     if dark >= -_RIPPLE * bright:  # a magnitude image
         return max(background or 0.0, 0.0), True
     if background is not None:

@@ -23,6 +23,8 @@ LEAST_MOVEMENT_MM = 1.0
 MOST_DISAGREEMENT_MM = 3.0
 _RESTART_MM = 6.0
 _SCOUTING_MM = 15.0
+_BESIDE_MM = 4.0
+_AIR = 0.1  # of a view's range
 _LEAST_INFORMATION, _AMPLE_INFORMATION = 0.05, 0.25  # nats, beyond what chance gives
 _MOST_VOXELS = 1_500_000
 _JUDGED_VOXELS = 40_000
@@ -39,6 +41,7 @@ class Match:
     """`motion` takes points of the reference to those of the scan.
 
     `information` is the mutual information there, and `information_in_place` where the headers put the scan.
+    `lesion_information` counts only tissue in and beside the lesion, and so not the body's outline.
     `movement` and `disagreement` are mean distances over the lesion: from that place, and between restarts.
     """
 
@@ -47,6 +50,7 @@ class Match:
     disagreement: float
     information: float
     information_in_place: float
+    lesion_information: float
 
     @property
     def informative(self) -> bool:
@@ -127,15 +131,16 @@ def match(reference: View, scan: View, lesion: Array, shift: Array) -> Match | N
     best, *restarts = (translation(centre, shift + offset) for offset in (0, aside, -aside))
     fixed, moving = reference.coarse.to_sitk(), scan.coarse.to_sitk()
     try:
-        for motion in (best, *restarts):
-            refine(motion, fixed, moving, _COARSE)
+        for start in (best, *restarts):
+            refine(start, fixed, moving, _COARSE)
         refine(best, reference.fine.to_sitk(), scan.fine.to_sitk(), _FINE)
     except NoOverlapError:
         return None
-    found = matrix_of(best)
-    disagreement = max(mean_distance(found, matrix_of(restart), lesion) for restart in restarts)
-    information = _information(reference.fine, scan.fine, found)
-    return Match(found, mean_distance(found, np.eye(4), lesion), disagreement, *information)
+    motion = matrix_of(best)
+    disagreement = max(mean_distance(motion, matrix_of(restart), lesion) for restart in restarts)
+    information = _information(reference.fine, scan.fine, motion)
+    at_lesion = _lesion_information(reference.fine, scan.fine, motion, lesion)
+    return Match(motion, mean_distance(motion, np.eye(4), lesion), disagreement, *information, at_lesion)
 
 
 def mean_distance(first: Array, second: Array, points: Array) -> float:
@@ -147,15 +152,26 @@ def _information(reference: Volume, scan: Volume, motion: Array) -> tuple[float,
     """Mutual information with and without the motion, on voxels that the scan shows either way where it can."""
     judged = thinned(reference, strides_for(reference.grid, _JUDGED_VOXELS))
     points, values = judged.grid.points(np.argwhere(np.ones(judged.grid.shape))), judged.array.ravel()
-    moved, unmoved = (
-        map_coordinates(scan.array, scan.grid.indices(places).T, order=1, cval=np.nan)
-        for places in (transformed(motion, points), points)
-    )
+    moved, unmoved = _values_at(scan, transformed(motion, points)), _values_at(scan, points)
     shown = np.isfinite(moved)
     both = shown & np.isfinite(unmoved)
     if np.count_nonzero(both) <= np.count_nonzero(shown) / 2:
         return _beyond_chance(values[shown], moved[shown]), 0.0
     return _beyond_chance(values[both], moved[both]), _beyond_chance(values[both], unmoved[both])
+
+
+def _lesion_information(reference: Volume, scan: Volume, motion: Array, lesion: Array) -> float:
+    random = np.random.default_rng(0)
+    points = random.choice(lesion, _JUDGED_VOXELS // 2) + random.normal(0, _BESIDE_MM, (_JUDGED_VOXELS // 2, 3))
+    first, second = _values_at(reference, points), _values_at(scan, transformed(motion, points))
+    tissue = (first > _AIR) & (second > _AIR)
+    return _beyond_chance(first[tissue], second[tissue])
+
+
+def _values_at(image: Volume, points: Array) -> Array:
+    """NaN beyond the image."""
+    values: Array = map_coordinates(image.array, image.grid.indices(points).T, order=1, cval=np.nan)
+    return values
 
 
 def _beyond_chance(first: Array, second: Array) -> float:

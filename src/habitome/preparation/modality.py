@@ -7,9 +7,10 @@ from collections.abc import Collection, Iterable, Sequence
 _SYNONYMS = {"PT": "PET", "MRI": "MR"}
 # "MR" is weighted MR, in arbitrary units. A "map", such as ADC, has units of its own.
 FAMILIES = ("CT", "MR", "map", "", "PET")  # the sharpest first
-_MAP_WORDS = r"\w*ADC\d*|K?TRANS|KEP|VE|VP|I?AUC|R?CB[FV]|MTT|FA|MD|PDFF|QSM|R[12](STAR)?|\w*MAP|MAPPING|IVIM"
+_MAP_WORDS = r"\w*ADC\d*|K?TRANS|KEP|I?AUC|R?CB[FV]|MTT|PDFF|QSM|R[12](STAR)?|\w*MAP|MAPPING|IVIM"
+_SHORT_MAP_NAMES = r"((MR|DTI|DWI)_)?(FA|MD)|(MR_)?V[EP]|DCE_VE"  # beside T1, FA and VP mean other things
 _SCANNER_WORDS = {"CT": r"(CE|NC|NE|LD|HR)?CT|CTA", "PET": r"(FDG|PSMA)?PET|FDG|SUV", "MR": "MR"}
-_SEQUENCE_WORDS = r"(CE|C)?T[12](W|WI)?(C|CE|N|F|FS|GD|PRE|POST|FLAIR|STAR)?|FLAIR|STIR|MPRAGE|PDW?|SWI|DWI\d*|DCE\d*"
+_SEQUENCE_WORDS = r"(CE)?T[12](W|WI)?(C|CE|N|F|FS|GD|PRE|POST|FLAIR|STAR)?|FLAIR|STIR|MPRAGE|PDW?|SWI|DWI\d*|DCE\d*"
 _PHASE_WORDS = r"PRE|POST\d*|EARLY|LATE|NATIVE|ARTERIAL|PORTAL|VENOUS|DELAYED|(PH|PHASE|DYN|B)\d+|PHASE"
 _SERIES_WORDS = r"(DCE|DWI|DYN)\d*"
 _HEADER_FAMILIES = {"CT": "CT", "MR": "MR", "PT": "PET"}
@@ -34,7 +35,7 @@ def modality_family(name: str) -> str:
     scanners = [family for family, known in _SCANNER_WORDS.items() if _has_word(name, known)]
     if scanners not in ([], ["MR"]):
         return scanners[0] if len(scanners) == 1 else ""
-    if _has_word(name, _MAP_WORDS):
+    if _has_word(name, _MAP_WORDS) or re.fullmatch(_SHORT_MAP_NAMES, modality_name(name)):
         return "map"
     return "MR" if scanners or _has_word(name, _SEQUENCE_WORDS) else ""
 

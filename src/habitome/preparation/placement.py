@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from habitome.preparation.matching import Match
 
 _PLAIN_GAIN = 0.25  # of mutual information, which scans that line up do not come near
+_LEAST_LESION_INFORMATION = 0.12
 _NOTICEABLE_MM = 3.0
 _DICE_SLACK = 0.05
 
@@ -157,7 +158,7 @@ def _without_own_outline(pair: _Pair) -> Placement:
     match = pair.match()
     if match and match.in_place:
         return Placement()
-    if match and match.reliable:
+    if match and match.reliable and not _only_outlines_match(pair, match):
         return pair.moved(match.motion, "mutual information")
     one_file = pair.files.image_digest == pair.reference_files.image_digest
     vouched_for = one_file or pair.files.mask is not None or _same_frame(pair.scan, pair.reference)
@@ -166,12 +167,21 @@ def _without_own_outline(pair: _Pair) -> Placement:
         return Placement(notes=(note,))
     if match is None:
         cause = "they show nothing in common around the lesion"
-    elif match.informative:
+    elif match.informative and not match.reliable:
         cause = f"restarts of the registration ended {match.disagreement:.0f} mm apart"
     else:
-        cause = "their intensities are unrelated"
+        cause = "their intensities are unrelated at the lesion"
     remedy = "Register it by other means, or give it a mask of its own. If it does line up, use --skip register."
     return Placement(problem=f"{pair.names}, and could not be registered: {cause}. {remedy}")
+
+
+def _only_outlines_match(pair: _Pair, match: "Match") -> bool:
+    """A scan that is upside down, or another patient's, fits a little better somewhere, by the body's outline.
+
+    CT may show nothing of a lesion that MR shows, so this is asked only of scans of one kind.
+    """
+    weak = not match.gains(_PLAIN_GAIN) and match.lesion_information < _LEAST_LESION_INFORMATION
+    return weak and _alike(pair.files, pair.reference_files)
 
 
 def _by_frames(pair: _Pair) -> Placement:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from habitome.errors import InputError, listed
 from habitome.preparation.formula import Formula, named_formula
-from habitome.preparation.modality import matching_modalities, modality_name, reference_first, series_name
+from habitome.preparation.modality import FAMILIES, matching_modalities, modality_name, series_name
 from habitome.preparation.steps import (
     BIAS,
     FILL,
@@ -93,7 +93,8 @@ class PreparationOptions:
                 steps[name] = replace(steps[name], names=(*own, *shared), first_phase=series[0])
         for name, formula in self.formulas.items():
             steps[name] = Steps(spacing=min(steps[operand].spacing for operand in formula.operands), formula=formula)
-        return self.chosen_from(Preparation(steps, tuple(reference_first(steps))))
+        sharpest_first = sorted(steps, key=lambda name: (FAMILIES.index(steps[name].family), name))
+        return self.chosen_from(Preparation(steps, tuple(sharpest_first)))
 
     def chosen_from(self, preparation: Preparation) -> Preparation:
         wanted = _names(self.modality)

@@ -9,6 +9,7 @@ from scipy.ndimage import binary_erosion
 
 from habitome.arrays import Array
 from habitome.errors import InputError
+from habitome.imaging.alignment import RESAMPLED_NOTE
 from habitome.imaging.geometry import Grid, Volume
 from habitome.imaging.lesion import Lesion, canonical
 from habitome.imaging.stored import Region, Stored
@@ -111,7 +112,9 @@ def prepare(
             effects = replace(effects, fill=0.0)
         foci = [replace(focus, image=correction.applied(focus.image)) for focus in foci]
         units, notes = correction.units or units, notes + correction.notes
-    foci = [replace(focus, units=units or None, notes=focus.notes + notes) for focus in foci]
+    expected = () if placement.own_mask else (RESAMPLED_NOTE,)  # of a mask that was drawn on another scan
+    reading = tuple(note for focus in foci for note in focus.notes if note not in expected)
+    foci = [replace(focus, units=units or None, notes=reading + notes) for focus in foci]
     return Prepared(tuple(foci), files.modality, placement, effects)
 
 

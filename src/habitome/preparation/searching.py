@@ -8,6 +8,7 @@ from habitome.preparation.matching import RIM_MM, SEARCH_MM, Match, View, match,
 from habitome.preparation.thinning import read_thinned
 
 _SURE_MM = 18.0  # up to this far, the nearest optimum has been the true one
+_SURE_INFORMATION = 0.2
 _OVERVIEW_VOXELS = 50_000
 
 
@@ -27,12 +28,16 @@ def best_match(
 
     first_guess = np.zeros(3) if guess is None else guess
     nearest = match_near(first_guess, scout=False)
-    if nearest and (nearest.in_place or (nearest.reliable and nearest.movement <= _SURE_MM)):
+    if nearest and (nearest.in_place or _is_sure(nearest)):
         return nearest
     # Scans from different sessions may lie anywhere, but mostly show the same part of the body.
     guesses = [first_guess, _middle(scan) - _middle(reference)]
     matches = [each for each in (nearest, *(match_near(shift, scout=True) for shift in guesses)) if each]
     return max(matches, key=lambda each: each.information * (1.05 if each.reliable else 1), default=None)
+
+
+def _is_sure(match: Match) -> bool:
+    return match.reliable and (match.movement <= _SURE_MM or match.lesion_information >= _SURE_INFORMATION)
 
 
 def _middle(scan: Stored) -> Array:

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from habitome.errors import InputError
 from habitome.formats import Entry, Json
 from habitome.preparation.formula import Formula
-from habitome.preparation.modality import FAMILIES, matching_modalities, modality_family, modality_name, reference_first
+from habitome.preparation.modality import FAMILIES, matching_modalities, modality_family, modality_name
 
 SUV, REGISTER, FILL, BIAS = "suv", "register", "fill", "bias"
 NORMALISE, NEAR_LESION = "normalise", "normalise-near-lesion"
@@ -65,7 +65,10 @@ class Seen:
 
 @dataclass(frozen=True)
 class Preparation:
-    """The steps for each modality ("" where unstated). Those not `analysed` only serve others."""
+    """The steps for each modality ("" where unstated). Those not `analysed` only serve others.
+
+    The first analysed modality that has a mask is a lesion's reference.
+    """
 
     steps: Mapping[str, Steps]
     analysed: tuple[str, ...]
@@ -110,7 +113,7 @@ class Preparation:
                 "formula": steps.formula and str(steps.formula),
                 "seen": asdict(self.seen[name]) if name in self.seen else None,
             }
-            for name, steps in self.steps.items()
+            for name, steps in ({name: self.steps[name] for name in self.analysed} | dict(self.steps)).items()
         }
 
     @classmethod
@@ -160,8 +163,9 @@ def preparation_of_format_1(content: Json, modalities: Sequence[str]) -> Json:
     """
     entry = Entry(content)
     spacing, normalise = entry.get("spacing", 1).positive(), entry.get("normalise", False).flag()
-    families = {name: modality_family(name) for name in reference_first(map(modality_name, modalities))}
-    return {
-        name: {"family": family, "steps": [NEAR_LESION] if normalise and family != "CT" else [], "spacing": spacing}
-        for name, family in families.items()
-    }
+    migrated = {}
+    for name in modalities:
+        only_ct = {modality_family(word) for word in name.split("_")} - {"", "map"} == {"CT"}
+        steps = [NEAR_LESION] if normalise and not only_ct else []
+        migrated[name] = {"family": modality_family(name), "steps": steps, "spacing": spacing}
+    return migrated

@@ -7,7 +7,13 @@ from pathlib import Path
 
 from habitome.errors import InputError, listed
 from habitome.formats import Entry, Format, Json
-from habitome.preparation import Preparation, matching_modalities, modality_name, preparation_of_format_1
+from habitome.preparation import (
+    Preparation,
+    matching_modalities,
+    modality_name,
+    preparation_of_format_1,
+    reference_first,
+)
 from habitome.texture import TextureSettings, select_features
 
 # From this correlation with the kernel's voxel count, the mask's edge alone explains a quarter of a map's variance.
@@ -87,7 +93,9 @@ def _from_format_1(content: Json) -> Json:
     """A list from another tool, which says nothing of preparation, leaves it to the cohort."""
     if not content.keys() & {"spacing", "normalise"}:
         return content
-    return content | {"preparation": preparation_of_format_1(content, list(content.get("modalities") or [""]))}
+    return content | {
+        "preparation": preparation_of_format_1(content, reference_first(content.get("modalities") or [""]))
+    }
 
 
 def _names(features: Sequence[str]) -> tuple[str, ...]:
