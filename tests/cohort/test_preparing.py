@@ -9,8 +9,10 @@ from anatomy import in_lesion, prepared, row, scan, times
 from scan_files import dataset, placed, saved, saved_series, slices, voxels
 
 from habitome import InputError, check_cohort, feature_maps, fit_habitats, prepare_cohort, screen
-from habitome.cohort import read_manifest
+from habitome.cohort import CohortOptions, open_cohort, read_manifest
+from habitome.formats import Entry
 from habitome.imaging import Grid, Volume
+from habitome.preparation import Preparation, preparation_of_format_1
 
 IMAGE, MASK = voxels()
 ACTIVITY = IMAGE * 10 + 3000
@@ -110,3 +112,26 @@ def test_prepared_scans_serve_other_commands_and_are_not_prepared_twice(command,
         screen(folder, spacing=1)
     with pytest.raises(InputError, match="took other steps"):
         fit_habitats(folder, model=fit_habitats(raw, modality="PET", spacing=5, intensity=True, stability=False))
+
+
+def test_a_pet_from_another_frame_of_reference_needs_a_mask_or_its_ct(tmp_path):
+    ct, elsewhere = series(tmp_path, "A"), pet(tmp_path, "A", FrameOfReferenceUID="1.2.3.10")
+    assert not prepared(ct, pet(tmp_path, "A") | {"mask": ""}).failures
+    assert not prepared(ct, elsewhere).failures
+    assert "frames of reference differ" in prepared(ct, elsewhere | {"mask": ""}).failures[0].cause
+
+
+def test_a_dicom_map_is_not_rescaled_though_it_is_only_called_mr(tmp_path):
+    header = {"Modality": "MR", "ImageType": ["DERIVED", "PRIMARY", "DIFFUSION", "ADC"]}
+    (lesion,) = prepared(series(tmp_path, "A", ACTIVITY, "MR", **header), normalise=True).table.itertuples()
+    assert lesion.median == np.median(ACTIVITY[MASK > 0])
+
+
+def test_format_1_keeps_its_steps_and_its_reference(tmp_path):
+    old = preparation_of_format_1({"spacing": 2, "normalise": True}, ["MR_ADC", "MR_T2", "PET"])
+    rows = [pet(tmp_path, "A"), *(series(tmp_path, "A", modality=name, Modality="MR") for name in ("MR_T2", "MR_ADC"))]
+    with open_cohort(pd.DataFrame(rows), Preparation.from_entry(Entry(old)), CohortOptions()) as cohort:
+        assert [row.modality for row, each in cohort.profiles.items() if each.placement.is_reference] == ["MR_ADC"]
+        assert {(each.effects.units_before == "SUV", each.units) for each in cohort.profiles.values()} == {
+            (False, "normalised")
+        }

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -121,6 +122,20 @@ def test_a_scan_that_was_padded_over_the_lesion_is_left_out(tmp_path):
     padded = times(scan("MR_T2"), POINTS[..., 2] < 2)
     (failure,) = prepared(row(tmp_path, "MR_T1"), row(tmp_path, "MR_T2", padded), skip="bias,register").failures
     assert "is blank over" in failure.cause
+
+
+def test_a_dynamic_series_in_one_file_keeps_its_enhancement(tmp_path):
+    enhancement = np.where(INSIDE, 2.5, 1.3)
+    series = np.stack([T1.array * FIELD, T1.array * FIELD * enhancement], axis=-1).transpose(2, 1, 0, 3)
+    listed = row(tmp_path, "DCE", T1, volume="all")
+    nibabel.save(nibabel.Nifti1Image(series.astype(np.float32), nibabel.load(listed["image"]).affine), listed["image"])
+    result = prepared(listed, derive=["SUB = DCE_2 - DCE_1", "RE = (DCE_2 - DCE_1) / DCE_1"], skip=None)
+    first = in_lesion(result, "A_DCE_1")
+    np.testing.assert_allclose(in_lesion(result, "A_DCE_2"), 2.5 * first, rtol=1e-4)
+    np.testing.assert_allclose(in_lesion(result, "A_SUB"), 1.5 * first, rtol=1e-4)
+    np.testing.assert_allclose(in_lesion(result, "A_RE"), 1.5, rtol=1e-4)
+    with pytest.raises(InputError, match="a column volume"):
+        prepared(listed | {"volume": ""})
 
 
 def test_a_lesion_without_an_operand_is_left_out(tmp_path):

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 from anatomy import GRID, INSIDE, MASK, POINTS, in_lesion, motion_of, moved, prepared, row, scan
 from scipy.ndimage import binary_erosion
 
 from habitome import check_cohort, fit_habitats
-from habitome.imaging import Volume
+from habitome.imaging import Volume, sample
 from habitome.imaging.geometry import transformed
 
 MOTION = motion_of((6, -5, 4), 5)
@@ -83,3 +84,38 @@ def test_check_shows_a_moved_scan_and_its_habitats_overlay_its_own_file(tmp_path
     np.testing.assert_allclose(maps["A"].grid.affine, elsewhere.grid.affine, atol=1e-4)
     assert np.mean((maps["A"].array > 0) == INSIDE) > 0.9995
     np.testing.assert_array_equal(maps["A_MR_T2"].array > 0, INSIDE)
+
+
+def test_a_real_scan_that_is_upside_down_is_not_moved_onto_the_lesion(shared, tmp_path):
+    folder = shared / "glioma/pat0002"
+    flair = Volume.from_sitk(sitk.ReadImage(folder / "FLAIR.nii.gz"))
+    t1 = {"subject": "A", "modality": "T1C", "image": folder / "T1c.nii.gz", "mask": folder / "mask.nii.gz"}
+    (failure,) = prepared(t1, row(tmp_path, "FLAIR", Volume(flair.array[::-1, ::-1], flair.grid), None)).failures
+    assert "unrelated at the lesion" in failure.cause
+
+
+def test_the_motion_does_not_depend_on_the_number_of_threads(tmp_path):
+    rows = row(tmp_path, "MR_T1"), row(tmp_path, "MR_T2", moved(T2, MOTION), None)
+    before, results = sitk.ProcessObject.GetGlobalDefaultNumberOfThreads(), []
+    try:
+        for threads in (1, 3):
+            sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(threads)
+            results.append(in_lesion(prepared(*rows, jobs=threads), "A_MR_T2"))
+    finally:
+        sitk.ProcessObject.SetGlobalDefaultNumberOfThreads(before)
+    np.testing.assert_array_equal(*results)
+
+
+def test_a_mask_that_was_only_shared_or_resampled_does_not_hold_a_scan_in_the_wrong_place(tmp_path):
+    ct = row(tmp_path, "CT")
+    shared = row(tmp_path, "MR_T2", moved(T2, MOTION)) | {"mask": ct["mask"]}
+    assert_back_in_place(prepared(ct, shared, skip="bias,normalise"), "MR_T2", 0.02)
+    resampled = sample(MASK, moved(T2, MOTION).grid, interpolator="nearest")
+    rows = row(tmp_path, "MR_T1"), row(tmp_path, "MR_T2", moved(T2, MOTION), resampled)
+    assert_back_in_place(prepared(*rows, skip="bias,normalise"), "MR_T2", 0.015)
+
+
+def test_ct_and_mr_whose_masks_coincide_stay_with_a_caution(tmp_path):
+    table = prepared(row(tmp_path, "CT"), row(tmp_path, "MR_T2", moved(T2, MOTION))).table
+    assert not table["moved_mm"].any()
+    assert "matches better 9 mm away" in table["notes"][1]

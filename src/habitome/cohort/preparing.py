@@ -84,7 +84,8 @@ class Preparer:
         if row.prepared:
             return Placement(own_mask=row.mask is not None)
         register = not self._is_planned(row) or REGISTER in self._steps(row)  # a PET's CT need not be analysed
-        return Task(row, place, (self._files(row), self._files(reference), self._companion(row, reference), register))
+        files = replace(self._files(row), shares_mask=(row.mask, row.label) == (reference.mask, reference.label))
+        return Task(row, place, (files, self._files(reference), self._companion(row, reference), register))
 
     def _companion(self, row: Row, reference: Row) -> tuple[ScanFiles, Task[Placement] | Placement] | None:
         """The CT, where a PET needs it. One that is the reference has nothing to add."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from habitome.arrays import Array
 from habitome.imaging import Lesion, Volume
@@ -20,7 +20,7 @@ def fill_values(array: Array, outside: Array) -> list[float]:
     """The values that fill flat stretches `outside` the lesion, lowest first."""
     width = [min(_FLAT_WIDTH, size) for size in array.shape]
     tolerance = _tolerance(array)
-    spread = ndimage.maximum_filter(array, width) - ndimage.minimum_filter(array, width).astype(float)
+    spread = scipy.ndimage.maximum_filter(array, width) - scipy.ndimage.minimum_filter(array, width).astype(float)
     flat_values = array[outside & (spread <= tolerance)]
     least = max(_LEAST_FLAT_SHARE * np.count_nonzero(outside), 1)
     fills: list[float] = []
@@ -41,9 +41,9 @@ def filled_voxels(array: Array, fills: list[float]) -> Array:
     filled = np.zeros(array.shape, bool)
     for fill in fills:
         alike = np.abs(array - fill) <= _tolerance(array)
-        pieces, count = ndimage.label(alike)
+        pieces, count = scipy.ndimage.label(alike)
         has_flat_stretch = np.zeros(count + 1, bool)
-        has_flat_stretch[pieces[ndimage.minimum_filter(alike, width)]] = True
+        has_flat_stretch[pieces[scipy.ndimage.minimum_filter(alike, width)]] = True
         filled |= has_flat_stretch[pieces]
     return filled
 
@@ -68,5 +68,7 @@ def without_fill(lesion: Lesion, filled: Array) -> Lesion:
     missing = filled if lesion.missing is None else filled | lesion.missing
     if not missing.any() or missing.all():
         return lesion
-    nearest = ndimage.distance_transform_edt(missing, image.grid.spacing, return_distances=False, return_indices=True)
+    nearest = scipy.ndimage.distance_transform_edt(
+        missing, image.grid.spacing, return_distances=False, return_indices=True
+    )
     return replace(lesion, image=Volume(image.array[tuple(nearest)], image.grid), missing=missing)

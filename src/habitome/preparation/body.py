@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from habitome.arrays import Array
 from habitome.imaging.geometry import Volume
@@ -47,7 +47,7 @@ def find_body(scan: Stored, lesions: Sequence[Volume]) -> Body:
     array = np.where(finite, image.array, image.array[finite].min(initial=0))
     fills = fill_values(array, finite & ~in_lesion)
     measured = finite & ~filled_voxels(array, fills)
-    around = measured & ~ndimage.binary_dilation(in_lesion)  # a lesion's rim is partly lesion
+    around = measured & ~scipy.ndimage.binary_dilation(in_lesion)  # a lesion's rim is partly lesion
     least = max(_FEWEST_VOXELS, _LEAST_SHARE_OF_LESION * np.count_nonzero(in_lesion))
     blanked = bool(np.count_nonzero(around) < least)
     seen = finite & in_lesion if blanked else around

@@ -32,6 +32,7 @@ class ScanFiles:
     volume: int | None = None
     image_digest: str = ""
     mask_digest: str = ""
+    shares_mask: bool = False  # it lists the very file that its reference does
 
 
 def open_outlined(files: ScanFiles) -> tuple[Stored, Region]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from habitome.arrays import Array
 from habitome.errors import EmptyLesionError, counted
@@ -67,14 +67,14 @@ def _far_apart_parts(mask: Array, grid: Grid) -> list[tuple[Array, Array]]:
     """Each focus's first index and voxels. Foci are the groups of touching cells in a coarse lattice."""
     cell = np.maximum(voxels_across(_LEAST_GAP_MM, grid), _LEAST_GAP_VOXELS)
     while True:
-        groups, count = ndimage.label(_occupied_cells(mask, cell), np.ones((3, 3, 3)))
+        groups, count = scipy.ndimage.label(_occupied_cells(mask, cell), np.ones((3, 3, 3)))
         if count <= _MOST_FOCI:
             break
         cell *= 2
     if count == 1:
         return [(np.zeros(3, int), mask)]
     parts = []
-    for number, cells in enumerate(ndimage.find_objects(groups), 1):
+    for number, cells in enumerate(scipy.ndimage.find_objects(groups), 1):
         start, stop = np.array([(side.start, side.stop) for side in cells]).T * cell
         box = box_between(start, np.minimum(stop, mask.shape))
         cell_of_voxel = np.ix_(

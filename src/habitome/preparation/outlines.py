@@ -10,7 +10,7 @@ from habitome.imaging.geometry import transformed
 from habitome.imaging.stored import Region
 from habitome.preparation.files import points_of
 
-_COPY_DICE = 0.98
+_COPY_WITHIN = 0.98  # of one mask's voxel centres lie in the other
 _SAME_CENTRE_MM = 2.0
 _MOST_CENTRING_MM = 25.0  # further apart, the patient lay differently, and a shift alone proves nothing
 _WITHIN = 0.95  # of the smaller mask: it outlines a part, such as the uptake, of the larger
@@ -48,7 +48,9 @@ class Outlines:
 
     @property
     def are_copies(self) -> bool:
-        return self.dice(np.eye(4)) >= _COPY_DICE
+        """Whether one is the other, perhaps resampled to another grid."""
+        within = max(_share_inside(self._points[0], self.second), _share_inside(self._points[1], self.first))
+        return within >= _COPY_WITHIN and self.dice(np.eye(4)) >= _SAME_SHAPE_DICE
 
     @property
     def coincide(self) -> bool:

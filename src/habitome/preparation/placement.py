@@ -98,7 +98,7 @@ class _Pair:
         scan, own_region = open_outlined(files)
         outlines = Outlines(region, own_region)
         # One mask is commonly listed or copied for every sequence, whether or not the patient kept still.
-        says_nothing = outlines.are_copies and _alike(files, reference_files)
+        says_nothing = files.shares_mask or (outlines.are_copies and _alike(files, reference_files))
         return cls(files, reference_files, scan, reference, region, None if says_nothing else outlines, companion)
 
     @cached_property
@@ -120,11 +120,9 @@ class _Pair:
         from habitome.preparation.searching import best_match
 
         files, target = self.reference_files, self.reference
-        if files.family == "PET" and self.companion and not self.companion.placement.problem:
+        if files.family == "PET" and self.companion:
             files = self.companion.files
             target = moved_scan(open_around(files, self.region), self.companion.placement.motion)
-        if "PET" in (files.family, self.files.family):
-            return None
         are_ct = (files.family == "CT", self.files.family == "CT")
         return best_match(target, self.scan, self.points, guess, are_ct)
 
@@ -208,8 +206,8 @@ def _by_own_outline(pair: _Pair, outlines: Outlines) -> Placement:
         return Placement(notes=_doubt(pair, match) if motion is not None and match else ())
 
     candidates = {} if motion is None else {"mutual information": motion}
-    confirmed = (match and match.in_place) or (_same_frame(pair.scan, pair.reference) and outlines.line_up(still))
-    if outlines.worth_centring and not (confirmed and outlines.line_up(still)):
+    confirmed_in_place = (match and match.in_place) or _same_frame(pair.scan, pair.reference)
+    if outlines.worth_centring and not (confirmed_in_place and outlines.line_up(still)):
         candidates["the centres of the masks"] = affine_of(np.eye(3), outlines.shift)
     basis = max(candidates, key=lambda basis: outlines.dice(candidates[basis]), default="")
     if basis and outlines.dice(candidates[basis]) > outlines.dice(still) and outlines.line_up(candidates[basis]):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.ndimage import binary_erosion
+import scipy
 
 from habitome.arrays import Array
 from habitome.errors import InputError
@@ -161,7 +161,7 @@ def _without_fill(foci: Sequence[Lesion], files: ScanFiles, placement: Placement
     extended, fills, blank = [], [], 0
     for focus in foci:
         filled, fill = find_fill(focus)
-        interior = binary_erosion(focus.mask)
+        interior = scipy.ndimage.binary_erosion(focus.mask)
         blank += int(np.count_nonzero(filled & interior))
         extended.append(without_fill(focus, filled & ~(focus.mask if placement.own_mask else interior)))
         fills += [] if fill is None else [fill]
