@@ -19,7 +19,7 @@ def run(long=False, manifest="ct.csv"):
         study = ("study", sarcoma / manifest, "--outcomes", sarcoma / "outcomes.csv", "--outcome", "lung_metastases")
         screen = command_row("", "screen", sarcoma / manifest, "-o", folder / "screen")
         yield replace(screen, task=f"habitome screen {manifest}")
-        first = command_row(f"habitome study {manifest}, 5 folds", *study, "-o", folder / "study")
+        first = command_row(f"habitome study {manifest}, 5 repeats of 5 folds", *study, "-o", folder / "study")
         yield replace(first, peer="the screen alone", peer_seconds=screen.seconds)
         again = command_row("The same study again", *study, "-o", folder / "study")
         yield replace(again, peer="the first run", peer_seconds=first.seconds)

@@ -1,6 +1,6 @@
 """How far a study's AUCs move with the seed.
 
-    python validation/study_seeds.py MANIFEST OUTCOMES OUTCOME KEEP_FOLDER
+python validation/study_seeds.py MANIFEST OUTCOMES OUTCOME KEEP_FOLDER
 """
 
 import sys

@@ -25,6 +25,7 @@ class PredictorSet:
 
     A table has a row for each subject; a column is floats or a category's text, with NaN where
     it is missing. `units` are those of the numbers, and `retests` the same columns measured again.
+    `spellings` has each column's categories as the user wrote them.
 
     The `role` says what becomes of the set. "imaging" is filtered and harmonised, gets the user's
     learner, and is combined with "clinical". That and a "baseline" get a plain ridge.
@@ -35,6 +36,7 @@ class PredictorSet:
     tables: Mapping[Fold, pd.DataFrame]
     units: Mapping[str, str] = field(default_factory=dict)
     retests: Sequence[pd.DataFrame] = ()
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
 
 def side_by_side(sets: Sequence[PredictorSet], fold: Fold, patients: Patients) -> pd.DataFrame:
@@ -55,21 +57,26 @@ class Columns:
     table: pd.DataFrame
     units: Mapping[str, str]
     retests: Sequence[pd.DataFrame] = ()
+    spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, table: Table, headings: Sequence[str], subjects: Array) -> "Columns":
         predictors = [read_predictor(table, heading) for heading in headings]
         values = pd.DataFrame({each.name: each.values for each in predictors}, index=subjects)
-        return cls(values[subjects != ""], {each.name: each.unit for each in predictors if each.is_number})
+        units = {each.name: each.unit for each in predictors if each.is_number}
+        return cls(values[subjects != ""], units, spellings={each.name: each.spellings for each in predictors})
 
     @classmethod
     def joined(cls, parts: Sequence["Columns"]) -> "Columns":
         table = pd.concat([part.table for part in parts], axis=1) if parts else pd.DataFrame()
         units = {name: unit for part in parts for name, unit in part.units.items()}
-        return cls(table, units, tuple(retest for part in parts for retest in part.retests))
+        spellings = {name: own for part in parts for name, own in part.spellings.items()}
+        return cls(table, units, tuple(retest for part in parts for retest in part.retests), spellings)
 
     def as_set(self, name: str, role: Role, division: Division) -> PredictorSet:
-        return PredictorSet(name, role, dict.fromkeys(division.folds, self.table), self.units, self.retests)
+        return PredictorSet(
+            name, role, dict.fromkeys(division.folds, self.table), self.units, self.retests, self.spellings
+        )
 
 
 def names_of(columns: str | Iterable[str] | None) -> list[str]:

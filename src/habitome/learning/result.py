@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
@@ -88,6 +88,17 @@ class Models(Result):
         table |= {model: risks[row] for model, risks in self.risks.items()}
         return pd.DataFrame(table).assign(**self.model.event_column)
 
+    def spelt(self, column: str, value: object) -> object:
+        """A category as the user wrote it, where a model has it in lower case."""
+        spellings = next((each.spellings[column] for each in self.sets if column in each.spellings), {})
+        return spellings.get(value, value) if isinstance(value, str) else value
+
+    @property
+    def clinical(self) -> pd.DataFrame:
+        """The clinical variables that the final model uses, as the user wrote them."""
+        columns = {name: self.predictors[name].map(partial(self.spelt, name)) for name in self.model.clinical_columns}
+        return pd.DataFrame(columns, index=self.predictors.index)
+
     @property
     def excluded(self) -> pd.DataFrame:
         return pd.DataFrame(self.patients.excluded.items(), columns=["subject", "reason"])
@@ -147,15 +158,16 @@ class Models(Result):
     @cached_property
     def nomogram(self) -> explaining.Nomogram | None:
         """Of the final fit's fullest model."""
-        return explaining.nomogram(self.model, self.model.fullest, self.predictors)
+        if chart := explaining.nomogram(self.model, self.model.fullest, self.predictors):
+            marks = list(map(self.spelt, chart.axes["predictor"], chart.axes["value"]))
+            return replace(chart, axes=chart.axes.assign(value=marks))
+        return None
 
     @cached_property
     def odds_ratios(self) -> pd.DataFrame:
         """Of the clinical variables, in the final fit's training patients."""
         rows = self.patients.rows(self.division.final.train)
-        return explaining.odds_ratios(
-            self.predictors[self.model.clinical_columns].iloc[rows], self.patients.outcome.take(rows)
-        )
+        return explaining.odds_ratios(self.clinical.iloc[rows], self.patients.outcome.take(rows))
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
         optional = {

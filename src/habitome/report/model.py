@@ -106,7 +106,7 @@ def _characteristics(result: Models, described: Sequence[tuple[str, pd.Series]])
         variables.append(("Event", event))
         groups = {name: sets == name for name in sets.unique()[:_MOST_SETS]}
     columns = {name: pd.Series(values, event.index) for name, values in result.patients.groups.items()}
-    columns |= {name: result.predictors[name] for name in result.model.clinical_columns}
+    columns |= dict(result.clinical.items())
     for name, values in columns.items():
         if values.dtype.kind == "f":
             variables.append((name, values))
