@@ -122,7 +122,7 @@ def nomogram(model: Model, name: str, predictors: pd.DataFrame) -> Nomogram | No
             axes += [
                 (column, marks, weight * effects) for column, marks, effects in _axes(score, score.scorer, predictors)
             ]
-        elif score.encoding.terms:
+        elif score.encoding.terms and weight:
             scores = score.of(predictors, model.sites_of(predictors))
             marks = round_marks(scores.min(), scores.max())
             axes.append((f"{part} score", marks, weight * marks))

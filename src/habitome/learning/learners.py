@@ -29,8 +29,9 @@ _SCORERS: dict[str, Callable[[Entry, int], Scorer]] = {
 }
 _OTHER_NAMES = {"elasticnet": "elastic_net", "random_forest": "forest", "gradient_boosting": "boosting"}
 
-# A score's weight has a prior SD of 2. It stays above 0: by chance alone, held-out scores often run backwards.
-_WEIGHING = Objective(ridge=0.25, lowest=0.01)
+# A score's weight has a prior SD of 2. It is never negative: by chance alone, held-out scores often run backwards.
+_WEIGHING = Objective(ridge=0.25, lowest=0.0)
+_LEAST_WEIGHT = 0.01
 
 
 class Learner(NamedTuple):
@@ -77,9 +78,11 @@ def choose(learners: Sequence[Learner], design: Floats, training: Training) -> t
 
 
 def weigh(held_out: Sequence[Floats], training: Training, weights: Floats) -> Solutions:
-    """Regress the outcome on scores from the inner folds. This calibrates one score, or combines several."""
+    """Regress the outcome on scores from the inner folds. This calibrates one score, or combines several.
+
+    The last score always keeps a little weight, so that it ranks the patients if no score earns any.
+    """
     columns = np.array(held_out)
-    start = Solutions(
-        np.full((1, len(columns)), _WEIGHING.lowest), np.zeros(1), _WEIGHING.lowest * columns.sum(axis=0)[None]
-    )
-    return solve(columns, training.outcome.events, weights, _WEIGHING, start, EXACT)
+    weighed = solve(columns, training.outcome.events, weights, _WEIGHING, Solutions.blank(columns), EXACT)
+    weighed.coefficients[:, -1] = weighed.coefficients[:, -1].clip(_LEAST_WEIGHT)
+    return weighed
