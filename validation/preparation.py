@@ -1,13 +1,14 @@
 """How well preparation undoes what is done to real scans: motion, gain, a bias field and blanking.
 
-    python validation/preparation.py DATA [registration gains bias habitats blanking] [--seed N]
+    python validation/preparation.py DATA [suv registration gains bias habitats blanking] [--seed N]
 
-DATA holds the folders glioma and sarcoma. Spoiled copies are written to a temporary folder, and go through the
+DATA holds the folders suv, glioma and sarcoma. Spoiled copies are written to a temporary folder, and go through the
 same manifest and default options as a user's scans.
 """
 
 import argparse
 import itertools
+import tarfile
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +20,7 @@ from scipy import ndimage
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.transform import Rotation
 
-from habitome import fit_habitats, prepare_cohort
+from habitome import check_cohort, fit_habitats, prepare_cohort
 from habitome.cohort import read_manifest
 from habitome.imaging import Grid, Volume, sample, write_volume
 from habitome.imaging.geometry import affine_of, transformed
@@ -71,6 +72,15 @@ def placement_of(reference, other, image):
     fixed, moving = (row.files("MR") for row in read_manifest(pd.DataFrame(rows)).rows)
     start = time.process_time()
     return place(moving, fixed, None, register=True), time.process_time() - start
+
+
+def suv(data, folder, random):
+    with tarfile.open(data / "suv/objects.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    objects = [path.parent for path in sorted(folder.rglob("PT"))]
+    rows = [{"subject": each.name, "image": each / "PT", "mask": each / "mask/DRO_mask.nii.gz"} for each in objects]
+    print("SUV, which should be 0.20, 1.00 and 4.00 (object 2_3 is stored as 0.189, 0.985 and 3.977):")
+    print(check_cohort(pd.DataFrame(rows), jobs=1).lesions[["subject", "minimum", "median", "maximum"]].round(3))
 
 
 def registration(data, folder, random, trials=4):
@@ -189,7 +199,7 @@ def blanking(data, folder, random):
 
 
 def main():
-    parts = {part.__name__: part for part in (registration, gains, bias, habitats, blanking)}
+    parts = {part.__name__: part for part in (suv, registration, gains, bias, habitats, blanking)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("parts", nargs="*", default=list(parts))

@@ -119,6 +119,8 @@ def test_a_pet_from_another_frame_of_reference_needs_a_mask_or_its_ct(tmp_path):
     assert not prepared(ct, pet(tmp_path, "A") | {"mask": ""}).failures
     assert not prepared(ct, elsewhere).failures
     assert "frames of reference differ" in prepared(ct, elsewhere | {"mask": ""}).failures[0].cause
+    unknown = series(tmp_path, "A", Modality="OT", FrameOfReferenceUID="1.2.3.10") | {"mask": ""}
+    assert "frames of reference differ" in prepared(ct, unknown).failures[0].cause
 
 
 def test_a_dicom_map_is_not_rescaled_though_it_is_only_called_mr(tmp_path):

@@ -77,7 +77,7 @@ def test_mistaken_options_are_refused(options, cause):
 @pytest.mark.parametrize(
     ("names", "options", "first"),
     [
-        (["DCE_1", "DCE_2", "T2"], {}, ["DCE_1", "DCE_1", ""]),
+        (["DCE_2", "DCE_1", "T2"], {}, ["DCE_1", "DCE_1", ""]),
         (["T1_PRE", "T1_POST", "T2_POST"], {}, ["T1_PRE", "T1_PRE", ""]),
         (["T1", "T1C"], {}, ["", ""]),
         (["T1C", "T1"], {"derive": "SUB=T1C-T1"}, ["T1", "T1"]),

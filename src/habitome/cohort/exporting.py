@@ -59,11 +59,13 @@ class PreparedCohort(Result):
 
     def verdict(self) -> str:
         moved = int((self.table["moved_mm"] > 0).sum())
-        return (
-            f"Prepared {counted(len(self.table), 'scan')} of {counted(self.table['subject'].nunique(), 'patient')}."
-            + f" Moved {moved:,} into line." * bool(moved)
-            + f" Left out: {counted(len(self.failures), 'scan')}." * bool(self.failures)
-        )
+        patients = counted(self.table["subject"].nunique(), "patient")
+        sentences = [f"Prepared {counted(len(self.table), 'scan')} of {patients}."]
+        if moved:
+            sentences.append(f"Moved {moved:,} into line.")
+        if self.failures:
+            sentences.append(f"Left out: {counted(len(self.failures), 'scan')}.")
+        return " ".join(sentences)
 
     def summary(self) -> str:
         return with_remarks(self.verdict(), self.preparation)
@@ -130,7 +132,7 @@ def _file_stems(rows: Sequence[Row]) -> list[str]:
     """Subject A's lesion 2 and subject A_2 must not share a file."""
     stems: dict[str, str] = {}
     for row in rows:
-        parts = row.subject, row.lesion * (row.lesion != "1"), row.modality, row.rater, row.scan
+        parts = row.subject, "" if row.lesion == "1" else row.lesion, row.modality, row.rater, row.scan
         stem = plain = file_name("_".join(filter(None, parts)))
         number = 1
         while stem.casefold() in stems:

@@ -43,7 +43,7 @@ def with_header(row: Row, digest_of: Callable[[Path], str]) -> Row:
         scan = open_pair(row.image, row.mask, row.volume)[0] if row.mask else open_source(row.image, volume=row.volume)
         digests = digest_of(row.image), digest_of(row.mask) if row.mask else ""
     except (InputError, OSError) as error:
-        hint = " In a manifest, a column volume can choose one." * ("4-D" in str(error) and not row.volume)
+        hint = " In a manifest, a column volume can choose one." if "4-D" in str(error) else ""
         return replace(row, problem=f"{error}{hint}")
     return replace(row, header=_header(scan), image_digest=digests[0], mask_digest=digests[1])
 

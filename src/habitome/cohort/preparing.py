@@ -34,8 +34,10 @@ class Preparer:
         """The rows of the analysed modalities, with one for each derived channel after its baseline's."""
         names, rows = self.preparation.analysed, []
         for row in self.listed.rows:
-            rows += [row] * (self.preparation.name_of(row.modality) in names)
-            rows += [] if row.prepared else self._derived_rows(row)
+            if self.preparation.name_of(row.modality) in names:
+                rows.append(row)
+            if not row.prepared:
+                rows += self._derived_rows(row)
         present = {(row.subject, row.lesion) for row in rows}
         for first, *_ in self.listed.lesions():
             if (first.subject, first.lesion) not in present:  # it must be counted among the failures
@@ -115,7 +117,7 @@ class Preparer:
     def _steps(self, row: Row) -> Steps:
         steps = self.preparation.of(row.modality)
         if row.prepared:  # its fill was put back when it was written
-            return Steps((FILL,) * (FILL in steps), steps.spacing, steps.family)
+            return Steps((FILL,) if FILL in steps else (), steps.spacing, steps.family)
         return steps
 
     def _is_planned(self, row: Row) -> bool:

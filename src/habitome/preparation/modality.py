@@ -65,6 +65,15 @@ def series_name(name: str) -> str | None:
     return None
 
 
+def phase_order(name: str) -> tuple[bool, list[int], str]:
+    """A key that puts a series' baseline first, whatever the order of the manifest.
+
+    >>> sorted(["DCE_10", "DCE_2", "DCE_PRE"], key=phase_order)
+    ['DCE_PRE', 'DCE_2', 'DCE_10']
+    """
+    return not _has_word(name, r"\w*PRE|NATIVE"), [int(number) for number in re.findall(r"\d{1,9}", name)], name
+
+
 def _words(name: str) -> list[str]:
     return re.split(r"[\W_]+", modality_name(name))
 

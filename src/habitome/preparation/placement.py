@@ -60,7 +60,8 @@ class Companion(NamedTuple):
 
 def place(files: ScanFiles, reference: ScanFiles, ct: tuple[ScanFiles, Placement] | None, register: bool) -> Placement:
     """Where the scan of `files` belongs. Without `register` it stays where its header puts it."""
-    if not register:
+    # A scan of unknown modality is never moved, but it takes no mask from another frame of reference.
+    if not register and (files.mask or files.family):
         return Placement(own_mask=files.mask is not None)
     try:
         outlined = open_outlined(reference)
@@ -69,6 +70,8 @@ def place(files: ScanFiles, reference: ScanFiles, ct: tuple[ScanFiles, Placement
             raise
         return Placement(problem=f"The {reference.modality} scan, which the others are lined up with, is unusable.")
     pair = _Pair.opened(files, reference, outlined, ct and Companion(*ct))
+    if not register:
+        return replace(_by_frames(pair), own_mask=False)
     if pair.outlines is None:
         placement = _without_own_outline(pair)
         # A copy of the reference's mask belongs to the reference, and does not move with the scan.
@@ -130,7 +133,9 @@ class _Pair:
     def has_usable_intensities(self) -> bool:
         stood_in_for = self.companion is not None and not self.companion.placement.problem
         thick = min(*self.scan.shape, *self.reference.shape) > 3
-        return thick and self.files.family != "PET" and (self.reference_files.family != "PET" or stood_in_for)
+        # An unknown reference may be as blurred as PET. A scan that is unknown itself is here on request.
+        sharp_reference = self.reference_files.family not in ("PET", "") or not self.files.family
+        return thick and self.files.family != "PET" and (sharp_reference or stood_in_for)
 
 
 def moved_scan(scan: Stored, motion: Array | None) -> Stored:
@@ -190,8 +195,8 @@ def _by_frames(pair: _Pair) -> Placement:
         return Placement(problem=problem) if motion is None else pair.moved(motion, "the motion of its CT")
     if pair.files.mask is None and _same_frame(pair.scan, pair.reference) is False:
         return Placement(
-            problem=f"{pair.names}: their DICOM frames of reference differ, and PET is not registered by its "
-            "intensities. List the CT that the PET was taken with, or give each scan a mask."
+            problem=f"{pair.names}: their DICOM frames of reference differ, and their intensities cannot guide a "
+            "registration. Give each scan a mask, or list the CT that a PET was taken with."
         )
     return Placement()
 

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from habitome.errors import InputError, listed
 from habitome.preparation.formula import Formula, named_formula
-from habitome.preparation.modality import FAMILIES, matching_modalities, modality_name, series_name
+from habitome.preparation.modality import FAMILIES, matching_modalities, modality_name, phase_order, series_name
 from habitome.preparation.steps import (
     BIAS,
     FILL,
@@ -78,7 +78,7 @@ class PreparationOptions:
         return dict(map(named_formula, _words(self.derive)))
 
     def planned(self, scanned: Mapping[str, Scanned]) -> Preparation:
-        """The steps for a cohort's modalities, which are in the manifest's order."""
+        """The steps for a cohort's modalities."""
         self._require_known_modalities(scanned)
         steps = {
             name: Steps(
@@ -131,12 +131,14 @@ class PreparationOptions:
         for step, target in _switches(self.skip, "--skip"):
             if target in (None, modality):
                 steps -= set(STEP_NAMES) if step == "all" else {step}
-        for step, target in [(NORMALISE, None)] * bool(self.normalise) + _switches(self.apply, "--apply"):
+        applied = [NORMALISE, *_words(self.apply)] if self.normalise else self.apply
+        for step, target in _switches(applied, "--apply"):
             suits = family in _RESCALABLE if step in RESCALING else step != SUV or family == "PET"
             if target == modality and not suits:
                 raise InputError(f"The step {step} is not for {modality}. CT, SUV and maps keep their own units.")
             if suits and target in (None, modality):
-                steps = steps - {NORMALISE, BIAS} | {step} if step == NEAR_LESION else steps | {step}
+                replaced = {NORMALISE, BIAS} if step == NEAR_LESION else set()
+                steps = (steps - replaced) | {step}
         return tuple(name for name in STEP_NAMES if name in steps)
 
     def _require_known_modalities(self, scanned: Mapping[str, Scanned]) -> None:
@@ -167,7 +169,7 @@ def suitable_spacing(voxels: Sequence[Sequence[float]]) -> float:
 
 def _series(scanned: Mapping[str, Scanned], formulas: Iterable[Formula], phases: Sequence[str]) -> list[list[str]]:
     """The groups of modalities that share one scale, each with its first phase first."""
-    rescalable = [name for name, each in scanned.items() if each.family in _RESCALABLE]
+    rescalable = sorted((name for name, each in scanned.items() if each.family in _RESCALABLE), key=phase_order)
     links = [list(phases), *(list(formula.operands) for formula in formulas)]
     for first, second in combinations(rescalable, 2):
         named_alike = series_name(first) is not None and series_name(first) == series_name(second)

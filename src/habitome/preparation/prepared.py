@@ -151,7 +151,7 @@ def _opened(
     stored_units = scan.units
     if SUV in steps:
         scan = in_suv(scan)
-    if steps.first_phase and scan.on_shared_scale:
+    if steps.first_phase and steps.names and scan.on_shared_scale:
         scan = scan.on_shared_scale()
     return moved_scan(scan, placement.motion), region, stored_units
 

@@ -21,7 +21,8 @@ def best_match(
         return None
 
     def match_near(shift: Array, *, scout: bool) -> Match | None:
-        moving = View.around(scan, lesion + shift, RIM_MM + SEARCH_MM * (1 + scout), is_ct=are_ct[1])
+        reach = 2 * SEARCH_MM if scout else SEARCH_MM
+        moving = View.around(scan, lesion + shift, RIM_MM + reach, is_ct=are_ct[1])
         if moving is None:
             return None
         return match(fixed, moving, lesion, scouted(fixed, moving, lesion, shift) if scout else shift)

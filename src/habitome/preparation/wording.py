@@ -35,13 +35,14 @@ def methods_text(preparation: Preparation) -> str:
     used = {step for steps in preparation.steps.values() for step in steps.names}
     if REGISTER in used and len(preparation.steps) > 1:
         sentences.append(_REGISTRATION)
-        sentences += ["PET was never moved by its own intensities."] * (SUV in used)
+        if SUV in used:
+            sentences.append("PET was never moved by its own intensities.")
     if FILL in used:
         sentences.append("Any constant fill around a lesion was replaced by the nearest measured value.")
-    sizes = [
-        f"{spacing:g} mm" + f" for {listed(names, 99)}" * (len(spacings) > 1) for spacing, names in spacings.items()
-    ]
-    sentences.append(f"Images were resampled to {listed(sizes)} (cubic B-spline; masks by nearest neighbour).")
+    sizes = listed(f"{spacing:g} mm for {listed(names, 99)}" for spacing, names in spacings.items())
+    if len(spacings) == 1:
+        sizes = f"{preparation.spacing:g} mm"
+    sentences.append(f"Images were resampled to {sizes} (cubic B-spline; masks by nearest neighbour).")
     if len(spacings) > 1:
         sentences.append(f"Modalities that were analysed together shared the {preparation.spacing:g} mm grid.")
     return " ".join(sentences)
@@ -51,7 +52,7 @@ def _intensity_steps(preparation: Preparation, name: str) -> str:
     steps, units = preparation.steps[name], _units(preparation, name)
     if steps.formula:
         return ""
-    done = [_BIAS] * (BIAS in steps) + [_NEAR_LESION] * (NEAR_LESION in steps)
+    done = [words for step, words in ((BIAS, _BIAS), (NEAR_LESION, _NEAR_LESION)) if step in steps]
     if NORMALISE in steps:
         done.append(
             _NORMALISE.format("the lesion" if units == NORMALISED_TO_LESION else "the body outside the lesions")

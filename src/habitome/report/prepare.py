@@ -39,4 +39,6 @@ def effects_in_words(scan: dict[str, Any]) -> list[str]:
         phrases.append(f"median {scan['median_before']:.4g} → {scan['median']:.4g}")
     elif scan["units"] != scan["units_before"]:
         phrases.append(f"{scan['units_before']} → {scan['units']}")
-    return phrases + ["fill set aside"] * bool(scan["fill_replaced"])
+    if scan["fill_replaced"]:
+        phrases.append("fill set aside")
+    return phrases
