@@ -31,6 +31,7 @@ TAKEN = {
     "demo": ["folds.csv", "cohort/manifest.csv", "cohort/P001/image.nii.gz"],
     "evaluate": ["metrics.csv"],
     "icc": ["icc.csv", "failures.csv"],
+    "features": ["features.csv", "robustness.csv", "figures/regions.png"],
     "maps": ["original_glcm_Id.nii.gz", "analysed/mask.nii.gz"],
 }
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from habitome.learning import fit_models
     from habitome.maps import feature_maps
     from habitome.regions.single import region_features
+    from habitome.regions.stage import extract_features
     from habitome.reliability import feature_icc
     from habitome.screening import screen
     from habitome.study import predict, run_study
@@ -24,6 +25,7 @@ __all__ = [
     "check_cohort",
     "draft_manifest",
     "evaluate",
+    "extract_features",
     "feature_icc",
     "feature_maps",
     "fit_habitats",
@@ -42,6 +44,7 @@ _HOMES = {
     "check_cohort": "cohort.checking",
     "draft_manifest": "cohort.drafting",
     "evaluate": "evaluation",
+    "extract_features": "regions.stage",
     "feature_icc": "reliability",
     "feature_maps": "maps",
     "fit_habitats": "habitats",

@@ -14,7 +14,21 @@ from typing import Annotated
 import typer
 
 from habitome import __version__
-from habitome.cli import check, demo, evaluate, habitats, icc, manifest, maps, model, predict, prepare, screen, study
+from habitome.cli import (
+    check,
+    demo,
+    evaluate,
+    features,
+    habitats,
+    icc,
+    manifest,
+    maps,
+    model,
+    predict,
+    prepare,
+    screen,
+    study,
+)
 from habitome.cli.lists import CommandWithLists
 from habitome.errors import InputError
 
@@ -22,7 +36,7 @@ REFUSED = 2
 INTERRUPTED = 130
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for module in (demo, manifest, check, prepare, maps, screen, icc, habitats, evaluate, model, study, predict):
+for module in (demo, manifest, check, prepare, maps, screen, icc, habitats, features, evaluate, model, study, predict):
     name = module.__name__.rpartition(".")[2]
     app.command(name, cls=CommandWithLists, no_args_is_help=module is not demo)(module.command)
 

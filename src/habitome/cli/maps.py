@@ -20,9 +20,7 @@ def command(
     bin_width: Annotated[
         float | None, typer.Option(metavar="WIDTH", help="Width of a grey level.  [default: 25; 0.25 for SUV]")
     ] = None,
-    bin_count: Annotated[
-        int | None, typer.Option(metavar="N", help="Number of grey levels, in place of a width.")
-    ] = None,
+    bin_count: options.BinCount = None,
     features: options.Features = None,
     filters: options.Filters = None,
     spacing: Annotated[
@@ -40,12 +38,8 @@ def command(
     plane: Annotated[
         int | None, typer.Option(metavar="AXIS", help="Use 2-D kernels, flat along this axis: 0 (slices), 1 or 2.")
     ] = None,
-    intensity_shift: Annotated[
-        float | None, typer.Option(metavar="VALUE", help="Added to intensities for the energies and RMS.  [default: 0]")
-    ] = None,
-    params: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="PyRadiomics parameter file. Other options overrule it.")
-    ] = None,
+    intensity_shift: options.IntensityShift = None,
+    params: options.Params = None,
     full_grid: Annotated[bool, typer.Option("--full-grid", help="Cover the whole scan, not only the lesion.")] = False,
     jobs: options.Jobs = None,
 ) -> None:

@@ -37,6 +37,17 @@ Spacing = Annotated[
     float | None,
     typer.Option(metavar="MM", help="Voxel size to resample to.  [default: by each modality's resolution]"),
 ]
+Rings = Annotated[
+    list[float] | None,
+    typer.Option(metavar="MM...", help="Also the tissue within each of these distances of a lesion."),
+]
+BinCount = Annotated[int | None, typer.Option(metavar="N", help="Number of grey levels, in place of a width.")]
+IntensityShift = Annotated[
+    float | None, typer.Option(metavar="VALUE", help="Added to intensities for the energies and RMS.  [default: 0]")
+]
+Params = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="PyRadiomics parameter file. Other options overrule it.")
+]
 Filters = Annotated[
     list[str] | None,
     typer.Option(

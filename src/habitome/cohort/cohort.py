@@ -141,18 +141,22 @@ def open_cohort(
     *,
     announce_failures: bool = True,
     margin_mm: float = MARGIN_MM,
+    load: bool = True,
 ) -> Iterator[Cohort]:
     """Prepare every row, so that all problems are known before the long work.
 
     The steps are those that were `saved`, or else those that suit the manifest. Later steps read the prepared scans
     from the folder `options.keep`, or else from a temporary one. `margin_mm` of tissue is kept around each lesion.
+    Without `load` no row is prepared, for tasks that read the files in a way of their own.
     """
     preparer = Preparer(*choose_preparation(options.read_manifest(source), saved, options), margin_mm)
     with TemporaryDirectory(ignore_cleanup_errors=True) if options.keep is None else nullcontext(options.keep) as keep:
         runner = Runner(keep, options.jobs, options.scheduler)
         runner.kept.prune(preparer.listed.lesions())
-        cohort = _surveyed(Cohort(preparer.analysed(), preparer, runner))
-        replace(cohort, failures=list(cohort.unusable.values())).require_some(len(cohort.profiles))
+        cohort = Cohort(preparer.analysed(), preparer, runner)
+        if load:
+            cohort = _surveyed(cohort)
+            replace(cohort, failures=list(cohort.unusable.values())).require_some(len(cohort.profiles))
         for failure in cohort.unusable.values() if announce_failures else ():
             cohort.say_once(f"Left out: {failure}")
         yield cohort

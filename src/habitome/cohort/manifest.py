@@ -60,7 +60,7 @@ class Manifest:
         return grouped(self.rows, lambda row: (row.subject, row.lesion, by_modality and row.modality))
 
 
-ManifestSource: TypeAlias = str | Path | pd.DataFrame | Manifest
+ManifestSource: TypeAlias = str | Path | pd.DataFrame | Table | Manifest
 
 
 def read_manifest(source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None) -> Manifest:
@@ -75,7 +75,7 @@ def read_manifest(source: ManifestSource, *, encoding: str | None = None, label:
         return source
     if isinstance(source, str | Path) and Path(source).is_dir():
         source = _manifest_in(Path(source))
-    table = read_table(source, encoding=encoding, expected=_REQUIRED)
+    table = source if isinstance(source, Table) else read_table(source, encoding=encoding, expected=_REQUIRED)
     cells = _cells(table)
     typed = _rows(cells, table, None if label is None else str(label))
     rows = [each for row in typed for each in each_volume(_with_full_paths(row))]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress, pairwise
 from typing import NamedTuple
 
@@ -138,18 +138,53 @@ def _numbers_subjects(column: Floats, subjects: pd.Series) -> bool:
     return bool(in_a_run or like_records or in_the_names)
 
 
+class Roles(NamedTuple):
+    """The columns that name what was measured, who or which visit rated it, and what is analysed apart."""
+
+    subject: list[str]
+    rater: str | None
+    by: list[str]
+
+
+def is_region_table(table: Table) -> bool:
+    """Whether it has the form of `habitome features`."""
+    return all(map(table.has, ("subject", "lesion", "modality", "region")))
+
+
+def with_region_columns(roles: Roles, tables: Sequence[Table]) -> Roles:
+    """A role for each column that tells a region table's rows apart, where it has none yet."""
+
+    def varies(column: str) -> bool:
+        return any(table.has(column) and table.text(column).nunique() > 1 for table in tables)
+
+    taken = {name_key(name) for name in (*roles.subject, roles.rater or "", *roles.by)}
+    free = [name for name in ("modality", "region", "rater", "scan") if name not in taken and varies(name)]
+    rater = roles.rater
+    if rater is None and len(tables) == 1:
+        rater = next((name for name in ("rater", "scan") if name in free), None)
+    lesion = ["lesion"] * ("lesion" not in taken and varies("lesion"))
+    return Roles([*roles.subject, *lesion], rater, [*roles.by, *(name for name in free if name != rater)])
+
+
+def measured_in(stratum: Stratum, features: Features) -> tuple[Stratum, Features]:
+    """Without the features that the stratum never has, as CT has no SUVmax. One with a lone rater has none."""
+    held = ~np.asarray(np.isnan(stratum.values).all(axis=(1, 2))) & (len(stratum.raters) > 1)
+    names = list(compress(features.names, held))
+    return replace(stratum, values=stratum.values[held]), features._replace(names=names)
+
+
 def read_keys(
     tables: Sequence[Table],
     subject: Sequence[str],
     rater: str | None,
-    by: str | None,
+    by: Sequence[str],
 ) -> pd.DataFrame:
     """The stratum, subject and rater of each row of all tables. Without `rater`, each table is one."""
     first, *others = (_identifiers(tables, column) for column in subject)
     table_of_each_row = np.repeat(_table_labels(tables), [len(table) for table in tables])
     keys = pd.DataFrame(
         {
-            "stratum": "" if by is None else _strata(tables, by),
+            "stratum": pd.concat([_strata(tables, name) for name in by], axis=1).agg(" ".join, axis=1) if by else "",
             "subject": first.str.cat(others, sep=" / ") if others else first,
             "rater": table_of_each_row if rater is None else _identifiers(tables, rater),
         },

@@ -42,7 +42,8 @@ def feature_icc(
     tables : one long table with a `rater` column, or a table for each rater or visit; paths or DataFrames.
     subject : the column, or columns, that name what was measured. Tables are joined by it.
     rater : the column that names the rater or visit.
-    by : a column whose values, such as structures, are analysed apart.
+    by : a column whose values, such as structures, are analysed apart. A table from `habitome features` needs
+        none of these three: its raters or scans are compared in each modality and region.
     form : ICC1, ICC2 (absolute agreement) or ICC3 (consistency), with a final k for the mean of the ratings.
     threshold : a feature passes when the lower 95% limit of its ICC reaches this.
     encoding : the files' text encoding, if it is misjudged.
@@ -59,16 +60,23 @@ def feature_icc(
     """
     sources = [tables] if isinstance(tables, str | Path | pd.DataFrame) else list(tables)
     subjects = [subject] if isinstance(subject, str) else list(subject)
+    expected = [*subjects, *filter(None, [rater, by])]
+    opened = [read_table(source, encoding=encoding, expected=expected) for source in sources]
+    roles = ratings.Roles(subjects, rater, [by] if by else [])
+    of_regions = bool(opened) and all(map(ratings.is_region_table, opened))
+    subjects, rater, apart = ratings.with_region_columns(roles, opened) if of_regions else roles
     form = _checked(form, threshold, len(sources), rater)
-    key_columns = [*subjects, *filter(None, [rater, by])]
-    opened = [read_table(source, encoding=encoding, expected=key_columns) for source in sources]
-    keys = ratings.read_keys(opened, subjects, rater, by)
-    features = ratings.read_features(opened, key_columns, keys)
+    keys = ratings.read_keys(opened, subjects, rater, apart)
+    features = ratings.read_features(opened, [*subjects, *filter(None, [rater]), *apart], keys)
     strata = list(ratings.strata(keys, features.values))
     _require_repeats(strata, ratings.table_names(opened))
+    parts = [(stratum, features) for stratum in strata]
+    if of_regions:
+        measured = (ratings.measured_in(stratum, features) for stratum in strata)
+        parts = [(stratum, own) for stratum, own in measured if own.names] or parts
+        strata = [stratum for stratum, _ in parts]
 
-    by_stratum = [_all_forms(stratum, features, threshold) for stratum in strata]
-    estimates = pd.concat(by_stratum, ignore_index=True)
+    estimates = pd.concat([_all_forms(stratum, own, threshold) for stratum, own in parts], ignore_index=True)
     chosen = estimates[estimates["form"] == form]
     if (chosen["cause"] != "").all():
         first = chosen.iloc[0]
@@ -78,13 +86,13 @@ def feature_icc(
     settings = {
         "subject": subjects,
         "rater": rater,
-        "by": by and opened[0].heading(by),
+        "by": listed(map(opened[0].heading, apart)) or None,
         "form": form,
         "threshold": threshold,
         "encoding": encoding,
     }
     inputs = {path: digest for table in opened for path, digest in table.inputs.items()}
-    absences = [row for stratum in strata for row in _absences(stratum, features, rater)]
+    absences = [row for stratum, own in parts for row in _absences(stratum, own, rater)]
     return FeatureICC(
         run=Run("icc", settings, inputs),
         estimates=estimates,
@@ -136,9 +144,8 @@ def _mean_squares(values: Floats) -> MeanSquares:
     return MeanSquares(rows, columns, error, complete.sum(axis=1), raters)
 
 
-def _all_forms(stratum: Stratum, features: Features, threshold: float) -> pd.DataFrame:
-    """A row for each form and feature."""
-    squares = _mean_squares(stratum.values)
+def _estimated(squares: MeanSquares, form: str) -> Floats:
+    """The fields of an `ICC` by features, and NaN for one that does not vary or has too few subjects."""
     varies = squares.rows + squares.columns + squares.error > 0
     usable = MeanSquares(
         squares.rows[varies],
@@ -147,10 +154,22 @@ def _all_forms(stratum: Stratum, features: Features, threshold: float) -> pd.Dat
         squares.n[varies],
         max(squares.k, 2),
     )
-    results = np.full((len(ICC._fields), len(FORMS), len(features.names)), np.nan)
-    for place, form in enumerate(FORMS):
-        results[:, place, varies] = estimate(usable, form, 0.95)
-    icc = ICC(*results.reshape(len(ICC._fields), -1))
+    results = np.full((len(ICC._fields), len(varies)), np.nan)
+    results[:, varies] = estimate(usable, form, 0.95)
+    return results
+
+
+def agreement(values: Floats) -> tuple[Floats, Floats]:
+    """ICC(2,1) and its lower 95% limit for values by (features, subjects, raters), of which some may be missing."""
+    icc = ICC(*_estimated(_mean_squares(values), "ICC2"))
+    return np.asarray(icc.value), np.asarray(icc.lower)
+
+
+def _all_forms(stratum: Stratum, features: Features, threshold: float) -> pd.DataFrame:
+    """A row for each form and feature."""
+    squares = _mean_squares(stratum.values)
+    by_form = [_estimated(squares, form) for form in FORMS]
+    icc = ICC(*np.concatenate(by_form, axis=1))
     too_few = "Fewer than 2 subjects have 2 or more ratings, one from every rater."
     causes = [
         features.unreadable.get(name, too_few) if failed else ""

@@ -107,12 +107,12 @@ def _forest(chosen: pd.DataFrame, strata: list[str], threshold: float) -> Figure
     else:
         rows = sorted(((*_class_and_label(name), name) for name in names), key=lambda row: row[0])
     groups, labels, names = (list(part) for part in zip(*rows, strict=True))
-    tables = [chosen[chosen["stratum"] == stratum].set_index("feature").loc[names] for stratum in strata]
+    tables = [chosen[chosen["stratum"] == stratum].set_index("feature").reindex(names) for stratum in strata]
     panels = [
         Panel(
             shortened(stratum, 64 // len(strata)) or "ICC with its 95% confidence interval",
             table[["icc", "lower", "upper"]].to_numpy().T,
-            table["passes"].to_numpy(),
+            table["passes"].eq(True).to_numpy(),  # a stratum may lack a feature
             threshold,
         )
         for stratum, table in zip(strata, tables, strict=True)

@@ -1,0 +1,82 @@
+"""What `habitome features` found."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from habitome.cohort import Failure
+from habitome.errors import counted, listed
+from habitome.preparation import Preparation, with_remarks
+from habitome.regions.scan import WHOLE_LESION, Plan
+from habitome.results import Result
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class RegionFeatures(Result):
+    """`features` has a row for each region of each scan: the columns that tell them apart, and then `names`.
+
+    `notes` say what was repaired or left out. `robustness`, if it was asked for, has a row for each modality,
+    region and feature. `plans` say how each modality was measured, and `preparation` how it was prepared.
+    """
+
+    stage = "features"
+    page = "features"
+    files = ("features.csv", "notes.csv", "robustness.csv", "robust_features.csv", "figures/regions.*")
+    features: pd.DataFrame
+    names: tuple[str, ...]
+    notes: pd.DataFrame
+    plans: Mapping[str, Plan]
+    preparation: Preparation | None = None
+    robustness: pd.DataFrame | None = None
+    failures: tuple[Failure, ...] = ()
+
+    @cached_property
+    def is_measured(self) -> pd.Series:
+        """For each row, whether its region was there and large enough."""
+        return self.features[list(self.names)].notna().any(axis=1)
+
+    @property
+    def robust_features(self) -> pd.DataFrame:
+        """`features`, with every value left empty that is not robust in its modality and region."""
+        if self.robustness is None:
+            raise AttributeError("Robustness was not tested. Give robustness=True.")
+        marks = self.robustness.pivot(index=["modality", "region"], columns="feature", values="robust")
+        rows = pd.MultiIndex.from_frame(self.features[["modality", "region"]])
+        is_robust = marks.reindex(index=rows, columns=list(self.names)).eq(True).to_numpy()
+        values = self.features[list(self.names)].where(is_robust).dropna(axis=1, how="all")
+        return self.features.drop(columns=list(self.names)).join(values)
+
+    def verdict(self) -> str:
+        table, features = self.features, counted(len(self.names), "feature")
+        if len(table) == 1:
+            return f"Measured {features} in one region."
+        lesions = counted(len(table[["subject", "lesion"]].drop_duplicates()), "lesion")
+        patients = counted(table["subject"].nunique(), "patient")
+        others = [name for name in table["region"].unique() if name != WHOLE_LESION]
+        regions = f", each whole and in {listed(others, 12)}" if others else ""
+        return f"Measured {features} in {lesions} of {patients}{regions}."
+
+    def summary(self) -> str:
+        lines = [self.verdict()]
+        if empty := int((~self.is_measured).sum()):
+            lines.append(f"Left {counted(empty, 'row')} empty, where a habitat or a ring is absent or tiny.")
+        if self.robustness is not None:
+            whole = self.robustness.query("region == @WHOLE_LESION").groupby("modality", sort=False)["robust"]
+            shares = [f"{marks.sum():,} of {len(marks):,}{name and ' in '}{name}" for name, marks in whole]
+            lines.append(f"Robust in the whole lesion: {listed(shares)}.")
+        if len(self.features) == 1:
+            lines += list(self.notes["note"])
+        elif len(self.notes):
+            lines.append(f"The report has {counted(len(self.notes), 'note')}.")
+        text = "\n".join(lines)
+        return text if self.preparation is None else with_remarks(text, self.preparation)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"features.csv": self.features}
+        if len(self.notes):
+            tables["notes.csv"] = self.notes
+        if self.robustness is not None:
+            tables |= {"robustness.csv": self.robustness, "robust_features.csv": self.robust_features}
+        return tables

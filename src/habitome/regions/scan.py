@@ -1,0 +1,198 @@
+"""The regions of one scan in a cohort, and their features. These are the functions that run as tasks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from habitome.arrays import Array, Floats
+from habitome.errors import EmptyLesionError, InputError
+from habitome.imaging.geometry import Grid, Volume, bounding_box
+from habitome.imaging.lesion import Lesion
+from habitome.preparation.foci import cut_close
+from habitome.preparation.prepared import Prepared
+from habitome.regions.filtered import FilteredLesion
+from habitome.regions.habitat_maps import HabitatMaps
+from habitome.regions.measures import Measures
+from habitome.regions.measuring import level_notes, require_small_region, resampled
+from habitome.regions.rings import air_around, ring_name, rings_around
+from habitome.regions.uptake import Uptake
+
+WHOLE_LESION = "lesion"
+FEWEST_VOXELS = 27  # of a habitat or a ring. Fewer have no texture to speak of
+_LEAST_DICE = 0.5
+
+Features = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How one modality's scans are measured. `habitat_counts` has an entry for each model of habitats."""
+
+    measures: Measures
+    spacing: float | None
+    has_uptake: bool = False
+    rings: tuple[float, ...] = ()
+    habitat_counts: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Surroundings:
+    """What a ring must avoid: the air that `anatomy`, a scan of this `family`, shows, and the `other_lesions`."""
+
+    anatomy: Prepared
+    family: str
+    other_lesions: tuple[Prepared, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class ScanFeatures:
+    """`values` is (regions, names), and NaN for a region that is absent or tiny.
+
+    `models` says for each region which model of habitats it is from, and has -1 for the lesion and its rings.
+    """
+
+    regions: tuple[str, ...]
+    models: tuple[int, ...]
+    names: tuple[str, ...]
+    values: Floats
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[tuple[str, int, Features]], notes: Sequence[str] = ()) -> "ScanFeatures":
+        regions, models, each = zip(*rows, strict=True)
+        names = tuple(dict.fromkeys(name for features in each for name in features))
+        values = np.array([[features.get(name, np.nan) for name in names] for features in each])
+        return cls(regions, models, names, values, tuple(dict.fromkeys(notes)))
+
+
+def habitat_name(number: int) -> str:
+    return f"habitat_{number}"
+
+
+def measure_scan(
+    prepared: Prepared, plan: Plan, maps: Sequence[HabitatMaps], surroundings: Surroundings | None, jobs: int
+) -> ScanFeatures:
+    """The lesion, the habitats of whichever of `maps` fits it, and its rings."""
+    scan = Scan.of(prepared, plan, maps, surroundings)
+    return scan.measured(partial(scan.foci, native=False), partial(scan.foci, native=True), jobs)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A prepared scan with what defines its regions. `barred` has the masks that no ring may enter."""
+
+    prepared: Prepared
+    plan: Plan
+    habitats: HabitatMaps | None
+    barred: tuple[Volume, ...]
+
+    @classmethod
+    def of(
+        cls, prepared: Prepared, plan: Plan, maps: Sequence[HabitatMaps], surroundings: Surroundings | None
+    ) -> "Scan":
+        return cls(prepared, plan, best_fitting(maps, prepared) if maps else None, barred_masks(surroundings))
+
+    def foci(self, extra_mm: float, *, native: bool) -> list[Lesion]:
+        """On the scan's own voxels or on the analysed ones, with `extra_mm` more than the filters need."""
+        if native or self.plan.spacing is None:
+            return list(self.prepared.foci)
+        return resampled(self.prepared.foci, self.plan.measures, self.plan.spacing, extra_mm)
+
+    def measured(
+        self, analysed: Callable[[float], list[Lesion]], native: Callable[[float], list[Lesion]], jobs: int
+    ) -> ScanFeatures:
+        """The two functions give the foci, as `foci` does."""
+        plan, foci = self.plan, analysed(0)
+        lesion = FilteredLesion(require_small_region(foci), plan.measures)
+        rows = [(WHOLE_LESION, -1, lesion.features(jobs=jobs))]
+        rows += self._habitats(foci, lesion.at_voxels, _remembering(partial(lesion.features, jobs=jobs)))
+        for name, ring in self._rings(analysed):
+            rows.append(
+                (name, -1, _unless_tiny(ring, lambda foci: FilteredLesion(foci, plan.measures).features(jobs=jobs)))
+            )
+        if plan.has_uptake:
+            for (_, _, features), more in zip(rows, self._uptakes(native), strict=True):
+                features.update({name: more[name] for name in plan.measures.features if features and name in more})
+        return ScanFeatures.from_rows(rows, [*self.prepared.notes, *level_notes(lesion, plan.measures)])
+
+    def _uptakes(self, native: Callable[[float], list[Lesion]]) -> Iterator[Features]:
+        foci = native(0)
+        uptake = Uptake(foci)
+        yield uptake.features()
+        yield from (features for _, _, features in self._habitats(foci, uptake.at_voxels, uptake.features))
+        yield from (Uptake(ring).features() if ring else {} for _, ring in self._rings(native))
+
+    def _habitats(
+        self, foci: Sequence[Lesion], at_voxels: Callable[[list[Array]], Array], measure: Callable[[Array], Features]
+    ) -> Iterator[tuple[str, int, Features]]:
+        if self.habitats is None:
+            return
+        columns = at_voxels([nearest_labelled(self.habitats, focus) for focus in foci])
+        for model, (labels, count) in enumerate(zip(self.habitats.labels, self.plan.habitat_counts, strict=True)):
+            own = labels[columns]
+            yield from ((habitat_name(number), model, measure(own == number)) for number in range(1, count + 1))
+
+    def _rings(self, foci: Callable[[float], list[Lesion]]) -> Iterator[tuple[str, list[Lesion]]]:
+        if widths := self.plan.rings:
+            yield from zip(map(ring_name, widths), rings_around(foci(max(widths)), widths, self.barred), strict=True)
+
+
+def _remembering(measure: Callable[[Array], Features]) -> Callable[[Array], Features]:
+    """Folds often agree on a habitat, which is then measured once."""
+    known: dict[bytes, Features] = {}
+
+    def measure_once(chosen: Array) -> Features:
+        key = np.packbits(chosen).tobytes()
+        if key not in known:
+            known[key] = {}
+            with suppress(EmptyLesionError):
+                known[key] = measure(chosen) if np.count_nonzero(chosen) >= FEWEST_VOXELS else {}
+        return dict(known[key])
+
+    return measure_once
+
+
+def _unless_tiny(foci: Sequence[Lesion], measure: Callable[[Sequence[Lesion]], Features]) -> Features:
+    with suppress(EmptyLesionError):
+        if sum(np.count_nonzero(focus.mask) for focus in foci) >= FEWEST_VOXELS:
+            return measure(foci)
+    return {}
+
+
+def nearest_labelled(habitats: HabitatMaps, focus: Lesion) -> Array:
+    """An array like the focus's, with the column of `habitats.labels` for each voxel of its mask."""
+    box = bounding_box(focus.mask)
+    columns = np.zeros(focus.mask.shape, np.int32)
+    columns[box] = habitats.nearest_voxels(Volume(focus.mask, focus.image.grid).cut(box))
+    return columns
+
+
+def best_fitting(maps: Sequence[HabitatMaps], prepared: Prepared) -> HabitatMaps:
+    """A map is saved where its scan's file lies, so that of a scan which was registered must be moved with it."""
+    motion = prepared.placement.motion
+    if motion is not None:
+        maps = [*(_moved(one, np.linalg.inv(motion)) for one in maps), *maps]
+    masks = [Volume(focus.mask, focus.image.grid) for focus in map(cut_close, prepared.foci)]
+    overlaps = [one.dice(masks) for one in maps]
+    if max(overlaps) < _LEAST_DICE:
+        raise InputError(
+            f"The saved habitats overlap its mask with a Dice of only {max(overlaps):.2f}. "
+            "Give the habitats of this manifest."
+        )
+    return maps[int(np.argmax(overlaps))]
+
+
+def _moved(maps: HabitatMaps, motion: Array) -> HabitatMaps:
+    tiles = (Volume(tile.array, Grid.from_affine(tile.grid.shape, motion @ tile.grid.affine)) for tile in maps.tiles)
+    return replace(maps, tiles=tuple(tiles))
+
+
+def barred_masks(surroundings: Surroundings | None) -> tuple[Volume, ...]:
+    if surroundings is None:
+        return ()
+    others = (cut_close(focus) for other in surroundings.other_lesions for focus in other.foci)
+    air = (air_around(focus, surroundings.family) for focus in surroundings.anatomy.foci)
+    return (*air, *(Volume(focus.mask, focus.image.grid) for focus in others))

@@ -1,0 +1,205 @@
+"""`extract_features`: a manifest in, a table of every region's features out."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import pandas as pd
+
+from habitome.cohort import Cohort, CohortOptions, ManifestSource, Row, Task, open_cohort
+from habitome.errors import InputError, listed
+from habitome.preparation import Preparation
+from habitome.preparation.steps import SUV
+from habitome.regions.batch import IDENTITY, Batch, read_batch
+from habitome.regions.habitat_maps import HabitatSource, MapFile, SavedHabitats, read_habitat_map
+from habitome.regions.measures import MeasureOptions
+from habitome.regions.result import RegionFeatures
+from habitome.regions.rings import checked_widths
+from habitome.regions.robustness import CONTOUR_REACH_MM, FEWEST_LESIONS, measure_variants, robustness_table
+from habitome.regions.scan import Plan, ScanFeatures, measure_scan
+from habitome.regions.tasks import Neighbours, long_table, margin_for, plans_for, scan_arguments
+from habitome.regions.unprepared import measure_files
+from habitome.results import Run
+
+_REGION = ["subject", "lesion", "modality", "region"]
+_NO_HABITATS = "The saved run has no habitats for it. Label it with `habitome habitats MANIFEST --model DIR`."
+_PREPARING = ("normalise", "apply", "derive", "phases")
+
+
+@dataclass(frozen=True, eq=False)
+class _Findings:
+    results: Mapping[Row, ScanFeatures]
+    plans: Mapping[str, Plan]
+    preparation: Preparation | None = None
+    robustness: pd.DataFrame | None = None
+
+
+def extract_features(
+    manifest: ManifestSource,
+    *,
+    habitats: HabitatSource | None = None,
+    rings: float | Sequence[float] | None = None,
+    robustness: bool = False,
+    threshold: float = 0.75,
+    seed: int = 0,
+    **keywords: Any,
+) -> RegionFeatures:
+    """The radiomics of every lesion, modality, rater and scan, and of their habitats and rings.
+
+    Parameters
+    ----------
+    manifest : the scans and masks, or a PyRadiomics batch table with the columns Image and Mask.
+    habitats : the folder or the result of `fit_habitats`. Each habitat is then a region too.
+    rings : widths in mm. The tissue within each of these distances from a lesion is then a region too.
+    robustness : also mark the features that survive a simulated retest and simulated contours.
+    threshold : what the lower 95% limit of a robust feature's ICC reaches in both tests.
+    keywords : `params`, `filters`, `features`, `bin_width` and the like, as for `region_features`, and those of
+        `CohortOptions`.
+
+    Returns
+    -------
+    A `RegionFeatures`, with the DataFrames `.features` and `.robustness`, and `.save(folder)`.
+
+    >>> from tempfile import TemporaryDirectory
+    >>> from habitome.synthetic import write_cohort
+    >>> with TemporaryDirectory() as folder:
+    ...     result = extract_features(write_cohort(folder, 2, diameter=12), rings=3)
+    >>> result.features["region"].tolist(), len(result.names)
+    (['lesion', 'ring_3mm', 'lesion', 'ring_3mm'], 107)
+    """
+    asked = MeasureOptions(
+        **{each.name: keywords.pop(each.name) for each in fields(MeasureOptions) if each.name in keywords}
+    )
+    keywords["label"] = asked.label_or(keywords.get("label"))
+    options = CohortOptions(**keywords)
+    widths = checked_widths(rings)
+    _check(asked, options, robustness, threshold)
+    saved = None if habitats is None else SavedHabitats(habitats)
+    batch = read_batch(manifest, options)
+    if asked.params is None:
+        if any(map(batch.channel, batch.manifest.rows)):
+            raise InputError("The column Label_channel needs --params. Without it, name each segment under Label.")
+        contour_reach = CONTOUR_REACH_MM if robustness else 0
+        margin = margin_for(asked.measures(), widths, options.preparation_for(batch.manifest)) + contour_reach
+        with open_cohort(batch.manifest, None, options, margin_mm=margin) as cohort:
+            findings = _of_prepared(cohort, asked, widths, saved, (threshold, seed) if robustness else None)
+    else:
+        with open_cohort(batch.manifest, None, options, load=False) as cohort:
+            findings = _of_files(cohort, batch, Plan(asked.measures(), options.spacing, rings=widths), saved)
+    failures = (*cohort.unusable.values(), *cohort.failures)
+    replace(cohort, failures=list(failures)).require_some(len(findings.results))
+
+    identities, values = long_table((row.identity | batch.extras(row), each) for row, each in findings.results.items())
+    unused = [name for name in ("rater", "scan") if not identities[name].any()]
+    first = [name for name in IDENTITY if name not in unused]
+    table = identities[[*first, *identities.columns.difference(IDENTITY, sort=False)]].fillna("").join(values)
+    notes = [(row.name, note) for row, result in findings.results.items() for note in result.notes]
+    settings = asked.to_json() | {"rings": widths, "robustness": robustness, "threshold": threshold, "seed": seed}
+    settings |= {"label": options.label, "preparation": findings.preparation and findings.preparation.to_json()}
+    inputs = {**batch.manifest.inputs, **asked.inputs(), **(saved.inputs if saved else {})}
+    return RegionFeatures(
+        run=Run("features", settings, inputs),
+        features=table,
+        names=tuple(values.columns),
+        notes=pd.DataFrame(notes, columns=["scan", "note"]),
+        plans=findings.plans,
+        preparation=findings.preparation,
+        robustness=findings.robustness,
+        failures=tuple(dict.fromkeys(failures)),
+    )
+
+
+def _check(asked: MeasureOptions, options: CohortOptions, robustness: bool, threshold: float) -> None:
+    asked.measures()
+    if not 0 < threshold <= 1:
+        raise InputError(f"--threshold is an ICC above 0 and up to 1, such as 0.75, not {threshold}.")
+    unusable = [f"--{name}" for name in _PREPARING if getattr(options, name) is not None] + [
+        "--robustness"
+    ] * robustness
+    if asked.params is not None and unusable:
+        raise InputError(
+            f"With --params the file says how scans are prepared. Leave out {listed(unusable)}, or the file."
+        )
+
+
+def _of_prepared(
+    cohort: Cohort,
+    asked: MeasureOptions,
+    rings: Sequence[float],
+    saved: SavedHabitats | None,
+    robustness: tuple[float, int] | None,
+) -> _Findings:
+    """`robustness` is its threshold and seed, if it is to be tested."""
+    plans = _with_habitats(plans_for(asked.measures(), rings, cohort.preparation), saved)
+    rows = [row for row in cohort.manifest.rows if row in cohort.profiles]
+    neighbours, maps = Neighbours(rows), _habitat_maps(cohort, rows, saved)
+    arguments = {
+        row: scan_arguments(cohort, neighbours, row, plans[cohort.preparation.name_of(row.modality)], maps[row])
+        for row in rows
+    }
+    tasks = [Task(row, measure_scan, arguments[row], _preface(row)) for row in rows]
+    results = {task.row: result for task, result in cohort.run(tasks, "Measuring regions")}
+    if robustness is None or not results:
+        return _Findings(results, plans, cohort.preparation)
+
+    threshold, seed = robustness
+    firsts = list({(row.subject, row.lesion, row.modality): row for row in reversed(results)}.values())[::-1]
+    if len({(row.subject, row.lesion) for row in firsts}) < FEWEST_LESIONS:
+        raise InputError(f"Robustness compares lesions, and needs at least {FEWEST_LESIONS}. Leave out --robustness.")
+    tasks_of_variants = [Task(row, measure_variants, (*arguments[row], seed), _preface(row)) for row in firsts]
+    varied = {task.row: each for task, each in cohort.run(tasks_of_variants, "Simulating retests and contours")}
+    cohort.require_some(len(varied))
+    variants = [_indexed(zip(varied, each, strict=True)) for each in zip(*varied.values(), strict=True)]
+    table = robustness_table(_indexed((row, results[row]) for row in firsts), variants, threshold)
+    return _Findings(results, plans, cohort.preparation, table)
+
+
+def _of_files(cohort: Cohort, batch: Batch, plan: Plan, saved: SavedHabitats | None) -> _Findings:
+    rows = cohort.manifest.rows
+    plans = _with_habitats(dict.fromkeys(cohort.manifest.modalities, plan), saved)
+    neighbours = Neighbours([row for row in rows if row.mask and not row.problem])
+    maps, tasks = _habitat_maps(cohort, rows, saved), []
+    for row in rows:
+        others = tuple(other.files() for other in neighbours.other_lesions(row)) if plan.rings else ()
+        steps, own = cohort.preparation.of(row.modality), _in_channel(plans[row.modality], batch.channel(row))
+        arguments = row.files(steps.family), own, maps[row], others, SUV in steps
+        tasks.append(Task(row, measure_files, arguments, _preface(row)))
+    return _Findings({task.row: result for task, result in cohort.run(tasks, "Measuring regions")}, plans)
+
+
+def _in_channel(plan: Plan, channel: int | None) -> Plan:
+    if channel is None:
+        return plan
+    return replace(plan, measures=replace(plan.measures, limits=replace(plan.measures.limits, channel=channel)))
+
+
+def _with_habitats(plans: Mapping[str, Plan], saved: SavedHabitats | None) -> dict[str, Plan]:
+    return {name: replace(plan, habitat_counts=(saved.count,) if saved else ()) for name, plan in plans.items()}
+
+
+def _habitat_maps(cohort: Cohort, rows: Sequence[Row], saved: SavedHabitats | None) -> dict[Row, tuple[object, ...]]:
+    """The maps that may be each row's. Habitats were found on a lesion's first scan, and its later ones have none."""
+    maps: dict[Row, tuple[object, ...]] = dict.fromkeys(rows, ())
+    first_scans = {(row.subject, row.lesion, row.modality): row.scan for row in reversed(cohort.manifest.rows)}
+    for row in rows:
+        if saved and not row.problem and row.scan == first_scans[row.subject, row.lesion, row.modality]:
+            candidates = saved.candidates(row.subject, row.lesion, row.modality)
+            maps[row] = tuple(
+                Task(row, read_habitat_map, (one,)) if isinstance(one, MapFile) else one for one in candidates
+            )
+            if not candidates:
+                cohort.fail(row, _NO_HABITATS)
+    if saved and not any(maps.values()):
+        raise InputError("The saved habitats are of other lesions than this manifest's. Check --habitats.")
+    return maps
+
+
+def _preface(row: Row) -> str:
+    """Names the scan in a failure, which otherwise names only the lesion."""
+    details = [row.modality, row.rater and f"rater {row.rater}", row.scan and f"scan {row.scan}"]
+    return f"{', '.join(filter(None, details))}: " if any(details) else ""
+
+
+def _indexed(results: Iterable[tuple[Row, ScanFeatures]]) -> pd.DataFrame:
+    identities, values = long_table((row.identity, result) for row, result in results)
+    return values.set_axis(pd.MultiIndex.from_frame(identities[_REGION]))

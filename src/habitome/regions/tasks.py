@@ -1,0 +1,102 @@
+"""The tasks that measure a cohort's rows, and the table that their results make."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from habitome.cohort import Cohort, Row, Task
+from habitome.preparation import Preparation
+from habitome.preparation.foci import MARGIN_MM
+from habitome.preparation.units import SUV_UNITS
+from habitome.regions.measures import Measures
+from habitome.regions.measuring import SPLINE_MM
+from habitome.regions.scan import Plan, ScanFeatures, Surroundings
+from habitome.texture.names import PET_NAMES
+
+
+def margin_for(measures: Measures, rings: Sequence[float], preparation: Preparation) -> float:
+    """How many mm of tissue must be kept around each lesion."""
+    spacings = [np.full(3, preparation.of(modality).spacing) for modality in preparation.analysed]
+    reach = max(float((measures.reach(spacing) * spacing).max()) for spacing in spacings)
+    return max(MARGIN_MM, max(rings, default=0) + reach + SPLINE_MM)
+
+
+def plans_for(measures: Measures, rings: Sequence[float], preparation: Preparation) -> dict[str, Plan]:
+    """For each analysed modality. No patient's intensities have a say in the bins, so none can leak through them."""
+    plans = {}
+    for modality in preparation.analysed:
+        steps, seen = preparation.of(modality), preparation.seen.get(modality)
+        units = seen.units if seen else ""
+        scale = "CT" if units == "HU" and not steps.formula else "PET" if units == SUV_UNITS else ""
+        has_uptake = scale == "PET" and not set(PET_NAMES).isdisjoint(measures.features)
+        plans[modality] = Plan(measures.with_bins_for(scale), steps.spacing, has_uptake, tuple(rings))
+    return plans
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """Finds, among a cohort's usable rows, those that bear on another's rings."""
+
+    rows: Sequence[Row]
+
+    @cached_property
+    def _by_visit(self) -> Mapping[tuple[str, str], list[Row]]:
+        visits = defaultdict(list)
+        for row in self.rows:
+            visits[row.subject, row.scan].append(row)
+        return visits
+
+    def other_lesions(self, row: Row) -> list[Row]:
+        """One row for each other lesion on the same image, by the same rater where there is a choice."""
+        visit = sorted(self._by_visit[row.subject, row.scan], key=lambda other: other.rater == row.rater)
+        alike = (other for other in visit if (other.modality, other.image_digest) == (row.modality, row.image_digest))
+        return list({other.lesion: other for other in alike if other.lesion != row.lesion}.values())
+
+    def surroundings(self, cohort: Cohort, row: Row) -> Task[Surroundings]:
+        """Air is best seen on CT, or else on the scan that has the outline."""
+
+        def family(of: Row) -> str:
+            return cohort.preparation.of(of.modality).family
+
+        def is_lined_up(of: Row) -> bool:
+            return not cohort.profiles[of].placement.problem
+
+        visit = [other for other in self._by_visit[row.subject, row.scan] if other.lesion == row.lesion]
+        choices = [*(other for other in visit if family(other) == "CT"), cohort.analysed_reference(row)]
+        anatomy = next(filter(is_lined_up, choices), row) if family(row) != "CT" and is_lined_up(row) else row
+        others = tuple(map(cohort.prepared, self.other_lesions(row)))
+        return Task(row, Surroundings, (cohort.prepared(anatomy), family(anatomy), others))
+
+
+def scan_arguments(
+    cohort: Cohort, neighbours: Neighbours, row: Row, plan: Plan, maps: tuple[object, ...]
+) -> tuple[object, ...]:
+    """For `measure_scan`."""
+    surroundings = neighbours.surroundings(cohort, row) if plan.rings else None
+    return cohort.prepared(row), plan if maps else replace(plan, habitat_counts=()), maps, surroundings
+
+
+def long_table(
+    results: Iterable[tuple[Mapping[str, str], ScanFeatures]], model: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A row for each region of each scan, in two parts: what tells the rows apart, and the features.
+
+    Each result comes after the cells that name its scan. Habitats are those of one `model`.
+    """
+    identities: list[dict[str, str]] = []
+    blocks = defaultdict(list)
+    for cells, result in results:
+        rows = [row for row, number in enumerate(result.models) if number in (-1, model)]
+        blocks[result.names].append((len(identities), result.values[rows]))
+        identities += [{**cells, "region": result.regions[row]} for row in rows]
+    names = pd.Index(dict.fromkeys(name for names in sorted(blocks, key=len, reverse=True) for name in names))
+    values = np.full((len(identities), len(names)), np.nan)
+    for own_names, parts in blocks.items():
+        columns = names.get_indexer(list(own_names))
+        for first, part in parts:
+            values[first : first + len(part), columns] = part
+    return pd.DataFrame(identities), pd.DataFrame(values, columns=names)
