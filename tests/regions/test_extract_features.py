@@ -8,8 +8,9 @@ import pytest
 import SimpleITK as sitk
 from scipy import ndimage
 
-from habitome import InputError, extract_features, feature_icc, fit_habitats, region_features
+from habitome import InputError, extract_features, feature_icc, fit_habitats, fit_models, region_features
 from habitome.imaging import Grid, Volume, write_volume
+from habitome.learning.sources import lesions_combined
 from habitome.regions import scan as scan_module
 from habitome.synthetic import write_cohort
 
@@ -277,3 +278,17 @@ def test_one_image_and_mask_on_the_command_line(tmp_path, command):
 def test_refusals_name_their_cause(tmp_path, keywords, cause):
     with pytest.raises(InputError, match=cause):
         extract_features(one_patient(tmp_path, tissue(), [ball(25)]), **keywords)
+
+
+def test_the_table_goes_into_model_as_it_is(tmp_path):
+    manifest = write_cohort(tmp_path, 12, diameter=12)
+    extract_features(manifest, rings=3, features="shape, firstorder").save(tmp_path / "out")
+    models = fit_models([tmp_path / "out/features.csv", tmp_path / "outcomes.csv"], "recurrence", repeats=1, jobs=1)
+    assert len(models.predictions) == 12
+    assert models.predictors.filter(regex=f"(lesion|ring_3mm)_{MEAN}$").notna().sum().tolist() == [12, 12]
+
+
+def test_a_patient_s_pet_lesions_add_their_volumes_and_keep_the_hottest_suv():
+    values = pd.DataFrame({"original_pet_SUVmax": [4, 9, 2], "original_pet_TLG": [10, 5, 1], MEAN: [0, 40, 7]})
+    combined = lesions_combined(values, np.array(["A", "A", "B"]), np.array([3, 1, 1]))
+    assert combined.to_numpy().tolist() == [[9, 15, 10], [2, 1, 7]]

@@ -123,7 +123,7 @@ def _learn(
     *,
     is_final: bool,
 ) -> _Learnt:
-    is_imaging = candidates.source.role == "imaging"
+    is_imaging = candidates.source.holds_features
     encoding, design, selection = _encode(candidates, train, sites if is_imaging else None, options)
     learners = options.learners_for(len(candidates.columns)) if is_imaging else (learner_named("ridge"),)
     learner, tuned = choose(learners, design[train], training)
@@ -152,7 +152,7 @@ def _encode(
     candidates: Candidates, train: Array, sites: Array | None, options: ModelOptions
 ) -> tuple[Encoding, Floats, Selection]:
     """The encoding, every patient's standardised terms, and what the filters left."""
-    is_imaging, values = candidates.source.role == "imaging", candidates.values[train]
+    is_imaging, values = candidates.source.holds_features, candidates.values[train]
     kept = np.flatnonzero(varying(values))
     varied, varied_columns = len(kept), {candidates.terms[place].column for place in kept.tolist()}
     constant = tuple(column for column in candidates.columns if column not in varied_columns)

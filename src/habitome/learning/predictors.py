@@ -16,7 +16,7 @@ from habitome.tables import Table, name_key, read_predictor
 CLINICAL = "clinical"
 COMBINED = "combined"
 
-Role = Literal["imaging", "baseline", "clinical"]
+Role = Literal["imaging", "conventional", "baseline", "clinical"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,8 @@ class PredictorSet:
     `spellings` has each column's categories as the user wrote them.
 
     The `role` says what becomes of the set. "imaging" is filtered and harmonised, gets the user's
-    learner, and is combined with "clinical". That and a "baseline" get a plain ridge.
+    learner, and is combined with "clinical". That and a "baseline" get a plain ridge. A "conventional"
+    set is learnt like imaging, but only to be compared with it.
     """
 
     name: str
@@ -37,6 +38,11 @@ class PredictorSet:
     units: Mapping[str, str] = field(default_factory=dict)
     retests: Sequence[pd.DataFrame] = ()
     spellings: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+
+    @property
+    def holds_features(self) -> bool:
+        """Whether it is filtered and harmonised, and gets the user's learner."""
+        return self.role in ("imaging", "conventional")
 
 
 def side_by_side(sets: Sequence[PredictorSet], fold: Fold, patients: Patients) -> pd.DataFrame:

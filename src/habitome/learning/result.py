@@ -140,7 +140,7 @@ class Models(Result):
     def selection(self) -> pd.DataFrame:
         """How often each imaging term was used: among the folds or, with test sets, refits on resampled patients."""
         rows = []
-        for name in (each.name for each in self.sets if each.role == "imaging"):
+        for name in (each.name for each in self.sets if each.holds_features):
             final = self.fits[0].selections[name].used
             uses = [fit.selections[name].used for fit in self.fits if fit.fold.repeat] or self.fits[0].used_by_refits[
                 name

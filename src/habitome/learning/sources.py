@@ -24,6 +24,8 @@ MOST_PREDICTORS = 20_000
 _PARTS = ("modality", "region")  # each value gives its own predictors
 _RETESTS = ("rater", "reader", "scan")
 _VOLUMES = ("original_shape_VoxelVolume", "original_shape_MeshVolume", "volume_ml")
+_ADDED = (*_VOLUMES, "original_pet_MTV", "original_pet_TLG", "original_pet_MTV40", "original_pet_TLG40")
+_HOTTEST = ("original_pet_SUVmax", "original_pet_SUVpeak")
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +129,7 @@ class Source:
             region = (self.prefixes == prefix) & (self.subjects != "")
             rows = region & (self.takes == take)
             rows &= ~np.isin(self.subjects, self._short_of(region, take)) if take else True
-            part = _combined(values.loc[rows, list(own)], self.subjects[rows], self._volumes[rows])
+            part = lesions_combined(values.loc[rows, list(own)], self.subjects[rows], self._volumes[rows])
             parts.append(part.rename(columns=own).reindex(self.patients))
         return pd.concat(parts, axis=1)
 
@@ -150,14 +152,17 @@ def _numbered(table: Table) -> Array:
     return np.array([f"row {number}" for number in table.row_numbers], dtype=object)
 
 
-def _combined(values: pd.DataFrame, subjects: Array, volumes: Floats) -> pd.DataFrame:
-    """Each patient's lesions as one: volumes are added, and the rest is averaged by volume."""
+def lesions_combined(values: pd.DataFrame, subjects: Array, volumes: Floats) -> pd.DataFrame:
+    """Each patient's lesions as one: volumes are added, the hottest SUV counts, and the rest is averaged by volume."""
     if not pd.Index(subjects).has_duplicates:
         return values.set_axis(subjects)
     weights = values.notna().mul(volumes, axis=0)
     shares = weights / weights.groupby(subjects).transform("sum")
-    shares[values.columns.intersection(_VOLUMES)] = 1.0
-    return (values * shares).groupby(subjects).sum(min_count=1)
+    shares[values.columns.intersection(_ADDED)] = 1.0
+    combined = (values * shares).groupby(subjects).sum(min_count=1)
+    hottest = values.columns.intersection(_HOTTEST)
+    combined[hottest] = values[hottest].groupby(subjects).max()
+    return combined
 
 
 def read_sources(

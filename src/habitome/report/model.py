@@ -88,7 +88,7 @@ def _imaging(result: Models) -> Iterator[dict[str, object]]:
     """What each imaging model went through in the final fit."""
     settings = result.run.settings
     options = ModelOptions(max_correlation=settings["max_correlation"])  # type: ignore[arg-type]
-    for each in (each for each in result.sets if each.role == "imaging"):
+    for each in (each for each in result.sets if each.holds_features):
         yield {
             "name": each.name,
             "score": result.model.scores[each.name],
