@@ -1,8 +1,11 @@
 """Where to look for a match: where the headers put a scan, and further afield if that does not settle it."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from habitome.arrays import Array
+from habitome.imaging.geometry import transformed
 from habitome.imaging.stored import Stored
 from habitome.preparation.matching import RIM_MM, SEARCH_MM, Match, View, match, scouted
 from habitome.preparation.thinning import read_thinned
@@ -31,10 +34,24 @@ def best_match(
     nearest = match_near(first_guess, scout=False)
     if nearest and (nearest.in_place or _is_sure(nearest)):
         return nearest
-    # Scans from different sessions may lie anywhere, but mostly show the same part of the body.
-    guesses = [first_guess, _middle(scan) - _middle(reference)]
-    matches = [each for each in (nearest, *(match_near(shift, scout=True) for shift in guesses)) if each]
+    matches = [nearest] if nearest else []
+    for shift, scout in _further_guesses(reference, scan, lesion, first_guess, nearest):
+        if further := match_near(shift, scout=scout):
+            if further.reliable and further.lesion_information >= _SURE_INFORMATION:
+                return further
+            matches.append(further)
     return max(matches, key=lambda each: each.information * (1.05 if each.reliable else 1), default=None)
+
+
+def _further_guesses(
+    reference: Stored, scan: Stored, lesion: Array, first_guess: Array, nearest: Match | None
+) -> Iterator[tuple[Array, bool]]:
+    """Shifts to start from, the cheapest first, and whether to scout around each."""
+    if nearest and nearest.lesion_information >= _SURE_INFORMATION:  # only a restart went astray
+        yield (transformed(nearest.motion, lesion) - lesion).mean(axis=0), False
+    yield first_guess, True
+    # Scans from different sessions may lie anywhere, but mostly show the same part of the body.
+    yield _middle(scan) - _middle(reference), True
 
 
 def _is_sure(match: Match) -> bool:
