@@ -145,7 +145,7 @@ def _define_builtin(function: Any, name: str, *, reduces: bool = False) -> None:
 
     def emit(context: Any, builder: Any, typed: Any, lanes: Any) -> Any:
         kind, arguments, full_name = typed.args[0], [lanes], name
-        if reduces and _is_float(kind):
+        if name.endswith(".add") and _is_float(kind):
             arguments, full_name = [ir.DoubleType()(-0.0), lanes], name.replace(".add", ".fadd")
         shape = ir.FunctionType(context.get_value_type(typed.return_type), [value.type for value in arguments])
         full_name = f"llvm.{full_name}.v{kind.width}{lanes.type.element.intrinsic_name}"
@@ -218,6 +218,7 @@ _define_comparison(np.maximum, ">", picks=True)
 _define_builtin(np.sqrt, "sqrt")
 _define_builtin(np.fabs, "fabs")
 _define_builtin(np.sum, "vector.reduce.add", reduces=True)
+_define_builtin(np.max, "vector.reduce.fmax", reduces=True)  # of floats
 _define_builtin(np.any, "vector.reduce.or", reduces=True)
 _ANY = types.VarArg(types.Any)
 _define(np.where, _where_signature, lambda _, builder, __, *values: builder.select(*values), *[_LanesType] * 3)

@@ -10,13 +10,19 @@ import numpy as np
 
 from habitome.arrays import Array, Floats
 from habitome.compiler import kernel, step, unsigned
+from habitome.texture.lanes import Lanes, load, spread, store
+
+_WIDTH = 8  # lanes
 
 
 class _Search(NamedTuple):
     ends: Array
     last_in_plane: Array  # a chain through the candidates of each plane
     earlier: Array
-    points: Floats  # one plane's candidates: z, y, x in mm, and the distance from their centre
+    z: Floats  # one plane's candidates, in mm
+    y: Floats
+    x: Floats
+    radius: Floats  # their distances from its centre
 
 
 def line_ends(vertices: Array, shape: tuple[int, ...]) -> Array:
@@ -32,7 +38,7 @@ def diameters(vertices: Array, ends: Array, spacing: Floats) -> list[float]:
     """In 3-D, then within planes of one z, of one y and of one x. Vertices are in half voxels, from 0."""
     candidates = np.flatnonzero(ends & (ends - np.uint8(1)))  # those at the ends of two lines or more
     vertices, ends, count = vertices.take(candidates, axis=0), ends[candidates], len(candidates)
-    search = _Search(ends, np.empty(vertices.max() + 1, int), np.empty(count, int), np.empty((count, 4)))
+    search = _Search(ends, np.empty(vertices.max() + 1, int), np.empty(count, int), *np.empty((4, count + _WIDTH)))
     return [_widest(vertices, axis, spacing / 2, search) for axis in range(-1, 3)]
 
 
@@ -61,53 +67,66 @@ def _widest(vertices: Array, flat_axis: int, half_spacing: Floats, search: _Sear
     for turn in range(planes):  # a wide plane comes first, so that most others are soon ruled out
         vertex, count = search.last_in_plane[(middle + turn) % planes], 0
         while vertex >= 0:
-            for axis in range(3):
-                search.points[count, axis] = vertices[vertex, axis] * half_spacing[axis]
+            search.z[count] = vertices[vertex, 0] * half_spacing[0]
+            search.y[count] = vertices[vertex, 1] * half_spacing[1]
+            search.x[count] = vertices[vertex, 2] * half_spacing[2]
             vertex, count = search.earlier[vertex], count + 1
         if count:
-            best = _farthest_pair(search.points[:count], best)
+            best = _farthest_pair(search, count, best)
     return best
 
 
 @step
-def _farthest_pair(points: Floats, best: float) -> float:
-    """The largest distance between two points, or `best` if that is larger."""
-    centre = _middle(points, 0), _middle(points, 1), _middle(points, 2)
-    outermost = 0
-    for point in range(len(points)):
-        points[point, 3] = math.sqrt(_squared_distance(points, point, centre))
-        outermost = point if points[point, 3] > points[outermost, 3] else outermost
-    radius = points[outermost, 3]
-    if 2 * radius <= best:
+def _farthest_pair(points: _Search, count: int, best: float) -> float:
+    """The largest distance between two of the first `count` points, or `best` if that is larger."""
+    _fill_last_lanes(points, count)
+    centre = _middle(points.z, count), _middle(points.y, count), _middle(points.x, count)
+    for first in range(0, count, _WIDTH):
+        store(points.radius, first, np.sqrt(_squared_distances(points, first, centre)))
+    largest_radius = _farthest_from(points, centre, count)
+    if 2 * largest_radius <= best:
         return best
-    best = max(best, _farthest_from(points, outermost, len(points)))
+    for point in range(count):
+        if points.radius[point] == largest_radius:  # a good first guess rules out most others
+            best = max(best, _farthest_from(points, (points.z[point], points.y[point], points.x[point]), count))
+            break
     kept = 0
-    for point in range(len(points)):
-        if points[point, 3] + radius > best:  # else no partner lies far enough from the centre
-            for axis in range(3):
-                points[kept, axis] = points[point, axis]
-            best = max(best, _farthest_from(points, kept, kept))
-            kept += 1
+    for point in range(count):
+        points.z[kept], points.y[kept], points.x[kept] = points.z[point], points.y[point], points.x[point]
+        kept += points.radius[point] + largest_radius > best  # else no partner lies far enough from the centre
+    _fill_last_lanes(points, kept)
+    for point in range(kept):
+        best = max(best, _farthest_from(points, (points.z[point], points.y[point], points.x[point]), point))
     return best
 
 
 @step
-def _middle(points: Floats, axis: int) -> float:
-    low, high = np.inf, -np.inf
-    for point in range(len(points)):
-        low, high = min(low, points[point, axis]), max(high, points[point, axis])
-    return (low + high) / 2
+def _fill_last_lanes(points: _Search, count: int) -> None:
+    """With copies of the first point, which change no distance."""
+    store(points.z, count, spread(points.z[0], _WIDTH))
+    store(points.y, count, spread(points.y[0], _WIDTH))
+    store(points.x, count, spread(points.x[0], _WIDTH))
 
 
 @step
-def _farthest_from(points: Floats, point: int, among: int) -> float:
-    start, farthest = (points[point, 0], points[point, 1], points[point, 2]), 0.0
-    for other in range(among):
-        farthest = max(farthest, _squared_distance(points, unsigned(other), start))
-    return math.sqrt(farthest)
+def _middle(values: Floats, count: int) -> float:
+    low = high = load(values, 0, _WIDTH)
+    for first in range(_WIDTH, count, _WIDTH):
+        low, high = np.minimum(low, load(values, first, _WIDTH)), np.maximum(high, load(values, first, _WIDTH))
+    return float(np.max(high) - np.max(0.0 - low)) / 2
 
 
 @step
-def _squared_distance(points: Floats, point: int, to: tuple[float, ...]) -> float:
-    z, y, x = points[point, 0] - to[0], points[point, 1] - to[1], points[point, 2] - to[2]
-    return float(z * z + y * y + x * x)
+def _farthest_from(points: _Search, start: tuple[float, ...], count: int) -> float:
+    farthest = spread(0.0, _WIDTH)
+    for first in range(0, count, _WIDTH):
+        farthest = np.maximum(farthest, _squared_distances(points, first, start))
+    return math.sqrt(np.max(farthest))
+
+
+@step
+def _squared_distances(points: _Search, first: int, to: tuple[float, ...]) -> Lanes:
+    z = load(points.z, first, _WIDTH) - to[0]
+    y = load(points.y, first, _WIDTH) - to[1]
+    x = load(points.x, first, _WIDTH) - to[2]
+    return z * z + y * y + x * x

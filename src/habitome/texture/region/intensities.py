@@ -39,11 +39,12 @@ def first_order(roomy: Floats, shift: float, voxel_volume: float) -> tuple[float
 @kernel
 def _moments(values: Floats, start: int, stop: int) -> tuple[float, ...]:
     """The mean, the mean absolute deviation and central moments 2 to 4."""
-    first = second = third = fourth = total = spread(0.0, _WIDTH)
+    total = spread(0.0, _WIDTH)
     for place in range(start, stop, _WIDTH):
         total += _deviations(values, place, stop, values[start])  # exactly 0 in a flat region
     count = stop - start
     mean = values[start] + np.sum(total) / count
+    first = second = third = fourth = spread(0.0, _WIDTH)
     for place in range(start, stop, _WIDTH):
         deviation = _deviations(values, place, stop, mean)
         square = deviation * deviation

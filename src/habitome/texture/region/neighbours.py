@@ -45,7 +45,7 @@ def _tally(
             cell = stretches[stretch, 0]
             own = load(levels, cell, STRETCH)
             lowest, highest = np.maximum(own - tolerance, 1), own + tolerance
-            dependent = present = spread(np.int16(0), STRETCH)
+            dependent, present = spread(np.int16(0), STRETCH), spread(np.int16(0), STRETCH)
             total = spread(np.int32(0), STRETCH)
             for index in range(len(offsets)):
                 other = load(levels, cell + offsets[index], STRETCH)
