@@ -31,6 +31,14 @@ def test_force2d_without_classes_measures_a_lesion_of_several_slices(tmp_path):
     assert (len(named), "shape2D needs a region within one slice" in named.attrs["notes"][0]) == (5, True)
 
 
+def test_a_file_without_a_label_means_label_1():
+    image = np.arange(64).reshape(4, 4, 4)
+    features = region_features(image, image // 16, params={"featureClass": {"firstorder": ["Minimum"]}})
+    assert (features.item(), "1 was taken" in features.attrs["notes"][0]) == (16, True)
+    with pytest.raises(InputError, match="several labels"):
+        region_features(image, image // 16 * 2, params={"setting": {"binWidth": 5}})
+
+
 def test_keywords_overrule_the_file(tmp_path):
     files = write_files({}, tmp_path)
     params = {"setting": {"binCount": 4}, "imageType": {"Original": {"binCount": 5}, "Square": {}}}

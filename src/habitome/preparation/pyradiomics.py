@@ -66,7 +66,7 @@ def load_for_filters(
 def _load(image: Source, mask: Source, label: Label, steps: Preprocessing, margin: int | None) -> Lesion:
     mask = mask if steps.channel is None else _channel_of(mask, steps.channel)
     scan, marks = open_pair(image, mask)
-    region = read_region(marks, label, scan)
+    region = _region(marks, label, scan)
     if scan.uneven or skew(scan.affine) > MOST_SKEW:  # which PyRadiomics cannot read, so there is no grid to copy
         scan, region = on_regular_grid(scan, region)
         marks = scan
@@ -89,6 +89,20 @@ def _load(image: Source, mask: Source, label: Label, steps: Preprocessing, margi
         around = Volume(lesion.image.array, scan_grid.cut(scan_grid.box_of(lesion.image.grid)))
         lesion = _resampled(replace(lesion, image=around), marked, grid, steps)
     return lesion
+
+
+def _region(marks: Stored, label: Label, scan: Stored) -> Region:
+    """A file without `label` means 1, if the mask's voxels hold several. A named structure is never guessed."""
+    try:
+        return read_region(marks, label, scan)
+    except InputError:
+        if label is None and not marks.segments:
+            with suppress(InputError):
+                first = read_region(marks, 1, scan)
+                return replace(
+                    first, notes=(*first.notes, "The mask holds several labels. As in PyRadiomics, 1 was taken.")
+                )
+        raise
 
 
 def _channel_of(mask: Source, channel: int) -> Source:
