@@ -174,6 +174,26 @@ def test_a_ring_stays_out_of_air_cushions_the_couch_and_other_lesions(tmp_path, 
     assert 0.7 * level < ring[MINIMUM] < ring[MAXIMUM] < 1.3 * level
 
 
+def test_a_cohort_of_2d_images_has_2d_shape_and_rings(tmp_path):
+    result = extract_features(one_patient(tmp_path, tissue()[18:19], [ball(25)[18:19]]), rings=4)
+    distance = ndimage.distance_transform_edt(~ball(25)[18])
+    areas = [(distance == 0).sum(), ((distance > 0) & (distance <= 4)).sum()]
+    assert (len(result.names), result.features["original_shape2D_PixelSurface"].tolist()) == (102, areas)
+
+
+def test_foci_far_apart_each_have_their_habitats_and_ring(tmp_path):
+    mask, labels = np.zeros((2, 24, 44, 200), np.uint8)
+    for start in (5, 170):
+        mask[5:15, 5:15, start : start + 10] = 1
+        labels[5:15, 5:15, start : start + 10] = 1 + (np.arange(10) > start // 30)
+    image = (100 * labels + np.random.default_rng(0).normal(0, 3, mask.shape)).astype(np.float32)
+    run = saved_run(tmp_path / "run", {("A", "1", "A"): labels}, count=2)
+    table = by_region(extract_features(one_patient(tmp_path, image, [mask]), habitats=run, rings=1))
+    assert table[VOLUME].tolist() == [2000, 700, 1300, 1200]
+    assert table[MEAN].tolist() == pytest.approx([165, 100, 200, 0], abs=0.5)
+    assert (table["original_shape_Maximum3DDiameter"] > 165).all()
+
+
 def test_the_ring_of_a_lung_lesion_is_lung(tmp_path):
     image = np.where(ball(25), tissue(), tissue(level=-820))
     ring = by_region(extract_features(one_patient(tmp_path, image, [ball(25)]), rings=5)).loc["ring_5mm"]

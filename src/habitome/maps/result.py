@@ -50,7 +50,7 @@ class FeatureMaps:
 
     @cached_property
     def indices(self) -> Array:
-        return np.add(np.argwhere(self.lesion.mask), [side.start for side in self.grid.box_of(self.lesion.image.grid)])
+        return np.add(_voxels_of(self.lesion.mask), [side.start for side in self.grid.box_of(self.lesion.image.grid)])
 
     @property
     def values(self) -> Array:
@@ -78,7 +78,7 @@ class FeatureMaps:
             from habitome.texture.region.kernels import KernelByKernel
 
             values_at = KernelByKernel(image.array, mask, settings, names, np.array(grid.spacing)).values
-        centres = np.argwhere(mask)
+        centres = _voxels_of(mask)
 
         def fill(slab: slice) -> None:
             rows[list(wanted), slab] = values_at(centres[slab])
@@ -132,6 +132,11 @@ class FeatureMaps:
         count, spacing = len(self.indices), " x ".join(f"{step:.3g}" for step in self.grid.spacing[::-1])
         size = f"{counted(count, 'voxel')} of {spacing} mm ({count * self.grid.voxel_volume / 1000:,.1f} ml)"
         return f"{counted(len(self.names), 'feature map')} over {size}, radius {self.settings.radius}."
+
+
+def _voxels_of(mask: Array) -> Array:
+    """As `np.argwhere`, which is slow in a large and nearly empty box."""
+    return np.column_stack(np.unravel_index(np.flatnonzero(mask), mask.shape))
 
 
 def _narrowed(values: Array) -> Array:

@@ -40,7 +40,7 @@ class FilteredLesion:
         self._boxes = [bounding_box(focus.mask) for focus in foci]
         self._mosaic = Mosaic(tuple(focus.image.grid.cut(box) for focus, box in zip(foci, self._boxes, strict=True)))
         self._spacing = np.array(self._mosaic.spacing)
-        self._is_flat_scan = 1 in foci[0].scan_grid.shape
+        self._is_flat_scan = foci[0].scan_grid.shape[0] == 1
         self.mask = self._packed([focus.mask for focus in foci])
         self.intensities = self.at_voxels([focus.image.array for focus in foci])
         self._peak = None  # each region's own, so that it does not matter how much of the scan was kept

@@ -10,7 +10,7 @@ import numpy as np
 from habitome.arrays import Array, Floats
 from habitome.errors import EmptyLesionError, InputError
 from habitome.imaging.geometry import Grid, Volume, bounding_box
-from habitome.imaging.lesion import Lesion
+from habitome.imaging.lesion import Lesion, stored_axes
 from habitome.preparation.foci import cut_close
 from habitome.preparation.prepared import Prepared
 from habitome.regions.filtered import FilteredLesion
@@ -93,6 +93,10 @@ class Scan:
     def of(
         cls, prepared: Prepared, plan: Plan, maps: Sequence[HabitatMaps], surroundings: Surroundings | None
     ) -> "Scan":
+        first = prepared.foci[0]
+        if first.scan_grid.shape[0] == 1:  # a 2-D image
+            plane = stored_axes(first.scan_grid, first.image.grid).index(0)
+            plan = replace(plan, measures=plan.measures.in_plane(plane))
         return cls(prepared, plan, best_fitting(maps, prepared) if maps else None, barred_masks(surroundings))
 
     def foci(self, extra_mm: float, *, native: bool) -> list[Lesion]:

@@ -67,9 +67,8 @@ def extract_features(
     >>> result.features["region"].tolist(), len(result.names)
     (['lesion', 'ring_3mm', 'lesion', 'ring_3mm'], 107)
     """
-    asked = MeasureOptions(
-        **{each.name: keywords.pop(each.name) for each in fields(MeasureOptions) if each.name in keywords}
-    )
+    own = {each.name for each in fields(MeasureOptions)} & keywords.keys()
+    asked = MeasureOptions(**{name: keywords.pop(name) for name in own})
     keywords["label"] = asked.label_or(keywords.get("label"))
     options = CohortOptions(**keywords)
     widths = checked_widths(rings)
@@ -89,17 +88,14 @@ def extract_features(
     failures = (*cohort.unusable.values(), *cohort.failures)
     replace(cohort, failures=list(failures)).require_some(len(findings.results))
 
-    identities, values = long_table((row.identity | batch.extras(row), each) for row, each in findings.results.items())
-    unused = [name for name in ("rater", "scan") if not identities[name].any()]
-    first = [name for name in IDENTITY if name not in unused]
-    table = identities[[*first, *identities.columns.difference(IDENTITY, sort=False)]].fillna("").join(values)
+    identities, values = _table(findings.results, batch)
     notes = [(row.name, note) for row, result in findings.results.items() for note in result.notes]
     settings = asked.to_json() | {"rings": widths, "robustness": robustness, "threshold": threshold, "seed": seed}
     settings |= {"label": options.label, "preparation": findings.preparation and findings.preparation.to_json()}
     inputs = {**batch.manifest.inputs, **asked.inputs(), **(saved.inputs if saved else {})}
     return RegionFeatures(
         run=Run("features", settings, inputs),
-        features=table,
+        features=identities.join(values),
         names=tuple(values.columns),
         notes=pd.DataFrame(notes, columns=["scan", "note"]),
         plans=findings.plans,
@@ -109,13 +105,20 @@ def extract_features(
     )
 
 
+def _table(results: Mapping[Row, ScanFeatures], batch: Batch) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The columns that name each row, and the features. Rater and scan are there only if the manifest has them."""
+    identities, values = long_table((row.identity | batch.extras(row), result) for row, result in results.items())
+    first = [name for name in IDENTITY if name not in ("rater", "scan") or identities[name].any()]
+    others = identities.columns.difference(IDENTITY, sort=False)
+    return identities[[*first, *others]].fillna(""), values
+
+
 def _check(asked: MeasureOptions, options: CohortOptions, robustness: bool, threshold: float) -> None:
     asked.measures()
     if not 0 < threshold <= 1:
         raise InputError(f"--threshold is an ICC above 0 and up to 1, such as 0.75, not {threshold}.")
-    unusable = [f"--{name}" for name in _PREPARING if getattr(options, name) is not None] + [
-        "--robustness"
-    ] * robustness
+    unusable = [f"--{name}" for name in _PREPARING if getattr(options, name) is not None]
+    unusable += ["--robustness"] * robustness
     if asked.params is not None and unusable:
         raise InputError(
             f"With --params the file says how scans are prepared. Leave out {listed(unusable)}, or the file."
@@ -141,17 +144,27 @@ def _of_prepared(
     results = {task.row: result for task, result in cohort.run(tasks, "Measuring regions")}
     if robustness is None or not results:
         return _Findings(results, plans, cohort.preparation)
+    return _Findings(results, plans, cohort.preparation, _robustness(cohort, results, arguments, *robustness))
 
-    threshold, seed = robustness
-    firsts = list({(row.subject, row.lesion, row.modality): row for row in reversed(results)}.values())[::-1]
-    if len({(row.subject, row.lesion) for row in firsts}) < FEWEST_LESIONS:
+
+def _robustness(
+    cohort: Cohort,
+    results: Mapping[Row, ScanFeatures],
+    arguments: Mapping[Row, tuple[object, ...]],
+    threshold: float,
+    seed: int,
+) -> pd.DataFrame:
+    """From each lesion's first rater and scan."""
+    firsts: dict[tuple[str, str, str], Row] = {}
+    for row in results:
+        firsts.setdefault((row.subject, row.lesion, row.modality), row)
+    if len({key[:2] for key in firsts}) < FEWEST_LESIONS:
         raise InputError(f"Robustness compares lesions, and needs at least {FEWEST_LESIONS}. Leave out --robustness.")
-    tasks_of_variants = [Task(row, measure_variants, (*arguments[row], seed), _preface(row)) for row in firsts]
-    varied = {task.row: each for task, each in cohort.run(tasks_of_variants, "Simulating retests and contours")}
+    tasks = [Task(row, measure_variants, (*arguments[row], seed), _preface(row)) for row in firsts.values()]
+    varied = {task.row: variants for task, variants in cohort.run(tasks, "Simulating retests and contours")}
     cohort.require_some(len(varied))
-    variants = [_indexed(zip(varied, each, strict=True)) for each in zip(*varied.values(), strict=True)]
-    table = robustness_table(_indexed((row, results[row]) for row in firsts), variants, threshold)
-    return _Findings(results, plans, cohort.preparation, table)
+    by_variant = [_indexed(zip(varied, each, strict=True)) for each in zip(*varied.values(), strict=True)]
+    return robustness_table(_indexed((row, results[row]) for row in firsts.values()), by_variant, threshold)
 
 
 def _of_files(cohort: Cohort, batch: Batch, plan: Plan, saved: SavedHabitats | None) -> _Findings:
