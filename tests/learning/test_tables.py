@@ -110,6 +110,9 @@ def test_predict_needs_the_features_but_not_the_clinical_variables(table):
     )
     with pytest.raises(InputError, match="needs x1"):
         predict(table.drop(columns="x1"), result)
+    table.loc[2, ["x0", "x1", "x2"]] = np.nan
+    with pytest.raises(InputError, match="features are missing for P002"):
+        predict(table, result)
 
 
 def test_a_model_whose_predictors_are_all_constant_still_saves(table, tmp_path):

@@ -93,6 +93,9 @@ def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:
         )
     features = read_features(sources, names, partial(_read, model)).table
     patients = features.index if any(names) else sources[0].patients
+    blank = features.index[features.isna().all(axis=1)]
+    if len(blank) and not any(source.has_regions for source in sources):
+        raise InputError(f"All of the model's features are missing for {listed(blank)}. Fill in or delete those rows.")
     return features.reindex(index=patients, columns=[*features.columns, *absent])
 
 

@@ -15,7 +15,7 @@ from habitome.stats.harmonisation import SiteEffect, site_effect, site_free_mome
 FEWEST_THAT_DIFFER = 3  # patients; with fewer, a term's mean and SD would tell their own values
 FEWEST_AT_A_SITE = 5
 
-_ROUNDING = 1e-9  # of a column's size; less variation than this is none
+_ROUNDING = 1e-9  # of a value's size; less variation than this is none
 
 
 class Term(NamedTuple):
@@ -61,12 +61,11 @@ def varying(values: Floats) -> Array:
     """
     ascending, columns = np.sort(values, axis=0), np.arange(values.shape[1])  # NaN sorts last
     known = len(values) - np.isnan(values).sum(axis=0)
-    size = np.fmax(abs(ascending[0]), abs(ascending[known - 1, columns]))
     varies: Array = known > FEWEST_THAT_DIFFER
     for first in range(min(FEWEST_THAT_DIFFER, len(values))):
         # All but two patients would be a run of equal values that starts here.
-        last = (first + known - FEWEST_THAT_DIFFER).clip(0)
-        varies &= ascending[last, columns] - ascending[first] > _ROUNDING * size
+        last = ascending[(first + known - FEWEST_THAT_DIFFER).clip(0), columns]
+        varies &= last - ascending[first] > _ROUNDING * abs(last)
     return varies
 
 

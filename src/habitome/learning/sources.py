@@ -72,9 +72,13 @@ class Source:
         prefixes = pd.unique(self.prefixes[self.subjects != ""])
         return {f"{prefix}{heading}": (prefix, heading) for prefix in prefixes for heading in columns}
 
+    @property
+    def has_regions(self) -> bool:
+        return "region" in map(name_key, self.layout)
+
     def lacks_only_the_region(self, name: str) -> bool:
         """Whether it has this predictor's feature and modality. No patient need have every habitat."""
-        if "region" not in map(name_key, self.layout):
+        if not self.has_regions:
             return False
         modalities = self.table.groups("modality")[1] if self.table.has("modality") else [""]
         return name.startswith(tuple(modalities)) and any(name.endswith(f"_{each}") for each in self.table.columns)

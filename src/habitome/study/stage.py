@@ -18,7 +18,7 @@ from habitome.study.predictors import imaging_sets, patient_predictors
 from habitome.study.result import Study
 from habitome.tables import read_table
 
-_MOST_FITS = 25  # by default; each screens and finds habitats afresh
+MOST_FITS = 25  # by default; each screens and finds habitats afresh
 
 
 def run_study(
@@ -72,7 +72,7 @@ def run_study(
     >>> study.predictions.columns.tolist()
     ['subject', 'split', 'fold', 'recurrence', 'habitat', 'volume']
     """
-    validation = Validation(split, train, folds, repeats, seed, _MOST_FITS)
+    validation = Validation(split, train, folds, repeats, seed, MOST_FITS)
     screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
     imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitats)
     jobs = imaging_options.cohort.jobs
