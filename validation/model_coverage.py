@@ -52,7 +52,7 @@ def cell(learner, patients, shift, cohorts, first_seed=FIRST_SEED):
 
 
 if __name__ == "__main__":
-    cohorts = int(sys.argv[1]) if len(sys.argv) > 1 else 400
+    cohorts = int(sys.argv[1]) if len(sys.argv) > 1 else 250
     print(
         f"{cohorts} cohorts a row; the SE of a coverage near 95% is {100 * (0.95 * 0.05 / cohorts) ** 0.5:.1f} points."
     )

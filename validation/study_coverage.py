@@ -52,7 +52,10 @@ def trial(seed, shift):
     risks = result.model.predict(predictors(*new, centres[division.final]))
     habitat, baseline = (stats.auc(new_events, risks[model]).value for model in risks)
     auc, gap = result.evaluation.assessments[0].metrics["auc"], result.evaluation.comparisons.iloc[0]
-    covers = {"AUC": auc.lower <= habitat <= auc.upper, "difference": gap["lower"] <= habitat - baseline <= gap["upper"]}
+    covers = {
+        "AUC": auc.lower <= habitat <= auc.upper,
+        "difference": gap["lower"] <= habitat - baseline <= gap["upper"],
+    }
     return {"mean AUC": auc.value, "true AUC": habitat} | {f"covers {name}": held for name, held in covers.items()}
 
 

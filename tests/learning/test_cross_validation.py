@@ -69,6 +69,15 @@ def test_one_strong_predictor_keeps_its_own_auc_and_at_least_its_own_interval():
     assert np.trapezoid(one.points.sensitivity, one.points.false_positive_rate) == pytest.approx(raw.value)
 
 
+def test_an_auc_near_1_is_neither_surer_than_a_perfect_one_nor_left_without_a_lower_limit():
+    table = patients(30, shift=3.5)
+    perfect = aucs(fit_models(table.assign(x0=table["relapse"]), "relapse", predictors="x0")).loc["features"]
+    near = aucs(fit_models(table, "relapse", predictors="x0,x2,x3,x4,x5", learner="lasso")).loc["features"]
+    assert (perfect["value"], perfect["lower"]) == pytest.approx((1, 12 / (12 + 1.96**2)), abs=1e-4)
+    assert 0.98 < near["value"] < 1
+    assert 0.6 < near["lower"] <= perfect["lower"]
+
+
 def test_noise_does_not_drown_a_strong_marker():
     losses = []
     for seed in range(4):

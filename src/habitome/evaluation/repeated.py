@@ -37,8 +37,14 @@ from habitome.evaluation.result import (
 from habitome.evaluation.stage import describe_split
 from habitome.results import Run
 from habitome.stats import Estimate
-from habitome.stats.intervals import wilson
-from habitome.stats.refitting import FoldRanks, bootstrap_variance, refitted_estimate, refitted_share
+from habitome.stats.refitting import (
+    FoldRanks,
+    bootstrap_variance,
+    refitted_concordance,
+    refitted_difference,
+    refitted_estimate,
+    refitted_share,
+)
 
 _PATIENTS_IN_A_GROUP = 15
 _NEWTON_STEPS = 8
@@ -111,19 +117,12 @@ class Discrimination:
 
     def estimate(self, runs: Runs) -> Estimate:
         variance = float(self.influence @ self.influence)
-        if self.value in (0, 1):  # there are at least this many independent pairs, and all went one way
-            auc = wilson(self.value, runs.rarer_count, 0.95)._replace(p=min(1, 2 * 0.5**runs.rarer_count))
-        else:
-            auc = refitted_estimate(self.value, self.refitted, variance, len(runs.events), null=0.5, scale="logit")
+        auc = refitted_concordance(self.value, self.refitted, variance, len(runs.events), max(1, runs.rarer_count))
         return tested_if(runs.can_be_tested, auc) if runs.rarer_count > 1 else Estimate(self.value)
 
     def less(self, other: "Discrimination", runs: Runs) -> Estimate:
         gap, value = self.influence - other.influence, self.value - other.value
-        difference = refitted_estimate(
-            value, self.refitted - other.refitted, float(gap @ gap), len(runs.events), null=0
-        )
-        if value == 0 and math.isnan(difference.p):
-            difference = difference._replace(p=1.0)
+        difference = refitted_difference(value, self.refitted, other.refitted, float(gap @ gap), len(runs.events))
         return tested_if(runs.can_be_tested, difference)
 
     def roc(self, events: Array) -> stats.OperatingPoints:

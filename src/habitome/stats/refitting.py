@@ -10,11 +10,11 @@ import numpy as np
 from scipy.special import expit, logit, stdtr, stdtrit
 
 from habitome.arrays import Array, Floats
-from habitome.stats.intervals import NO_VARIANCE, Estimate, wilson
+from habitome.stats.intervals import NO_VARIANCE, Estimate, two_sided_p, wilson
 
-# A bootstrap sample has fewer distinct patients than the cohort, so its models vary more.
-# Compare Cai et al. 2023, "Bootstrapping the cross-validation estimate".
-BOOTSTRAP_SHARE = 0.7
+# Of the bootstrap's variance of a difference, and of the two models' own. The first allows for a sample's fewer
+# distinct patients; the second for models that coincide here and would not elsewhere. Both were set by simulation.
+DIFFERENCE_SHARE, OWN_SHARE = 0.8, 0.02
 
 
 class FoldRanks:
@@ -77,24 +77,53 @@ def refitted_estimate(
     scale: Literal["linear", "logit"] = "linear",
 ) -> Estimate:
     """95% limits by Student's t, from the `refitted` bootstrap values. They are never narrower than for fixed risks."""
-    variance = float(np.fmax(BOOTSTRAP_SHARE * bootstrap_variance(refitted), fixed_variance))
-    if not variance > NO_VARIANCE or patients < 3 or (scale == "logit" and not 0 < value < 1):
+    if scale == "linear":
+        return _by_t(value, np.fmax(bootstrap_variance(refitted), fixed_variance), patients, null)
+    if not 0 < value < 1:
         return Estimate(value)
-    se = math.sqrt(variance)
-    centre, spread, tested = value, se, null
-    if scale == "logit":
-        centre, spread, tested = logit(value), se / (value * (1 - value)), logit(null)
-    limits = centre + stdtrit(patients - 2, 0.975) * spread * np.array([-1, 1])
-    lower, upper = expit(limits) if scale == "logit" else limits
+    # Refitted models do worse than the real ones, so their variance goes to the logit scale at their own level.
+    level = _level(refitted)
+    again = bootstrap_variance(refitted) / (level * (1 - level)) ** 2 if 0 < level < 1 else math.nan
+    logits = _by_t(logit(value), np.fmax(again, fixed_variance / (value * (1 - value)) ** 2), patients, logit(null))
     return Estimate(
-        value, float(lower), float(upper), 2 * float(stdtr(patients - 2, -abs(centre - tested) / spread)), se
+        value, float(expit(logits.lower)), float(expit(logits.upper)), logits.p, logits.se * value * (1 - value)
     )
+
+
+def refitted_concordance(value: float, refitted: Floats, fixed_variance: float, patients: int, pairs: int) -> Estimate:
+    """An AUC. It is never surer than if all its independent `pairs` (those that share no patient) had gone one way."""
+    surest = wilson(1, pairs, 0.95)._replace(p=two_sided_p(math.sqrt(pairs)))
+    if value in (0, 1):
+        return Estimate(value, min(value, surest.lower), max(value, 1 - surest.lower), surest.p)
+    auc = refitted_estimate(value, refitted, fixed_variance, patients, null=0.5, scale="logit")
+    lower, upper = np.minimum(auc.lower, surest.lower), np.maximum(auc.upper, 1 - surest.lower)
+    return auc._replace(lower=float(lower), upper=float(upper), p=float(np.maximum(auc.p, surest.p)))
+
+
+def refitted_difference(value: float, first: Floats, second: Floats, fixed_variance: float, patients: int) -> Estimate:
+    """The difference of two models that were refitted on the same samples, and the test of 0."""
+    own = bootstrap_variance(first) + bootstrap_variance(second)
+    variance = DIFFERENCE_SHARE * bootstrap_variance(first - second) + OWN_SHARE * own
+    difference = _by_t(value, np.fmax(variance, fixed_variance), patients, 0)
+    return difference._replace(p=1.0) if value == 0 else difference
 
 
 def refitted_share(value: float, refitted: Floats, cases: float) -> Estimate:
     """Wilson's limits for a proportion of `cases`, or of as many fewer as the `refitted` values' spread is worth."""
     if not cases > 0:
         return Estimate(math.nan)
-    variance = BOOTSTRAP_SHARE * bootstrap_variance(refitted)
-    worth = value * (1 - value) / variance if 0 < value < 1 and variance > 0 else cases
-    return wilson(value, min(cases, worth), 0.95)
+    level, variance = _level(refitted), bootstrap_variance(refitted)
+    return wilson(value, min(cases, level * (1 - level) / variance) if variance > 0 else cases, 0.95)
+
+
+def _level(refitted: Floats) -> float:
+    known = refitted[np.isfinite(refitted)]
+    return float(known.mean()) if known.size else math.nan
+
+
+def _by_t(value: float, variance: float, patients: int, null: float) -> Estimate:
+    if not variance > NO_VARIANCE or patients < 3:
+        return Estimate(value)
+    se = math.sqrt(variance)
+    reach = float(stdtrit(patients - 2, 0.975)) * se
+    return Estimate(value, value - reach, value + reach, 2 * float(stdtr(patients - 2, -abs(value - null) / se)), se)
