@@ -6,7 +6,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import ndimage
 
 from habitome.habitats import describe_map, mean_dice
-from habitome.habitats.fitting import without_redundant
+from habitome.habitats.per_lesion import without_redundant
+from habitome.habitats.pieces import connected_pieces, without_crumbs
 from habitome.habitats.supervoxels import supervoxels
 
 label_maps = arrays(np.uint8, array_shapes(min_dims=3, max_dims=3, max_side=6), elements=st.integers(0, 3)).filter(
@@ -60,6 +61,18 @@ def test_descriptors_match_a_count_voxel_by_voxel_whatever_the_box(labels):
     assert describe_map(np.pad(labels, 3), 1) == row
 
 
+@given(label_maps, st.integers(1, 6))
+def test_only_crumbs_change_and_they_take_a_label_from_beside_them(labels, least):
+    pieces, cleaned = connected_pieces(labels), without_crumbs(labels, least)
+    is_large = (pieces.sizes >= least)[pieces.numbers] & (labels > 0)
+    islands = ndimage.label(labels)[0]
+    can_join = np.isin(islands, islands[is_large])
+    assert np.array_equal(cleaned > 0, labels > 0)
+    assert np.array_equal(cleaned[is_large | ~can_join], labels[is_large | ~can_join])
+    after = connected_pieces(cleaned)
+    assert (after.sizes[after.numbers[can_join]] >= least).all()
+
+
 @given(label_maps, st.integers(2, 4))
 def test_supervoxels_are_connected_and_cover_the_mask(labels, side):
     regions = supervoxels([labels * 0.7], labels > 0, [side] * 3)
@@ -84,4 +97,4 @@ def test_dice_counts_a_habitat_that_only_one_map_has():
 def test_a_feature_is_redundant_only_with_one_that_is_kept():
     a, b = np.random.default_rng(0).standard_normal((2, 500))
     values = np.c_[np.ones(500), a, -np.exp(a), a + 0.7 * b, a + 2 * b]
-    assert without_redundant(values, range(5), 0.7) == [1, 4]
+    assert without_redundant(values, 0.7) == [1, 4]

@@ -1,23 +1,32 @@
-"""The defaults against known habitats."""
+"""The methods against known habitats."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
 from habitat_cases import label_arrays, wedges, write_case, write_cases
-from scipy.ndimage import distance_transform_edt
+from scipy.ndimage import distance_transform_edt, gaussian_filter
 
 from habitome import fit_habitats
 from habitome.habitats import mean_dice
+from habitome.imaging import Grid
 from habitome.screening import FeatureSet, PreciseFeatures
 from habitome.synthetic import write_cohort
 from habitome.texture import select_features
 
+EVERYTHING = PreciseFeatures({"CT": FeatureSet(select_features(None))})
+
 
 def dice_with(truths, result, folder):
-    return [
-        mean_dice(truth, found, match=True) for truth, found in zip(truths, label_arrays(result, folder), strict=True)
-    ]
+    maps = label_arrays(result, folder)
+    return [mean_dice(truth, labels, match=True) for truth, labels in zip(truths, maps, strict=True)]
+
+
+def continuum(seed, mean, spread, radius=14):
+    """A ball whose brightness wanders smoothly, with noise."""
+    noise, truth = wedges(seed, [(0, 5, 0)], radius, around=0)
+    field = gaussian_filter(np.random.default_rng([seed, 1]).standard_normal(truth.shape), 5, mode="wrap")
+    return mean + spread * (field - field[truth > 0].mean()) / field[truth > 0].std() + noise, truth
 
 
 @pytest.mark.parametrize("seed", [11, 12])
@@ -25,25 +34,29 @@ def test_the_defaults_find_the_three_synthetic_habitats(tmp_path, seed):
     result = fit_habitats(write_cohort(tmp_path, 2, seed, diameter=32))
     truths = [sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / name / "truth.nii.gz")) for name in ("P001", "P002")]
     assert result.model.count == 3
-    assert min(dice_with(truths, result, tmp_path)) >= 0.8
-    assert set(result.model.recipe.channels[0].features) <= set(result.screen.precise.features)
-    assert (result.features.habitat_1_CT_intensity < 45).all()
-    assert result.stability.dice.between(0.75, 0.999).all()
+    assert min(map(mean_dice, truths, label_arrays(result, tmp_path))) >= 0.8  # numbered as the truth is
+    assert set(result.model.recipe.channels[0].features) - {"intensity"} <= set(result.screen.precise.features)
+    assert ["even" in name for name in result.model.names] == [False, True, False]
+    assert "mottled" in result.model.names[2]
+    assert result.stability.dice.between(0.8, 0.999).all()
 
 
 @pytest.mark.parametrize(
-    ("tissues", "method"),
+    "tissues",
     [
-        ([(60, 8, 0), (60, 25, 0)], "kmeans"),
-        ([(20, 12, 0), (70, 12, 0), (120, 12, 0)], "kmeans"),
-        ([(120, 10, 0.7), (50, 25, 0), (50, 25, 2)], "kmeans"),
-        ([(30, 8, 0), (90, 8, 0), (90, 30, 0)], "gmm"),
-        ([(30, 8, 0), (30, 28, 0), (100, 8, 0), (100, 28, 0)], "kmeans"),
+        [(60, 8, 0), (60, 25, 0)],
+        [(60, 20, 0), (60, 20, 1.2)],
+        [(50, 15, 0.7), (70, 15, 0.7)],
+        [(20, 12, 0), (70, 12, 0), (120, 12, 0)],
+        [(120, 10, 0.7), (50, 25, 0), (50, 25, 2)],
+        [(30, 8, 0), (90, 8, 0), (90, 30, 0)],
+        [(30, 8, 0), (30, 28, 0), (100, 8, 0), (100, 28, 0)],
+        [(0, 12, 0.5), (50, 12, 0.5), (100, 12, 0.5), (150, 12, 0.5)],
     ],
 )
-def test_other_lesions_give_their_own_number_of_habitats(tmp_path, tissues, method):
+def test_other_lesions_give_their_own_number_of_habitats(tmp_path, tissues):
     cases = [wedges(seed, tissues, radius=17) for seed in range(2)]
-    result = fit_habitats(write_cases(tmp_path, cases), features="firstorder,glcm", method=method, stability=False)
+    result = fit_habitats(write_cases(tmp_path, cases), precise=EVERYTHING, stability=False)
     assert result.model.count == len(tissues)
     assert min(dice_with([truth for _, truth in cases], result, tmp_path)) >= 0.8
 
@@ -52,15 +65,81 @@ def test_other_lesions_give_their_own_number_of_habitats(tmp_path, tissues, meth
 def test_uniform_texture_gives_one_habitat_and_never_a_rim(tmp_path, grain):
     cases = [wedges(seed, [(60, 20, grain)]) for seed in range(2)]
     manifest, keep = write_cases(tmp_path, cases), tmp_path / "kept"
-    everything = PreciseFeatures({"CT": FeatureSet(select_features(None))})
-    result = fit_habitats(manifest, precise=everything, stability=False, keep=keep)
+    result = fit_habitats(manifest, precise=EVERYTHING, stability=False, keep=keep)
     assert result.model.count == 1
     assert "no division" in result.summary()
-    for choice in ({"precise": everything}, {"features": "RunLengthNonUniformity,Coarseness,JointEntropy"}):
+    for choice in ({"precise": EVERYTHING}, {"features": "RunLengthNonUniformity,Coarseness,JointEntropy"}):
         forced = fit_habitats(manifest, habitats=2, stability=False, keep=keep, **choice)
         for labels in label_arrays(forced, tmp_path):
             depth = distance_transform_edt(labels > 0)
             assert abs(np.corrcoef(depth[labels > 0], labels[labels > 0])[0, 1]) < 0.3
+
+
+@pytest.mark.parametrize("modality", ["CT", "ADC"])
+def test_a_uniform_lesion_is_one_habitat_even_between_two_of_a_varied_cohort(tmp_path, modality):
+    varied = write_cases(tmp_path, [continuum(seed, 200, 40) for seed in range(3)]).assign(modality=modality)
+    model = fit_habitats(varied, intensity=True, stability=False).model
+    uniform = [wedges(mean, [(mean, 15, 0.5)], radius=10, around=0) for mean in range(150, 250, 5)]
+    result = fit_habitats(write_cases(tmp_path, uniform).assign(modality=modality), model=model, stability=False)
+    fractions = result.features.filter(like="_fraction")
+    assert fractions.max(axis=1).min() >= 0.9
+    assert fractions.idxmax(axis=1).nunique() >= 3  # so the means did cross the habitats' borders
+
+
+def test_a_thick_slice_that_blends_with_the_surroundings_draws_no_rim(tmp_path):
+    image, truth = wedges(0, [(30, 5, 0), (90, 5, 0)], radius=18, around=-100)
+    slabs = image[:44].reshape(11, 4, 45, 45).mean(axis=1)
+    row = write_case(tmp_path, "A", slabs, truth[2:44:4], Grid(slabs.shape, (4.0, 1.0, 1.0)))
+    result = fit_habitats(pd.DataFrame([row]), intensity=True, stability=False)
+    assert result.model.count == 2
+    assert dice_with([truth[2:44:4]], result, tmp_path)[0] > 0.95
+
+
+def test_a_hot_rim_and_a_cold_core_are_found_through_streaks_on_ct(tmp_path):
+    z, y, x = np.indices((41, 41, 41)) - 20
+    radius = np.sqrt(z**2 + y**2 + x**2)
+    truth = np.select([radius < 11, radius < 18], [1, 2])
+    streaks = 40 + 12 * np.sin((x + y) / 1.5)
+    uptake = gaussian_filter(np.where(truth == 1, 1.5, 9.0), 1.5)
+    rows = [write_case(tmp_path, "A", streaks, truth), write_case(tmp_path, "A", uptake, truth, modality="PET")]
+    result = fit_habitats(pd.DataFrame(rows), intensity=True, stability=False)
+    labels = result.maps["A"].array
+    is_cold = np.array([False, *(name.startswith("low uptake") for name in result.model.names)])
+    assert mean_dice(truth, np.where(is_cold[labels], 1, 2) * (truth > 0)) > 0.85
+
+
+def test_a_continuum_of_uptake_is_cut_at_the_same_suv_in_any_cohort(tmp_path):
+    for seeds, median in (((0, 1, 2), 3.0), ((3, 4, 5), 4.0)):
+        fields = [continuum(seed, 0, 40) for seed in seeds]
+        cases = [(median * np.exp(gaussian_filter(field, 1) / 60), truth) for field, truth in fields]
+        result = fit_habitats(write_cases(tmp_path, cases).assign(modality="PET"), intensity=True, stability=False)
+        assert (result.model.count, result.model.fitting["bands"]) == (3, 3)
+        for (uptake, truth), labels in zip(cases, label_arrays(result, tmp_path), strict=True):
+            assert mean_dice((np.digitize(uptake, [2.5, 5]) + 1) * (truth > 0), labels) > 0.85
+
+
+def test_weights_decide_which_modality_leads(tmp_path):
+    (ct, by_ct), (mr, by_mr) = (wedges(seed, [(100, 5, 0), (200, 5, 0)], radius=10, around=150) for seed in (0, 2))
+    manifest = pd.DataFrame([write_case(tmp_path, "A", ct, by_ct), write_case(tmp_path, "A", mr, by_mr, modality="MR")])
+    assert mean_dice(by_ct, by_mr, match=True) < 0.8
+    for method in ("tissue", "kmeans"):
+        for weights, truth in (({"MR": 0}, by_ct), ({"mr": 50}, by_mr)):
+            result = fit_habitats(manifest, intensity=True, method=method, weights=weights, habitats=2, stability=False)
+            assert mean_dice(truth, result.maps["A"].array, match=True) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("method", "criterion"), [("kmeans", None), ("kmeans", "calinski-harabasz"), ("gmm", "silhouette"), ("gmm", None)]
+)
+def test_the_usual_methods_follow_their_criterion(tmp_path, method, criterion):
+    cases = [wedges(seed, [(20, 12, 0), (70, 12, 0), (120, 12, 0)], radius=13) for seed in range(2)]
+    manifest = write_cases(tmp_path, cases)
+    result = fit_habitats(manifest, intensity=True, method=method, criterion=criterion, stability=False)
+    curve = pd.DataFrame(result.model.fitting["curve"]).set_index("habitats")
+    criterion = criterion or {"kmeans": "silhouette", "gmm": "bic"}[method]
+    assert result.model.count == (-curve.bic if criterion == "bic" else curve[criterion]).idxmax()
+    if criterion == "silhouette":
+        assert min(dice_with([truth for _, truth in cases], result, tmp_path)) >= 0.9
 
 
 def test_a_large_lesion_or_a_patient_with_many_weighs_no_more_than_another(tmp_path):
@@ -69,7 +148,7 @@ def test_a_large_lesion_or_a_patient_with_many_weighs_no_more_than_another(tmp_p
     large = wedges(9, [(200, 5, 0)], radius=14)
     rows += [write_case(tmp_path, "L", *large, lesion=str(lesion)) for lesion in range(4)]
     model = fit_habitats(pd.DataFrame(rows), intensity=True, habitats=2, stability=False).model
-    assert 11 < model.medians[0] < 15
+    assert 11 < model.rule.scales[0].zero < 15
 
 
 def test_the_published_method_clusters_each_lesion_alone(tmp_path):

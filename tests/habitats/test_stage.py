@@ -52,8 +52,9 @@ def test_neither_cores_nor_row_order_change_the_result(fitted, manifest):
 
 def test_a_summary_of_more_features_gives_the_same_row(fitted, manifest):
     with open_cohort(manifest[:1], fitted.recipe.preparation, CohortOptions()) as cohort:
-        ((_, summary),) = summarise_lesions(cohort, fitted.recipe.unscreened())
-    assert describe(summary, fitted.model) == pytest.approx(fitted.features.iloc[0, 2:].to_dict(), rel=1e-12)
+        ((_, summary),) = summarise_lesions(cohort, fitted.recipe.unscreened().for_voxels())
+    row = describe(summary, fitted.model.label(summary), fitted.model)
+    assert row == pytest.approx(fitted.features.iloc[0, 2:].to_dict(), rel=1e-12, nan_ok=True)
 
 
 def test_a_saved_model_reproduces_its_labels_exactly(command, manifest, tmp_path):
@@ -68,7 +69,7 @@ def test_a_saved_model_reproduces_its_labels_exactly(command, manifest, tmp_path
     page = (out / "report.html").read_text()
     assert len(files) == 5
     assert "<b>x" not in page
-    assert "without the screen" in page
+    assert "Without the screen" in page
     assert b"up" not in before[0]
     assert list(pd.read_csv(out / "stability.csv"))[:3] == ["subject", "lesion", "dice"]
     for file in files[1:]:
@@ -80,8 +81,8 @@ def test_a_saved_model_reproduces_its_labels_exactly(command, manifest, tmp_path
 def test_results_serve_in_place_of_their_files(fitted, manifest):
     again = fit_habitats(manifest, model=fitted, stability=False)
     pd.testing.assert_frame_equal(again.features, fitted.features)
-    screened = screen(manifest[:1], features="Mean", include="Mean")
-    assert fit_habitats(manifest[:1], precise=screened, stability=False).recipe.columns[0].endswith("firstorder_Mean")
+    screened = screen(manifest[:1], features="glcm_Id", include="glcm_Id")
+    assert fit_habitats(manifest[:1], precise=screened, stability=False).recipe.columns[1].endswith("glcm_Id")
     with pytest.raises(InputError, match="no model"):
         fit_habitats(manifest, model=replace(fitted, model=None))
 
@@ -132,21 +133,24 @@ def test_modalities_on_different_grids_are_used_together(tmp_path):
     assert "Register" in causes["C"]
 
 
-@pytest.mark.parametrize("per_lesion", [False, True])
-def test_awkward_lesions_are_labelled_whole(tmp_path, cases, per_lesion):
+@pytest.mark.parametrize("choice", [{}, {"method": "gmm"}, {"per_lesion": True}])
+def test_awkward_lesions_are_labelled_whole(tmp_path, cases, choice):
     image, truth = cases[0]
     speck, pieces = np.zeros_like(truth), truth.copy()
     speck[13, 13, 13], pieces[:, 10:14] = 1, 0
     shapes = [(image, speck), (image, pieces), (image[13:14], truth[13:14]), (0 * image + 50, truth)]
     rows = [write_case(tmp_path, "A", *shape, lesion=str(number)) for number, shape in enumerate(shapes)]
     rows += [write_case(tmp_path, "A_1", image, truth, Grid(image.shape, (2.0, 0.7, 0.7)))]
-    result = fit_habitats(pd.DataFrame(rows), features="Mean,glcm_Id,RunPercentage", per_lesion=per_lesion)
+    result = fit_habitats(pd.DataFrame(rows), features="Mean,glcm_Id,RunPercentage", **choice)
     assert not result.failures
     assert list(label_maps(result, tmp_path)) == ["A_0", "A_1", "A_2", "A_3", "A_1~2"]
     for labels, (_, mask) in zip(label_arrays(result, tmp_path), [*shapes, cases[0]], strict=True):
         assert np.array_equal(labels > 0, mask > 0)
-    if per_lesion:
-        assert "has no relation" in result.save(tmp_path / "out").read_text()
+    page = result.save(tmp_path / "out").read_text()
+    if result.model:
+        assert read_model(tmp_path / "out").to_json() == result.model.to_json()
+    else:
+        assert "has no relation" in page
         with pytest.raises(InputError, match="per-lesion"):
             read_model(tmp_path / "out")
 
@@ -157,7 +161,8 @@ def test_a_real_second_scan_is_the_retest(fitted, cases, tmp_path):
     rows = [write_case(tmp_path, subject, image, truth, scan="1") for subject in "AB"]
     rows += [write_case(tmp_path, "A", image, truth, scan="2"), write_case(tmp_path, "B", image, shrunk, scan="2")]
     result = fit_habitats(pd.DataFrame(rows), model=fitted.model)
-    assert result.stability.to_numpy().tolist() == [["A", "1", pytest.approx(1, abs=0.001), "real"]]
+    by_chance = pytest.approx(0.5, abs=0.15)
+    assert result.stability.to_numpy().tolist() == [["A", "1", pytest.approx(1, abs=0.001), "real", by_chance]]
     assert len(result.features) == 2
     assert "stability is unknown" in result.failures[0].cause
 
@@ -178,6 +183,12 @@ def test_features_that_only_count_voxels_give_way_to_intensity(manifest, tmp_pat
         ({"radius": 2}, "go with --features"),
         ({"habitats": 0}, "from 1 to 20"),
         ({"method": "ward"}, "kmeans or gmm"),
+        ({"criterion": "elbow"}, "silhouette or bic"),
+        ({"criterion": "bic", "method": "tissue"}, "goes with --method"),
+        ({"criterion": "bic", "habitats": 2}, "--habitats and --criterion cannot"),
+        ({"weights": {"PET": 2}}, "weight for PET, but the manifest has CT"),
+        ({"weights": {"CT": -1}}, "0 or more"),
+        ({"weights": {"CT": 0}}, "Every modality"),
         ({"features": "Meen"}, "Did you mean"),
         ({"features": "glcm_Id", "bin_width": 0.001}, "grey levels"),
         ({"model": "absent.json"}, "absent.json cannot be read"),
@@ -192,7 +203,7 @@ def test_refusals_that_depend_on_the_scans(fitted, manifest, cases, tmp_path):
     image, truth = cases[0]
     with pytest.raises(InputError, match="for 1 mm"):
         fit_habitats(manifest, model=fitted.model, spacing=2)
-    with pytest.raises(InputError, match="too few for 2"):
+    with pytest.raises(InputError, match="too few different values for 2"):
         fit_habitats(write_cases(tmp_path, [(0 * image, truth)]), intensity=True, habitats=2)
     with pytest.raises(InputError, match="different scales"):
         fit_habitats(
@@ -204,15 +215,20 @@ def test_refusals_that_depend_on_the_scans(fitted, manifest, cases, tmp_path):
     ("change", "message"),
     [
         ({"format_version": 9}, "format is 9"),
-        ({"weights": [float("nan"), 1]}, "weights must be a finite number"),
         ({"per_lesion": "false"}, "must be true or false"),
-        ({"medians": [1.0] * 9}, "medians must be"),
-        ({"weights": [0, 1]}, "positive"),
+        ({"names": ["one"]}, "one for each habitat"),
+        ({"centres": [[float("nan")], [1]]}, "centres must be a finite number"),
+        ({"centres": [[1, 2]]}, "centres must be any by 1"),
+        ({"scales": [{"zero": 0, "knee": 0, "gain": 1}]}, "positive"),
+        ({"splits": [{"tissue": 0, "column": "CT_intensity", "even": 0, "mottled": 1}]}, "column must be one of"),
+        ({"splits": [{"tissue": 5, "column": "CT_original_glcm_Id", "even": 0, "mottled": 1}]}, "its tissues"),
         ({"recipe": {}}, "no recipe.channels"),
     ],
 )
 def test_a_damaged_model_is_refused(fitted, tmp_path, change, message):
-    (tmp_path / "model.json").write_text(json.dumps(fitted.model.to_json() | change))
+    stored = fitted.model.to_json()
+    (stored["rule"] if change.keys() <= stored["rule"].keys() else stored).update(change)
+    (tmp_path / "model.json").write_text(json.dumps(stored))
     with pytest.raises(InputError, match=message):
         read_model(tmp_path)
 

@@ -55,9 +55,12 @@ def test_the_arrays_are_small_and_hold_the_values_of_the_whole_box(tmp_path):
     np.testing.assert_allclose(scans.images[0][scans.mask], whole.image.array[places], atol=1e-4)
 
 
-def test_a_model_gives_the_labels_and_descriptors_of_the_whole_box(tmp_path, as_one_box):
+@pytest.mark.parametrize(
+    "choice", [{"intensity": True}, {"features": "Mean,glcm_Id,RunPercentage", "method": "kmeans"}]
+)
+def test_a_model_gives_the_labels_and_descriptors_of_the_whole_box(tmp_path, as_one_box, choice):
     cohort = manifest(stored(tmp_path, "a", *scattered(CORNERS)))
-    apart = fit_habitats(cohort, features="Mean,glcm_Id,RunPercentage", habitats=2)
+    apart = fit_habitats(cohort, habitats=2, **choice)
     as_one_box()
     together = fit_habitats(cohort, model=apart.model, stability=False)
     np.testing.assert_array_equal(apart.maps["a"].array, together.maps["a"].array)

@@ -1,38 +1,55 @@
 """Files that a release wrote must open whole in every later one. A folder holds one format version: never edit it."""
 
 import json
+import zlib
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from habitome import fit_habitats
 from habitome.habitats.model import read_model
 from habitome.screening import read_precise
 from habitome.study.model import read_study_model
+from habitome.synthetic import write_cohort
 
 VERSIONS = [file.parent for file in Path(__file__).parent.glob("*/precise.json")]
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 
 
-def assert_nothing_is_lost(read, file):
-    stored, again = json.loads(file.read_bytes()), json.loads(json.dumps(read))
-    (preparation,) = again.get("recipe", again).pop("preparation").values()
-    before = stored["recipe"].pop("preparation") if "recipe" in stored else stored
+def assert_preparation_is_kept(read, before):
+    (preparation,) = read.values()
     assert (preparation["spacing"], bool(preparation["steps"])) == (before["spacing"], before["normalise"])
-    del again["format_version"]
-    assert again == {key: stored[key] for key in again}
 
 
 def test_precise_features(folder):
     precise = read_precise(folder / "precise.json")
     assert len(precise.features) == 41
-    assert_nothing_is_lost(precise.to_json(), folder / "precise.json")
+    stored, again = json.loads((folder / "precise.json").read_bytes()), json.loads(json.dumps(precise.to_json()))
+    assert_preparation_is_kept(again.pop("preparation"), stored)
+    del again["format_version"]
+    assert again == {key: stored[key] for key in again}
 
 
 def test_habitat_model(folder):
     model = read_model(folder / "habitat-model.json")
     assert model.count == 3
-    assert_nothing_is_lost(model.to_json(), folder / "habitat-model.json")
+    stored, again = json.loads((folder / "habitat-model.json").read_bytes()), json.loads(json.dumps(model.to_json()))
+    recipe = stored.pop("recipe")
+    assert_preparation_is_kept(again["recipe"]["preparation"], recipe["preparation"])
+    assert again["recipe"]["channels"] == [channel | {"smoothing": 0} for channel in recipe["channels"]]
+    assert stored.pop("fitting").items() <= again["fitting"].items()
+    del stored["format_version"]
+    assert stored.items() <= (again | again["rule"]).items()
+
+
+def test_habitat_model_labels_as_it_did(folder, tmp_path):
+    """The checksums and the Dice are those that version 0.1.0 gave."""
+    result = fit_habitats(write_cohort(tmp_path, 2, 5, diameter=24), model=folder / "habitat-model.json")
+    assert [zlib.crc32(labels.array.tobytes()) for labels in result.maps.values()] == [96608727, 3887116055]
+    assert result.stability.dice.tolist() == pytest.approx([0.8618773102713003, 0.9506990265178293])
+    assert "spatial coherence" in result.save(tmp_path / "out").read_text()
+    assert read_model(tmp_path / "out").names == result.model.names
 
 
 def test_study_model_gives_the_same_risks(folder, tmp_path):

@@ -10,7 +10,7 @@ import pytest
 import SimpleITK as sitk
 
 from habitome import predict, run_study
-from habitome.habitats import division
+from habitome.habitats import lattice
 from habitome.preparation import prepared
 from habitome.synthetic import write_cohort
 
@@ -30,11 +30,11 @@ def cohort(tmp_path_factory):
 
 @pytest.fixture
 def counts(monkeypatch):
-    """Loads by image, and divisions."""
+    """Loads by image, and divisions: the step from a lesion's scans to what models label."""
     counts = Counter()
-    open_pair, supervoxels = prepared.open_pair, division.supervoxels
+    open_pair, smoothed = prepared.open_pair, lattice._smoothed
     monkeypatch.setattr(prepared, "open_pair", lambda *files: counts.update([Path(files[0])]) or open_pair(*files))
-    monkeypatch.setattr(division, "supervoxels", lambda *given: counts.update(["divided"]) or supervoxels(*given))
+    monkeypatch.setattr(lattice, "_smoothed", lambda *given: counts.update(["divided"]) or smoothed(*given))
     return counts
 
 

@@ -1,8 +1,6 @@
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
-
+from habitome.cli import habitat_options as shaping
 from habitome.cli import options
 
 
@@ -10,31 +8,19 @@ from habitome.cli import options
 def command(
     manifest: options.Manifest,
     output: options.Output,
-    precise: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="Use the features and settings of a screen: its folder or precise.json."),
-    ] = None,
-    features: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Use these features or classes, repeated or with commas.")
-    ] = None,
-    intensity: Annotated[bool, typer.Option("--intensity", help="Use plain intensities.")] = False,
-    model: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="Apply an earlier run's habitats: its folder or model.json.")
-    ] = None,
-    habitats: options.HabitatCount = None,
-    method: Annotated[str | None, typer.Option(metavar="NAME", help="kmeans or gmm.  [default: kmeans]")] = None,
-    per_lesion: Annotated[
-        bool, typer.Option("--per-lesion", help="Cluster each lesion alone, as published. Labels are not shared.")
-    ] = False,
-    stability: Annotated[bool, typer.Option(help="Compare habitats with a real or simulated retest's.")] = True,
-    compare_all: Annotated[
-        bool, typer.Option("--compare-all", help="Also measure the stability without the screen.")
-    ] = False,
-    radius: Annotated[int | None, typer.Option(metavar="N", help="Kernel radius for --features.  [default: 3]")] = None,
-    bin_width: Annotated[
-        float | None,
-        typer.Option(metavar="WIDTH", help="Bin width for --features.  [default: 12 for CT, otherwise from the scans]"),
-    ] = None,
+    precise: shaping.Precise = None,
+    features: shaping.Features = None,
+    intensity: shaping.Intensity = False,
+    model: shaping.Model = None,
+    habitats: shaping.Count = None,
+    method: shaping.Method = None,
+    criterion: shaping.Criterion = None,
+    weights: shaping.Weights = None,
+    per_lesion: shaping.PerLesion = False,
+    stability: shaping.Stability = True,
+    compare_all: shaping.CompareAll = False,
+    radius: shaping.Radius = None,
+    bin_width: shaping.BinWidth = None,
     seed: options.Seed = 0,
     **shared: Any,
 ) -> None:
@@ -59,6 +45,8 @@ def command(
         model=model,
         habitats=habitats,
         method=method,
+        criterion=criterion,
+        weights=shaping.weights_from(weights),
         per_lesion=per_lesion,
         stability=stability,
         compare_all=compare_all,

@@ -79,9 +79,6 @@ BinWidths = Annotated[
     tuple[float, float] | None,
     typer.Option(metavar="W W", help="Bin widths to compare.  [default: 12 25 for CT, otherwise from the scans]"),
 ]
-HabitatCount = Annotated[
-    int | None, typer.Option(metavar="K", help="Number of habitats.  [default: chosen from the data]")
-]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run the lesions on this Dask scheduler.")]
 Positive = Annotated[
     str | None, typer.Option(metavar="VALUE", help="The outcome that is the event, unless it is 1, true or yes.")

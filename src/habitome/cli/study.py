@@ -3,6 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
+from habitome.cli import habitat_options as shaping
 from habitome.cli import modelling, options
 
 
@@ -23,7 +24,18 @@ def command(
     positive: options.Positive = None,
     threshold: modelling.Threshold = None,
     max_correlation: modelling.MaxCorrelation = None,
-    habitats: options.HabitatCount = None,
+    habitats: shaping.Count = None,
+    precise: shaping.Precise = None,
+    habitat_features: shaping.Features = None,
+    intensity: shaping.Intensity = False,
+    model: shaping.Model = None,
+    method: shaping.Method = None,
+    criterion: shaping.Criterion = None,
+    weights: shaping.Weights = None,
+    stability: shaping.Stability = True,
+    compare_all: shaping.CompareAll = False,
+    radius: shaping.Radius = None,
+    bin_width: shaping.BinWidth = None,
     features: options.Features = None,
     protocol: Annotated[
         str, typer.Option(metavar="NAME", help="The screen's protocol: strict, or prior2024 as published.")
@@ -39,7 +51,7 @@ def command(
     """
     from habitome.study import Study, run_study
 
-    Study.require_free(output)
+    Study.require_free(output, without=("screen",) if precise or habitat_features or intensity or model else ())
     result = run_study(
         manifest,
         outcomes,
@@ -56,6 +68,17 @@ def command(
         threshold=threshold,
         max_correlation=max_correlation,
         habitats=habitats,
+        precise=precise,
+        habitat_features=habitat_features,
+        intensity=intensity,
+        model=model,
+        method=method,
+        criterion=criterion,
+        weights=shaping.weights_from(weights),
+        stability=stability,
+        compare_all=compare_all,
+        radius=radius,
+        bin_width=bin_width,
         features=features,
         protocol=protocol,
         bin_widths=bin_widths,

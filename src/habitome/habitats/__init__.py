@@ -1,28 +1,30 @@
 """Habitats: the subregions of each lesion, their descriptors and their stability."""
 
-from habitome.habitats.applying import apply_model
+from habitome.habitats.applying import Fitted, apply_model
 from habitome.habitats.descriptors import describe_map
 from habitome.habitats.dice import mean_dice
-from habitome.habitats.fitting import Sample, draw_sample, fit_model
-from habitome.habitats.lesions import summarise_lesions
+from habitome.habitats.fitting import fit_model
+from habitome.habitats.lesions import sample_lesions, summarise_lesions
 from habitome.habitats.model import HabitatModel, describe, read_model
+from habitome.habitats.options import HabitatOptions
 from habitome.habitats.recipe import Channel, Recipe
 from habitome.habitats.result import Habitats
 from habitome.habitats.stage import fit_habitats
 
 __all__ = [
     "Channel",
+    "Fitted",
     "HabitatModel",
+    "HabitatOptions",
     "Habitats",
     "Recipe",
-    "Sample",
     "apply_model",
     "describe",
     "describe_map",
-    "draw_sample",
     "fit_habitats",
     "fit_model",
     "mean_dice",
     "read_model",
+    "sample_lesions",
     "summarise_lesions",
 ]

@@ -1,64 +1,106 @@
 """Every lesion of a cohort labelled, pictured and retested: by one model, or each by its own."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import numpy as np
+
+from habitome.arrays import Array
 from habitome.cohort import Cohort, Failure, Task
-from habitome.errors import InputError
 from habitome.habitats.findings import Findings
-from habitome.habitats.labelling import paint_supervoxels, retest_dice, summarise_retest
-from habitome.habitats.lesions import lesion_tasks, summarise_lesions
-from habitome.habitats.model import HabitatModel, describe
+from habitome.habitats.fitting import fit_model
+from habitome.habitats.labelling import label_and_describe, overlaps, retest_lesion
+from habitome.habitats.lesions import LesionTasks, lesion_tasks
+from habitome.habitats.model import HabitatModel
+from habitome.habitats.names import fractions_of, habitat_names
 from habitome.habitats.options import HabitatOptions
 from habitome.habitats.per_lesion import cluster_lesion, describe_own_habitats, retest_own_habitats
 from habitome.habitats.recipe import Recipe
 from habitome.habitats.result import Habitats
+from habitome.habitats.samples import Sample
+from habitome.habitats.trust import assess, resampled_models
 
 _MOST_SHOWN = 48  # scans in the report's viewer
+_MOST_COMPARED = 40  # lesions that the resampled models label
 _NO_RETEST = "Its stability is unknown. "
 
 
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A model, and those that it is compared with: a `rival` without the screen, and those of `resampled` patients.
+
+    All of them can label the summaries of `candidates`. `training` has the subjects that they were fitted on.
+    """
+
+    model: HabitatModel
+    candidates: Recipe
+    rival: HabitatModel | None = None
+    resampled: Sequence[HabitatModel] = ()
+    training: frozenset[str] = frozenset()
+
+    @classmethod
+    def to(cls, samples: Sequence[Sample], recipe: Recipe, candidates: Recipe, options: HabitatOptions) -> "Fitted":
+        """The samples are of `candidates`, which hold the features of `recipe`."""
+        method, rival = options.cohort_method(), None
+        model = fit_model(samples, recipe, method, curve=True, described=recipe.columns if options.features else ())
+        if options.compare_all:
+            rival = fit_model(samples, candidates, replace(method, habitats=model.count))
+        resampled = resampled_models(samples, recipe, method, options.seed)
+        return cls(model, candidates, rival, resampled, frozenset(sample.subject for sample in samples))
+
+
 def apply_model(
-    cohort: Cohort,
-    model: HabitatModel,
-    *,
-    recipe: Recipe | None = None,
-    rival: HabitatModel | None = None,
-    stability: bool = True,
-    seed: int = 0,
+    cohort: Cohort, fitted: Fitted, options: HabitatOptions, sites: Mapping[str, str] | None = None
 ) -> Habitats:
-    """Label every lesion. The summaries of `recipe` are kept already; `rival` is the model without the screen."""
-    cohort, recipe = cohort.afresh(), recipe or model.recipe
-    models = [model, rival] if rival else [model]
-    findings, lesions = Findings(cohort, recipe), lesion_tasks(cohort, recipe)
-
-    labels = {}  # of each lesion's supervoxels, by each model
-    for row, summary in summarise_lesions(cohort, recipe):
-        try:
-            remark = model.unlike(summary)
-        except InputError as error:
-            cohort.fail(row, str(error))
-            continue
-        if remark:
-            cohort.say_once(str(Failure(row.subject, row.lesion, remark)))
-        findings.describe(row, describe(summary, model), [remark, *cohort.cautions_of(row), *summary.notes])
-        labels[row] = [each.label(summary) for each in models]
-
-    painting = [
-        Task(row, paint_supervoxels, (lesions[row].scans, lesions[row].supervoxels, own[0], _is_shown(number, recipe)))
-        for number, (row, own) in enumerate(labels.items())
+    """Label every lesion. `sites` gives each subject's, in place of the manifest's."""
+    cohort, model = cohort.afresh(), fitted.model
+    findings, lesions = Findings(cohort, fitted.candidates), lesion_tasks(cohort, fitted.candidates)
+    labelling = [
+        Task(row, label_and_describe, (lesion.scans, lesion.summary, model, _is_shown(number, model.recipe)))
+        for number, (row, lesion) in enumerate(lesions.items())
     ]
-    for painted, pictures in cohort.run(painting, "Mapping habitats"):
-        findings.add_pictures(lesions[painted.row].rows, pictures)
+    labelled = []
+    for task, result in cohort.run(labelling, "Mapping habitats"):
+        row = task.row
+        if result.unlike:
+            cohort.say_once(str(Failure(row.subject, row.lesion, result.unlike)))
+        remarks = [result.unlike, *cohort.cautions_of(row), *result.notes]
+        findings.add_lesion(lesions[row].rows, result.descriptors, remarks, result.pictures)
+        labelled.append(lesions[row])
 
+    models = (model, fitted.rival) if fitted.rival else (model,)
     retesting = [
-        Task(row, summarise_retest, (each.scans, each.supervoxels, each.rescans, recipe.channels, seed), _NO_RETEST)
-        for row, each in lesions.items()
-        if stability and row in labels
+        Task(each.rows[0], retest_lesion, (each.scans, each.summary, each.rescans, models, options.seed), _NO_RETEST)
+        for each in labelled
+        if options.stability
     ]
-    for task, retest in cohort.run(retesting, "Retesting lesions"):
-        dice = [retest_dice(own, retest, each) for own, each in zip(labels[task.row], models, strict=True)]
-        findings.add_dice(task.row, dice, rescanned=any(lesions[task.row].rescans))
-    return findings.result(model, seed)
+    for retested, agreement in cohort.run(retesting, "Retesting lesions"):
+        findings.add_retest(retested.row, agreement, rescanned=any(lesions[retested.row].rescans))
+
+    tables = _resampled_overlaps(cohort, labelled, fitted)
+    habitats = findings.result(options)
+    features = habitats.features
+    volumes = fractions_of(features, model.count).mul(features.volume_ml, axis=0).groupby(features.subject).sum()
+    sites = sites or {row.subject: row.site for row in cohort.manifest.rows if row.site}
+    trust = assess(volumes.div(volumes.sum(axis=1), axis=0), sites, tables)
+    if not model.names:  # they are stored in the model, so a test patient must have no say in them
+        named_by = features[features.subject.isin(fitted.training or features.subject)]
+        model = replace(model, names=habitat_names(named_by, model))
+    return replace(habitats, model=model, trust=trust)
+
+
+def _resampled_overlaps(cohort: Cohort, lesions: Sequence[LesionTasks], fitted: Fitted) -> list[Array]:
+    """How the model's habitats cross those of each resampled one, summed over some lesions."""
+    if not (fitted.resampled and lesions):
+        return []
+    ordered = sorted(lesions, key=lambda lesion: (lesion.rows[0].subject, lesion.rows[0].lesion))
+    tasks = [
+        Task(lesion.rows[0], overlaps, (lesion.summary, fitted.model, tuple(fitted.resampled)))
+        for lesion in ordered[:: math.ceil(len(ordered) / _MOST_COMPARED)]
+    ]
+    by_lesion = [tables for _, tables in cohort.run(tasks, "Resampling the patients")]
+    return [np.sum(tables, axis=0) for tables in zip(*by_lesion, strict=True)]
 
 
 def cluster_each(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOptions) -> Habitats:
@@ -73,19 +115,18 @@ def cluster_each(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOpti
         Task(row, describe_own_habitats, (lesions[row].scans, clustered, _is_shown(number, recipe)))
         for number, (row, clustered) in enumerate(clustering.items())
     ]
-    retesting = []
+    retesting, curves = [], []
     for task, described in cohort.run(describing, "Clustering lesions"):
         row, lesion = task.row, lesions[task.row]
-        findings.describe(row, described.descriptors, described.notes)
-        findings.add_pictures(lesion.rows, described.pictures)
+        findings.add_lesion(lesion.rows, described.descriptors, described.notes, described.pictures)
         if described.bic.size:
-            findings.bic_curves.append(described.bic)
+            curves.append(described.bic)
         if options.stability:
             arguments = lesion.scans, lesion.rescans, clustering[row], seed
             retesting.append(Task(row, retest_own_habitats, arguments, _NO_RETEST))
-    for retested, dice in cohort.run(retesting, "Retesting lesions"):
-        findings.add_dice(retested.row, dice, rescanned=any(lesions[retested.row].rescans))
-    return findings.result(None, seed)
+    for retested, agreement in cohort.run(retesting, "Retesting lesions"):
+        findings.add_retest(retested.row, agreement, rescanned=any(lesions[retested.row].rescans))
+    return replace(findings.result(options), bic=np.array(curves))
 
 
 def _is_shown(number: int, recipe: Recipe) -> bool:

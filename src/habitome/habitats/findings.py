@@ -3,40 +3,35 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
-from habitome.arrays import Array
 from habitome.cohort import Cohort, Row
+from habitome.habitats.dice import Agreement
 from habitome.habitats.label_maps import LabelMap, LabelMaps
-from habitome.habitats.model import HabitatModel
+from habitome.habitats.options import HabitatOptions
 from habitome.habitats.pictures import Pictures, View
 from habitome.habitats.recipe import Recipe
 from habitome.habitats.result import Habitats
+from habitome.habitats.trust import POOR_AGREEMENT
 from habitome.results import Run
 
 
 class Findings:
-    """Lesions go by their first row. One counts as labelled once it has both descriptors and maps."""
+    """Lesions go by their first row."""
 
     def __init__(self, cohort: Cohort, recipe: Recipe) -> None:
-        self.bic_curves: list[Array] = []
         self._cohort, self._recipe = cohort, recipe
         self._lesion_counts = Counter(rows[0].subject for rows in cohort.manifest.lesions())
-        self._descriptors: dict[Row, Mapping[str, float]] = {}
         self._labelled: dict[Row, Mapping[str, float]] = {}
         self._stability: dict[Row, Mapping[str, object]] = {}
-        self._cautions: list[tuple[str, str, str]] = []
+        self._remarks: dict[Row, list[str]] = {}
         self._views: dict[str, View] = {}
         self._maps: dict[str, LabelMap] = {}
         self._taken_names: set[str] = set()
 
-    def describe(self, row: Row, descriptors: Mapping[str, float], remarks: Iterable[str]) -> None:
-        self._descriptors[row] = descriptors
-        if caution := " ".join(filter(None, remarks)):
-            self._cautions.append((row.subject, row.lesion, caution))
-
-    def add_pictures(self, rows: Sequence[Row], pictures: Pictures) -> None:
+    def add_lesion(
+        self, rows: Sequence[Row], descriptors: Mapping[str, float], remarks: Iterable[str], pictures: Pictures
+    ) -> None:
         """A lesion is named after its subject, and also after itself where the patient has several."""
         first = rows[0]
         stem = f"{first.subject}_{first.lesion}" if self._lesion_counts[first.subject] > 1 else first.subject
@@ -44,11 +39,16 @@ class Findings:
         self._maps.update(zip(names, pictures.maps, strict=True))
         if pictures.view:
             self._views[names[0]] = pictures.view
-        self._labelled[first] = self._descriptors.pop(first)
+        self._labelled[first], self._remarks[first] = descriptors, list(filter(None, remarks))
 
-    def add_dice(self, row: Row, dice: Sequence[float], *, rescanned: bool) -> None:
-        columns = dict(zip(("dice", "dice_all"), dice, strict=False))
-        self._stability[row] = {**columns, "retest": "real" if rescanned else "simulated"}
+    def add_retest(self, row: Row, agreement: Agreement, *, rescanned: bool) -> None:
+        dice = dict(zip(("dice", "dice_all"), agreement.dice, strict=False))
+        kind = "real" if rescanned else "simulated"
+        self._stability[row] = {**dice, "retest": kind, "dice_structureless": agreement.structureless}
+        if dice["dice"] < POOR_AGREEMENT:
+            self._remarks[row].append(
+                f"Its habitats should not be trusted: their Dice with the {kind} retest is only {dice['dice']:.2f}."
+            )
 
     def _free_name(self, stem: str) -> str:
         """Subject A's lesion 1 and subject A_1 must not share a file."""
@@ -59,19 +59,19 @@ class Findings:
         self._taken_names.add(name.casefold())
         return name
 
-    def result(self, model: HabitatModel | None, seed: int) -> Habitats:
+    def result(self, options: HabitatOptions) -> Habitats:
         self._cohort.require_some(len(self._labelled))
+        cautions = [(row.subject, row.lesion, " ".join(remarks)) for row, remarks in self._remarks.items() if remarks]
+        settings = {"seed": options.seed, "recipe": self._recipe.to_json(), **options.to_json()}
         return Habitats(
-            run=Run("habitats", {"seed": seed, "recipe": self._recipe.to_json()}, self._cohort.manifest.inputs),
+            run=Run("habitats", settings, self._cohort.manifest.inputs),
             recipe=self._recipe,
-            model=model,
             features=_table(self._labelled, "volume_ml").astype({"habitats": int, "pieces": int}),
             stability=_table(self._stability, "dice"),
-            cautions=pd.DataFrame(self._cautions, columns=["subject", "lesion", "caution"]),
+            cautions=pd.DataFrame(cautions, columns=["subject", "lesion", "caution"]),
             failures=tuple(self._cohort.failures),
             views=self._views,
             maps=LabelMaps(self._maps),
-            bic=np.array(self.bic_curves),
         )
 
 

@@ -1,54 +1,70 @@
-"""The last steps for a lesion under a cohort's model: its pictures, and the agreement with its retest."""
+"""A lesion under a cohort's model: its habitats, their pictures, and the agreement with its retest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from functools import reduce
 
 from habitome.arrays import Array
-from habitome.habitats.dice import mean_dice
-from habitome.habitats.division import divide
-from habitome.habitats.model import HabitatModel
+from habitome.habitats.descriptors import describe_map
+from habitome.habitats.dice import Agreement, mean_dice, overlap_table
+from habitome.habitats.lattice import summarise_voxels
+from habitome.habitats.model import HabitatModel, describe
 from habitome.habitats.pictures import Pictures, pictures_of
-from habitome.habitats.recipe import Channel
-from habitome.habitats.summaries import Summary, summarise
+from habitome.habitats.recipe import SUPERVOXEL, VOXEL, Recipe
+from habitome.habitats.structureless import structureless_dice
+from habitome.habitats.summaries import Summary
+from habitome.habitats.supervoxel_means import summarise_supervoxels
 from habitome.preparation import Rescan, Scans, retest_scans
+
+SUMMARISE = {VOXEL: summarise_voxels, SUPERVOXEL: summarise_supervoxels}
 
 
 @dataclass(frozen=True, eq=False)
-class RetestSummary:
-    """The retest as a new patient would be summarised. It depends on no model.
+class Labelled:
+    """`unlike` is a sentence if the lesion is unlike the model's training lesions."""
 
-    Supervoxel `first[i]` of the first scan and `second[i]` of the retest, both from 0, share `voxels[i]` voxels.
-    """
-
-    summary: Summary
-    first: Array
-    second: Array
-    voxels: Array
+    descriptors: Mapping[str, float]
+    unlike: str
+    notes: tuple[str, ...]
+    pictures: Pictures
 
 
-def paint_supervoxels(scans: Scans, supervoxels: Array, labels: Array, shown: bool) -> Pictures:
-    """`labels` has each supervoxel's habitat."""
-    return pictures_of(scans, np.insert(labels, 0, 0)[supervoxels], shown)
+def label_lesion(summary: Summary, model: HabitatModel) -> Array:
+    """The habitats on the analysis grid. Refuses a lesion that is far from those that the model knows."""
+    model.unlike(summary)
+    return model.label(summary)
 
 
-def summarise_retest(
+def label_and_describe(scans: Scans, summary: Summary, model: HabitatModel, shown: bool) -> Labelled:
+    unlike, labels = model.unlike(summary), model.label(summary)
+    return Labelled(describe(summary, labels, model), unlike, summary.notes, pictures_of(scans, labels, shown))
+
+
+def layouts(summary: Summary, models: Sequence[HabitatModel]) -> tuple[dict[str, float], ...]:
+    """The lesion's `describe_map` under each model."""
+    return tuple(describe_map(model.label(summary), summary.voxel_ml, model.count) for model in models)
+
+
+def overlaps(summary: Summary, model: HabitatModel, others: Sequence[HabitatModel]) -> tuple[Array, ...]:
+    """For each other model, the share of the lesion in each pair of the model's habitats and its own."""
+    own = model.label(summary)[summary.mask]
+    tables = (overlap_table(own, other.label(summary)[summary.mask], model.count, other.count) for other in others)
+    return tuple(table / len(own) for table in tables)
+
+
+def retest_lesion(
     scans: Scans,
-    supervoxels: Array,
+    summary: Summary,
     rescans: Sequence[Rescan | None],
-    channels: Sequence[Channel],
+    models: Sequence[HabitatModel],
     seed: int,
     jobs: int,
-) -> RetestSummary:
+) -> Agreement:
+    """The retest takes every step that a new patient would, under each model."""
     retest = retest_scans(scans, rescans, seed)
-    redivided = divide(retest)
-    count = np.int64(redivided.max())
-    pair_codes = (supervoxels[scans.mask] - 1) * count + redivided[scans.mask] - 1
-    pairs, voxels = np.unique(pair_codes, return_counts=True)
-    first, second = np.divmod(pairs, count)
-    return RetestSummary(summarise(retest, redivided, channels, jobs), first, second, voxels)
-
-
-def retest_dice(labels: Array, retest: RetestSummary, model: HabitatModel) -> float:
-    return mean_dice(labels[retest.first], model.label(retest.summary)[retest.second], voxels=retest.voxels)
+    recipe = reduce(Recipe.joined, (model.recipe for model in models))
+    again = SUMMARISE[recipe.unit](retest, recipe.channels, jobs)
+    maps = [(model.label(summary), model.label(again)) for model in models]
+    smoothing = recipe.channels[0].smoothing
+    structureless = structureless_dice(scans, maps[0][0], smoothing, rescanned=rescans[0] is not None)
+    return Agreement(tuple(mean_dice(*pair) for pair in maps), structureless)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from habitome.arrays import Array
 from habitome.cohort import Cohort, Row, Task, first_rows
-from habitome.habitats.division import divide
+from habitome.habitats.labelling import SUMMARISE
 from habitome.habitats.recipe import Recipe
-from habitome.habitats.summaries import Summary, summarise
+from habitome.habitats.samples import Sample, draw_sample
+from habitome.habitats.summaries import Summary
 from habitome.preparation import Rescan, Scans
 
 
@@ -18,16 +18,13 @@ class LesionTasks:
     rows: tuple[Row, ...]
     scans: Task[Scans]
     rescans: tuple[Task[Rescan] | None, ...]
-    supervoxels: Task[Array]
     summary: Task[Summary]
 
     @classmethod
     def of(cls, cohort: Cohort, lesion: Sequence[Row], recipe: Recipe) -> "LesionTasks":
         rows, scans = first_rows(lesion, recipe.modalities), cohort.scans(lesion, recipe.modalities)
         rescans = tuple(next(iter(cohort.rescans(lesion, row)), None) for row in rows)
-        supervoxels = Task(scans.row, divide, (scans,))
-        summary = Task(scans.row, summarise, (scans, supervoxels, recipe.channels))
-        return cls(rows, scans, rescans, supervoxels, summary)
+        return cls(rows, scans, rescans, Task(scans.row, SUMMARISE[recipe.unit], (scans, recipe.channels)))
 
 
 def lesion_tasks(cohort: Cohort, recipe: Recipe) -> dict[Row, LesionTasks]:
@@ -40,7 +37,13 @@ def summarise_lesions(cohort: Cohort, recipe: Recipe) -> Iterator[tuple[Row, Sum
     """Each lesion's summary, from the rater and scan listed first. Refuses if there is none."""
     tasks = [lesion.summary for lesion in lesion_tasks(cohort, recipe).values()]
     finished = 0
-    for task, summary in cohort.run(tasks, "Describing supervoxels"):
+    for task, summary in cohort.run(tasks, "Describing lesions"):
         finished += 1
         yield task.row, summary
     cohort.require_some(finished)
+
+
+def sample_lesions(cohort: Cohort, recipe: Recipe) -> list[Sample]:
+    """A sample of each lesion. Together they are about as large for any number of lesions."""
+    lesions = len(cohort.manifest.lesions())
+    return [draw_sample(summary, recipe, row.subject, lesions) for row, summary in summarise_lesions(cohort, recipe)]

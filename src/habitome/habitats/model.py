@@ -10,55 +10,50 @@ import numpy as np
 from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.formats import Entry, Format, Json
-from habitome.habitats.descriptors import describe_layout
-from habitome.habitats.recipe import INTENSITY, Recipe, column_name
-from habitome.habitats.summaries import Summary
+from habitome.habitats.cluster_rule import ClusterRule
+from habitome.habitats.descriptors import describe_map
+from habitome.habitats.method import MOST_HABITATS
+from habitome.habitats.recipe import SUPERVOXEL, VOXEL, Recipe
+from habitome.habitats.summaries import Lattice, Summary
+from habitome.habitats.tissue_rule import TissueRule
 from habitome.preparation import preparation_of_format_1
 
-MOST_HABITATS = 20
-CLIP = 2.0
-_FITTING = ("method", "patients", "lesions", "candidates", "chosen", "curve")
+_FITTING = ("method", "patients", "lesions", "candidates", "chosen", "finding", "bands", "weights", "curve")
 _UNUSUAL, _FAR = 4.0, 8.0  # times the training lesions' widest range of intensities, or part of their narrowest
-_ALIKE, _NEIGHBOURS = 1.0, 3.0  # the distance within which points are alike, and the neighbours' joint weight
 
 
 @dataclass(frozen=True, eq=False)
 class HabitatModel:
-    """The recipe's features, less `medians`, over `scales`, clipped and times `projection`, give a point.
+    """The `recipe` says what is measured in a lesion, and the `rule` turns that into habitats.
 
-    Its habitat is the most probable of Gaussians with these `centres`, `covariances` and `weights`; for k-means they
-    are equal and round. `limits` holds, for each channel, the lowest and highest intensity and the narrowest and widest
-    range of the training lesions, rounded outwards. `fitting` records how the model came about, and plays no part.
+    `limits` holds, for each channel, the lowest and highest intensity and the narrowest and widest range of the
+    training lesions, rounded outwards. `fitting` records how the model came about, and `names` says what each
+    habitat is like. Neither plays a part in labelling.
     """
 
     recipe: Recipe
-    medians: Array
-    scales: Array
-    projection: Array
-    centres: Array
-    covariances: Array
-    weights: Array
+    rule: TissueRule | ClusterRule
     limits: Array
     fitting: Mapping[str, Any]
+    names: tuple[str, ...] = ()
 
     @property
     def count(self) -> int:
-        return len(self.centres)
+        return self.rule.count
 
     def label(self, summary: Summary) -> Array:
-        """The habitat of each supervoxel, from 1."""
-        points = scaled(summary.values_of(self.recipe.columns), self.medians, self.scales) @ self.projection
-        points = _evened(points, summary.faces)
-        return (likeliest(points, self.centres, self.covariances, self.weights) + 1).astype(np.uint8)
+        """The habitat of each voxel of the analysis grid, from 1, and 0 outside the mask."""
+        return self.rule.label(summary, self.recipe)
 
     def unlike(self, summary: Summary) -> str:
         """A sentence if the lesion's intensities lie outside the training lesions'. Refuses those far outside."""
         remarks = []
-        for channel, percentiles, limits in zip(self.recipe.channels, summary.percentiles, self.limits, strict=True):
+        scans = zip(self.recipe.modalities, self.recipe.units, summary.percentiles, self.limits, strict=True)
+        for modality, units, percentiles, limits in scans:
             (low, median, high), (lowest, highest, narrowest, widest) = percentiles, limits
             remark = (
-                f"Its {channel.modality or 'scan'} intensities ({low:.4g} to {high:.4g}) are unlike those that the "
-                f"model was fitted on ({lowest:g} to {highest:g})."
+                f"Its {modality or 'scan'} intensities ({low:.4g} to {high:.4g}) are unlike those that the "
+                f"model was fitted on ({lowest:g} to {highest:g}{units and ' '}{units})."
             )
             beyond = max(lowest - median, median - highest)
             if beyond > highest - lowest or high - low > widest * _FAR or max(-low, high) < narrowest / _FAR:
@@ -67,41 +62,47 @@ class HabitatModel:
                 remarks.append(remark)
         return " ".join(remarks)
 
-    def to_json(self) -> dict[str, Any]:
-        head = {"format_version": MODEL_FORMAT.version, "habitats": self.count, "features": self.recipe.columns}
-        arrays = {name: getattr(self, name).tolist() for name in _ARRAYS}
-        return head | {"recipe": self.recipe.to_json(), **arrays, "fitting": self.fitting}
+    def to_json(self) -> Json:
+        return {
+            "format_version": MODEL_FORMAT.version,
+            "habitats": self.count,
+            "names": self.names,
+            "features": self.recipe.columns,
+            "recipe": self.recipe.to_json(),
+            "rule": self.rule.to_json(),
+            "limits": self.limits.tolist(),
+            "fitting": self.fitting,
+        }
 
     @classmethod
     def from_entry(cls, entry: Entry) -> "HabitatModel":
         if entry.get("per_lesion", False).flag():
             raise ValueError("it comes from --per-lesion, which shares no model between lesions")
-        recipe, centres = Recipe.from_entry(entry["recipe"]), entry["centres"].numbers(None, None)
-        columns, (count, axes) = len(recipe.columns), centres.shape
-        model = cls(
-            recipe=recipe,
-            medians=entry["medians"].numbers(columns),
-            scales=entry["scales"].numbers(columns),
-            projection=entry["projection"].numbers(columns, axes),
-            centres=centres,
-            covariances=entry["covariances"].numbers(count, axes, axes),
-            weights=entry["weights"].numbers(count),
-            limits=entry["limits"].numbers(len(recipe.channels), 4),
-            fitting={name: entry["fitting"][name].value for name in _FITTING},
-        )
-        positive = np.r_[model.scales, model.weights, np.linalg.eigvalsh(model.covariances).ravel()]
-        if count > MOST_HABITATS or (positive <= 0).any():
-            raise ValueError(f"it needs positive scales, weights and covariances, and at most {MOST_HABITATS} habitats")
-        return model
+        recipe = Recipe.from_entry(entry["recipe"])
+        rule = (TissueRule if recipe.unit == VOXEL else ClusterRule).from_entry(entry["rule"], recipe)
+        entry["rule"].require(1 <= rule.count <= MOST_HABITATS, f"for 1 to {MOST_HABITATS} habitats")
+        names = entry["names"].texts()
+        entry["names"].require(len(names) in (0, rule.count), "one for each habitat")
+        limits = entry["limits"].numbers(len(recipe.channels), 4)
+        return cls(recipe, rule, limits, {name: entry["fitting"][name].value for name in _FITTING}, names)
 
 
 def _from_format_1(content: Json) -> Json:
-    recipe = content["recipe"]
-    preparation = preparation_of_format_1(recipe["preparation"], [each["modality"] for each in recipe["channels"]])
-    return content | {"recipe": recipe | {"preparation": preparation}}
+    """Format 1 had one kind of rule: clusters of supervoxels, whose number was chosen by their coherence."""
+    if content.get("per_lesion"):
+        return content
+    recipe, fitting = content["recipe"], content["fitting"]
+    channels = [channel | {"smoothing": 0} for channel in recipe["channels"]]
+    preparation = preparation_of_format_1(recipe["preparation"], [each["modality"] for each in channels])
+    finding = "coherence" if fitting["chosen"] else "fixed"
+    return content | {
+        "names": [],
+        "recipe": {"channels": channels, "preparation": preparation, "unit": SUPERVOXEL},
+        "rule": {field.name: content[field.name] for field in fields(ClusterRule)},
+        "fitting": fitting | {"finding": finding, "bands": 0, "weights": [1] * len(channels)},
+    }
 
 
-_ARRAYS = tuple(field.name for field in fields(HabitatModel) if field.name not in ("recipe", "fitting"))
 MODEL_FORMAT = Format(
     "model.json",
     "a habitat model",
@@ -116,42 +117,20 @@ def read_model(path: str | Path) -> HabitatModel:
     return MODEL_FORMAT.read(path)
 
 
-def scaled(values: Array, medians: Array, scales: Array) -> Array:
-    """Clipped, so that a speck of gas or calcium cannot claim a habitat. An undefined value counts as typical."""
-    clipped: Array = np.clip(np.nan_to_num((values - medians) / scales), -CLIP, CLIP)
-    return clipped
-
-
-def _evened(points: Array, faces: Array) -> Array:
-    """Each supervoxel averaged with those of its neighbours that resemble it: speckle goes, and borders stay."""
-    low, high, shared = faces[:, faces[0] > 0]
-    own, other, shared = np.r_[low, high] - 1, np.r_[high, low] - 1, np.r_[shared, shared]
-    likeness = np.exp(-((points[own] - points[other]) ** 2).sum(axis=1) / (2 * _ALIKE**2))
-    weights = _NEIGHBOURS * likeness * shared / np.bincount(own, shared)[own]
-    pulls = [np.bincount(own, weights * axis[other], len(points)) for axis in points.T]
-    evened: Array = (points + np.transpose(pulls)) / (1 + np.bincount(own, weights, len(points)))[:, None]
-    return evened
-
-
-def likeliest(points: Array, centres: Array, covariances: Array, weights: Array) -> Array:
-    """The index of each point's most probable Gaussian."""
-    scores = []
-    for centre, covariance, weight in zip(centres, covariances, weights, strict=True):
-        distance = (((points - centre) @ np.linalg.inv(covariance)) * (points - centre)).sum(axis=1)
-        scores.append(2 * np.log(weight) - np.linalg.slogdet(covariance)[1] - distance)
-    best: Array = np.argmax(scores, axis=0)
-    return best
-
-
-def describe(summary: Summary, model: HabitatModel) -> dict[str, float]:
+def describe(summary: Summary, labels: Array, model: HabitatModel) -> dict[str, float]:
     """A lesion's row of habitat_features.csv. The means of a habitat that it lacks are NaN."""
-    labels, sizes = model.label(summary), summary.sizes
-    row = describe_layout(labels, sizes, summary.faces, model.count, summary.voxel_ml)
-    measures = dict(zip(model.recipe.columns, summary.values_of(model.recipe.columns).T, strict=True))
-    intensities = [column_name(channel.modality, INTENSITY) for channel in model.recipe.channels]
-    measures |= dict(zip(intensities, summary.means, strict=True))
-    voxels = np.bincount(labels, sizes, model.count + 1)[1:]
-    for name in dict.fromkeys([*intensities, *measures]):
-        means = np.bincount(labels, sizes * measures[name], model.count + 1)[1:] / np.where(voxels, voxels, np.nan)
+    recipe, habitats = model.recipe, labels[summary.mask]
+    measures = {name: (habitats, values) for name, values in zip(recipe.intensities, summary.intensities, strict=True)}
+    features = [column for column in recipe.columns if column not in measures]
+    for name, values in zip(features, summary.values_of(features).T, strict=True):
+        if isinstance(summary.parts, Lattice):
+            at_nodes, known = labels[summary.parts.box], np.isfinite(values)
+            measures[name] = at_nodes[at_nodes > 0][known], values[known]
+        else:
+            measures[name] = habitats, values[summary.parts.regions]
+    row = describe_map(labels, summary.voxel_ml, model.count)
+    for name, (where, values) in measures.items():
+        sums, sizes = (np.bincount(where, weights, model.count + 1)[1:] for weights in (values, None))
+        means = sums / np.where(sizes, sizes, np.nan)
         row |= {f"habitat_{habitat}_{name}": mean for habitat, mean in enumerate(means.tolist(), 1)}
     return row

@@ -1,22 +1,26 @@
 """What the habitat stage is asked to do, checked before any work."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from habitome.errors import InputError, listed
-from habitome.habitats.fitting import check_choices
-from habitome.habitats.model import HabitatModel
-from habitome.habitats.recipe import INTENSITY, RADIUS, chosen_features
+from habitome.habitats.method import KMEANS, TISSUE, Method
+from habitome.habitats.model import MODEL_FORMAT, HabitatModel
+from habitome.habitats.recipe import INTENSITY, RADIUS, chosen_features, is_brightness
 from habitome.habitats.result import Habitats
+from habitome.preparation import Preparation
 from habitome.screening import PreciseFeatures, Screen
+from habitome.screening.precise import PRECISE_FORMAT
 from habitome.texture import TextureSettings
 
+_METHOD = ("method", "criterion", "weights")
 _CONFLICTS = {
-    "model": ("precise", "features", "intensity", "habitats", "method", "per_lesion", "compare_all"),
+    "model": ("precise", "features", "intensity", "habitats", *_METHOD, "per_lesion", "compare_all"),
     "precise": ("features", "intensity"),
     "features": ("intensity",),
-    "per_lesion": ("method",),
+    "per_lesion": _METHOD,
+    "habitats": ("criterion",),
 }
 
 
@@ -30,6 +34,8 @@ class HabitatOptions:
     model: str | Path | Habitats | HabitatModel | None = None
     habitats: int | None = None
     method: str | None = None
+    criterion: str | None = None
+    weights: Mapping[str, float] | None = None
     per_lesion: bool = False
     stability: bool = True
     compare_all: bool = False
@@ -39,7 +45,54 @@ class HabitatOptions:
 
     def __post_init__(self) -> None:
         self._refuse_conflicts()
-        check_choices(self.habitats, self.method or "kmeans")
+        self.cohort_method()
+        self.texture()
+
+    @property
+    def needs_screen(self) -> bool:
+        return self.model is None and self.precise is None and not self.feature_names()
+
+    def cohort_method(self) -> Method:
+        """The default method leads with brightness and has its own criterion. k-means serves where that cannot be."""
+        names = self.feature_names()
+        lacks_brightness = bool(names) and not any(map(is_brightness, names))
+        default = KMEANS if self.criterion or lacks_brightness else TISSUE
+        return Method(self.method or default, self.habitats, self.criterion, dict(self.weights or {}))
+
+    def saved_precise(self) -> PreciseFeatures | None:
+        if isinstance(self.precise, Screen):
+            return self.precise.precise
+        return PRECISE_FORMAT.read(self.precise) if isinstance(self.precise, str | Path) else self.precise
+
+    def saved_model(self) -> HabitatModel | None:
+        if isinstance(self.model, str | Path):
+            return MODEL_FORMAT.read(self.model)
+        if not isinstance(self.model, Habitats):
+            return self.model
+        if self.model.model is None:
+            raise InputError("These habitats were clustered per lesion, so they have no model. Fit without per_lesion.")
+        return self.model.model
+
+    def saved_preparation(self) -> Preparation | None:
+        """That of the saved model or features, where they bring one."""
+        model, precise = self.saved_model(), self.saved_precise()
+        return model.recipe.preparation if model else precise.preparation if precise else None
+
+    def files(self) -> dict[str, str]:
+        """The paths of the saved features or model, by option."""
+        paths = {}
+        if isinstance(self.precise, str | Path):
+            paths["precise"] = str(PRECISE_FORMAT.path_in(self.precise))
+        if isinstance(self.model, str | Path):
+            paths["model"] = str(MODEL_FORMAT.path_in(self.model))
+        return paths
+
+    def to_json(self) -> dict[str, object]:
+        """For the record of a run. The recipe and the model hold the rest."""
+        sources = {"model": self.model, "precise": self.precise, "features": self.feature_names() or None}
+        source = next((name for name, given in sources.items() if given is not None), "screen")
+        method = {} if self.per_lesion or source == "model" else {"method": asdict(self.cohort_method())}
+        return {"source": source, "habitats": self.habitats, "per_lesion": self.per_lesion, **method, **self.files()}
 
     def feature_names(self) -> tuple[str, ...]:
         """The features that are asked for by name, if any are."""
@@ -58,7 +111,7 @@ class HabitatOptions:
         if self.compare_all and not self.stability:
             clashes.append(("compare_all", "no_stability"))
         if clashes:
-            flags = listed(f"--{option.replace('_', '-')}" for option in clashes[0])
+            flags = listed(f"--{option.replace('_', '-').replace('weights', 'weight')}" for option in clashes[0])
             raise InputError(f"{flags} cannot be used together. Leave one out.")
         if {"radius", "bin_width"} & set(given) and "features" not in given:
             raise InputError("--radius and --bin-width go with --features. A screen or a model brings its own.")

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from habitome.arrays import Array
+from habitome.habitats.clustering import one_thread
 from habitome.habitats.descriptors import describe_map
-from habitome.habitats.dice import mean_dice
-from habitome.habitats.fitting import one_thread, without_redundant
+from habitome.habitats.dice import Agreement, mean_dice
 from habitome.habitats.pictures import Pictures, pictures_of
 from habitome.habitats.recipe import Recipe
+from habitome.habitats.structureless import structureless_dice
 from habitome.habitats.voxels import feature_slabs
 from habitome.preparation import Rescan, Scans, retest_scans
 
@@ -51,7 +53,7 @@ def describe_own_habitats(scans: Scans, own: OwnHabitats, shown: bool) -> Descri
 
 def retest_own_habitats(
     scans: Scans, rescans: Sequence[Rescan | None], own: OwnHabitats, seed: int, jobs: int
-) -> tuple[float, ...]:
+) -> Agreement:
     """The Dice for each recipe. The retest gets a new mixture, on the same features and with as many habitats."""
     retest, count = retest_scans(scans, rescans, seed), int(own.labels.max())
 
@@ -60,14 +62,27 @@ def retest_own_habitats(
 
     first = [own.labels, *(labels_of(scans, recipe) for recipe in own.recipes[1:])]
     second = [labels_of(retest, recipe) for recipe in own.recipes]
-    return tuple(mean_dice(*pair, match=True) for pair in zip(first, second, strict=True))
+    dice = tuple(mean_dice(*pair, match=True) for pair in zip(first, second, strict=True))
+    return Agreement(dice, structureless_dice(scans, own.labels, 0, rescanned=rescans[0] is not None))
 
 
 def distinct_features(scans: Scans, recipe: Recipe, jobs: int, seed: int) -> Recipe:
     """The recipe less the features that repeat another in this lesion."""
     centres = np.argwhere(scans.mask)
     values = _voxel_features(scans, recipe, centres[_drawn(len(centres), seed)], jobs)
-    return recipe.only(recipe.columns[index] for index in without_redundant(values, range(values.shape[1]), REDUNDANT))
+    return recipe.only(recipe.columns[index] for index in without_redundant(values, REDUNDANT))
+
+
+def without_redundant(values: Array, bound: float) -> list[int]:
+    """The columns that vary, and whose Spearman correlation with each earlier one kept is under `bound` in size."""
+    ranks = pd.DataFrame(values).rank().to_numpy() - (len(values) + 1) / 2
+    lengths = np.linalg.norm(ranks, axis=0)
+    products = np.abs(ranks.T @ ranks)
+    kept: list[int] = []
+    for index in np.flatnonzero(lengths).tolist():
+        if (products[index, kept] < bound * lengths[index] * lengths[kept]).all():
+            kept.append(index)
+    return kept or [0]
 
 
 def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, seed: int) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from habitome.formats import Entry
+from habitome.habitats.families import FAMILIES
 from habitome.preparation import Preparation, reference_first
 from habitome.screening.precise import EDGE_BOUND, PreciseFeatures
 from habitome.texture import FEATURE_NAMES, Feature, TextureSettings, select_features, short_name
@@ -12,15 +13,22 @@ from habitome.texture import FEATURE_NAMES, Feature, TextureSettings, select_fea
 INTENSITY = "intensity"
 MEAN = "original_firstorder_Mean"
 RADIUS = 3
+VOXEL, SUPERVOXEL = UNITS = ("voxel", "supervoxel")
+_KERNEL_SETTINGS = ("radius", "bin_width", "bin_count", "masked_kernel", "plane", "intensity_shift")
+_BRIGHTNESS = ("Mean", "Median", "RootMeanSquared", "Minimum", "Maximum", "10Percentile", "90Percentile")
 
 
 @dataclass(frozen=True)
 class Channel:
-    """The features of one modality ("" where unstated). They may include "intensity", the scan itself."""
+    """The features of one modality ("" where unstated). They may include "intensity", the scan itself.
+
+    `smoothing` is for voxels: the standard deviation in mm of the Gaussian that gives their brightness.
+    """
 
     modality: str
     features: tuple[str, ...]
     texture: TextureSettings
+    smoothing: float = 0.0
 
     @classmethod
     def from_entry(cls, entry: Entry) -> "Channel":
@@ -35,7 +43,10 @@ class Channel:
             plane=kernel["plane"].unless_null(Entry.whole),
             intensity_shift=kernel["intensity_shift"].number(),
         )
-        return cls(entry["modality"].text(), features, texture)
+        return cls(entry["modality"].text(), features, texture, entry["smoothing"].number())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"texture": {name: getattr(self.texture, name) for name in _KERNEL_SETTINGS}}
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -44,10 +55,11 @@ class Channel:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A channel for each modality. The first one's mask is the lesion."""
+    """A channel for each modality. The first one's mask is the lesion. `unit` is what a model labels."""
 
     channels: tuple[Channel, ...]
     preparation: Preparation
+    unit: str = SUPERVOXEL
 
     @classmethod
     def from_precise(cls, precise: PreciseFeatures, *, as_published: bool = False) -> "Recipe":
@@ -69,10 +81,11 @@ class Recipe:
     @classmethod
     def from_entry(cls, entry: Entry) -> "Recipe":
         channels = tuple(map(Channel.from_entry, entry["channels"].each()))
-        return cls(channels, Preparation.from_entry(entry["preparation"]))
+        return cls(channels, Preparation.from_entry(entry["preparation"]), entry["unit"].one_of(UNITS))
 
     def to_json(self) -> dict[str, Any]:
-        return {"channels": list(map(asdict, self.channels)), "preparation": self.preparation.to_json()}
+        channels = [channel.to_json() for channel in self.channels]
+        return {"channels": channels, "preparation": self.preparation.to_json(), "unit": self.unit}
 
     @property
     def modalities(self) -> tuple[str, ...]:
@@ -81,6 +94,47 @@ class Recipe:
     @property
     def columns(self) -> tuple[str, ...]:
         return tuple(column for channel in self.channels for column in channel.columns)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {column: column_label(column) for column in self.columns}
+
+    @property
+    def intensities(self) -> tuple[str, ...]:
+        """The column of each modality's plain intensity."""
+        return tuple(column_name(modality, INTENSITY) for modality in self.modalities)
+
+    @property
+    def families(self) -> tuple[str, ...]:
+        return tuple(self.preparation.of(modality).family for modality in self.modalities)
+
+    @property
+    def units(self) -> tuple[str, ...]:
+        """Empty where the scans do not say."""
+        seen = (self.preparation.seen.get(modality) for modality in self.modalities)
+        return tuple(each.units if each else "" for each in seen)
+
+    @property
+    def textures(self) -> tuple[str, ...]:
+        """The columns that measure something other than brightness."""
+        return tuple(
+            column_name(channel.modality, name)
+            for channel in self.channels
+            for name in channel.features
+            if not is_brightness(name)
+        )
+
+    def for_voxels(self) -> "Recipe":
+        """Each scan's own intensity, smoothed as suits its kind, beside these features."""
+        channels = tuple(
+            replace(
+                channel,
+                features=tuple(dict.fromkeys((INTENSITY, *channel.features))),
+                smoothing=FAMILIES[family].smoothing,
+            )
+            for channel, family in zip(self.channels, self.families, strict=True)
+        )
+        return replace(self, channels=channels, unit=VOXEL)
 
     def unscreened(self, features: Iterable[str] | None = None, *, as_published: bool = False) -> "Recipe":
         """The same settings with every feature that `from_precise` could keep, from a screen of `features`."""
@@ -113,6 +167,10 @@ def comparable(names: Iterable[str]) -> tuple[str, ...]:
     """
     features = map(Feature.named, names)
     return tuple(str(feature) for feature in features if not (feature.counts_voxels or feature.is_relative))
+
+
+def is_brightness(name: str) -> bool:
+    return name == INTENSITY or Feature.named(name).name in _BRIGHTNESS
 
 
 def is_average(name: str) -> bool:

@@ -1,17 +1,20 @@
 """What the habitat stage found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from habitome.arrays import Array
 from habitome.cohort import Failure
 from habitome.errors import counted
 from habitome.habitats.model import MODEL_FORMAT, HabitatModel
+from habitome.habitats.names import typical_values
 from habitome.habitats.pictures import View
 from habitome.habitats.recipe import Recipe
+from habitome.habitats.trust import POOR_AGREEMENT, Trust
 from habitome.imaging import Volume, write_volume
 from habitome.output import OutputFolder, file_name
 from habitome.preparation import with_remarks
@@ -25,22 +28,32 @@ class Habitats(Result):
 
     `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and `views` holds slices
     of some lesions by name. `maps` has the labels on each scan's own grid, by the name of their file.
-    `bic` has the curve of each lesion that was clustered alone, and `screen` is any screen that was run first.
+    `trust` says how far a cohort's model survives other patients, and `bic` has the curve of each lesion that was
+    clustered alone. `screen` is any screen that was run first.
     """
 
     stage = "habitats"
     page = "habitats"
-    files = ("habitat_features.csv", "stability.csv", "model.json", "maps/*.nii.gz", "figures/habitat_*")
+    files = (
+        "habitat_features.csv",
+        "habitats.csv",
+        "stability.csv",
+        "trust.csv",
+        "model.json",
+        "maps/*.nii.gz",
+        "figures/habitat_*",
+    )
     nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen}
     recipe: Recipe
-    model: HabitatModel | None
     features: pd.DataFrame
     stability: pd.DataFrame
     cautions: pd.DataFrame
     failures: tuple[Failure, ...]
     views: Mapping[str, View]
     maps: Mapping[str, Volume]
-    bic: Array
+    model: HabitatModel | None = None
+    trust: Trust | None = None
+    bic: Array = field(default_factory=lambda: np.zeros(0))
     screen: Screen | None = None
 
     @property
@@ -50,25 +63,49 @@ class Habitats(Result):
         return "retest" if kinds == ["real"] else f"{' or '.join(kinds)} retest"
 
     def summary(self) -> str:
-        lesions = f"{counted(len(self.features), 'lesion')} of {counted(self.features.subject.nunique(), 'patient')}"
-        if self.model is None:
-            counts = dict.fromkeys(self.features.habitats.agg(["min", "max"]))
-            lines = [f"Clustered each of {lesions} alone, into {' to '.join(map(str, counts))} habitats."]
-        elif self.model.count == 1 and self.model.fitting.get("chosen"):
-            lines = [f"Found 1 habitat in {lesions}: no division forms coherent regions."]
-        else:
-            used = counted(len(self.model.recipe.columns), "feature")
-            lines = [f"Labelled {lesions} with {counted(self.model.count, 'habitat')}, from {used}."]
+        names = enumerate(self.model.names if self.model else (), 1)
+        lines = [self.headline(), *(f"  {habitat}: {name}" for habitat, name in names)]
         if self.stability.dice.notna().any():
             medians = self.stability.median(numeric_only=True)
             compared = f" ({medians.dice_all:.2f} without the screen)" if "dice_all" in medians else ""
-            lines.append(f"Median Dice with the {self.retest_name}: {medians.dice:.2f}{compared}.")
+            lines.append(
+                f"Median Dice with the {self.retest_name}: {medians.dice:.2f}{compared}. "
+                f"Tissue with no structure would score {medians.dice_structureless:.2f}."
+            )
+        if self.trust and self.trust.counts:
+            lines.append(
+                f"With a quarter of the patients left out, their number held in {self.trust.same_count} of "
+                f"{len(self.trust.counts)} trials, with a median adjusted Rand index of {self.trust.agreement:.2f}."
+            )
+        if doubts := self.doubts():
+            lines += ["These habitats should not be trusted.", *(f"  {doubt}" for doubt in doubts)]
         if len(self.cautions):
             lines.append(f"The report has cautions about {counted(len(self.cautions), 'lesion')}.")
         return with_remarks("\n".join(lines), self.recipe.preparation)
 
+    def headline(self) -> str:
+        lesions = f"{counted(len(self.features), 'lesion')} of {counted(self.features.subject.nunique(), 'patient')}"
+        if self.model is None:
+            counts = dict.fromkeys(self.features.habitats.agg(["min", "max"]))
+            return f"Clustered each of {lesions} alone, into {' to '.join(map(str, counts))} habitats."
+        if self.model.count == 1 and self.model.fitting["chosen"]:
+            return f"Found 1 habitat in {lesions}: no division forms coherent regions."
+        return f"Labelled {lesions} with {counted(self.model.count, 'habitat')}."
+
+    def doubts(self) -> list[str]:
+        """Each reason not to trust these habitats, as a sentence."""
+        doubts = list(self.trust.doubts()) if self.trust else []
+        if len(self.stability) and (dice := self.stability.dice.median()) < POOR_AGREEMENT:
+            doubts.append(f"They do not survive a retest: the median Dice is {dice:.2f}. Ask for fewer habitats.")
+        return doubts
+
     def tables(self) -> dict[str, pd.DataFrame]:
-        return {"habitat_features.csv": self.features, "stability.csv": self.stability}
+        tables = {"habitat_features.csv": self.features, "stability.csv": self.stability}
+        if self.model and self.trust:
+            named = pd.DataFrame({"habitat": range(1, self.model.count + 1), "name": self.model.names})
+            typical = typical_values(self.features, self.model).reset_index(drop=True)
+            tables |= {"habitats.csv": named.join(typical), "trust.csv": self.trust.table()}
+        return tables
 
     def write_other_files(self, folder: OutputFolder) -> None:
         alone = {"format_version": MODEL_FORMAT.version, "per_lesion": True, "recipe": self.recipe.to_json()}

@@ -1,34 +1,23 @@
 """From a manifest and a choice of features to habitats."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from habitome.cohort import (
-    Cohort,
-    CohortOptions,
-    Manifest,
-    ManifestSource,
-    check_bin_width,
-    default_bin_widths,
-    open_cohort,
-    require_one_scale,
-)
+from habitome.cohort import CohortOptions, Manifest, ManifestSource, open_cohort, require_one_scale
 from habitome.errors import InputError, listed
-from habitome.habitats.applying import apply_model, cluster_each
-from habitome.habitats.fitting import draw_sample, fit_model
-from habitome.habitats.lesions import summarise_lesions
-from habitome.habitats.model import MODEL_FORMAT, HabitatModel
+from habitome.habitats.applying import Fitted, apply_model, cluster_each
+from habitome.habitats.choosing import chosen_recipe, suited
+from habitome.habitats.lesions import sample_lesions
+from habitome.habitats.model import HabitatModel
 from habitome.habitats.options import HabitatOptions
-from habitome.habitats.recipe import INTENSITY, Channel, Recipe
+from habitome.habitats.recipe import Recipe
 from habitome.habitats.result import Habitats
 from habitome.output import digest
 from habitome.preparation import matching_modalities
 from habitome.results import Run
 from habitome.screening import PreciseFeatures, Screen, ScreenOptions, screen_cohort
-from habitome.screening.precise import PRECISE_FORMAT
-from habitome.texture import TextureSettings, depends_on_bins
 
 
 def fit_habitats(
@@ -40,6 +29,8 @@ def fit_habitats(
     model: str | Path | Habitats | HabitatModel | None = None,
     habitats: int | None = None,
     method: str | None = None,
+    criterion: str | None = None,
+    weights: Mapping[str, float] | None = None,
     per_lesion: bool = False,
     stability: bool = True,
     compare_all: bool = False,
@@ -50,13 +41,24 @@ def fit_habitats(
 ) -> Habitats:
     """Divide a cohort's lesions into habitats, describe them, and measure how well they survive a retest.
 
-    They are made from the features of `precise` (a precise.json, or a screen's result), from `features` at `radius`
-    and `bin_width`, or from plain `intensity`; with none of these the screen is run first. A saved `model` labels new
-    patients instead. One model serves the cohort, by the `method` "kmeans" (the default) or "gmm", unless `per_lesion`
-    asks for the published method (Prior et al. 2024, doi:10.1148/ryai.230118). `habitats` fixes their number, and
-    `compare_all` also measures stability without the screen. The `shared` keywords are those of `CohortOptions`.
+    One model serves the cohort. What each scan shows leads, and texture adds a habitat only where it is regional.
 
-    Returns `Habitats`, with `.features`, `.stability`, `.model` and `.save(folder)`.
+    Parameters
+    ----------
+    precise, features, intensity : where the features come from: a precise.json or a screen's result, their names
+        (at `radius` and `bin_width`), or the scans alone. With none of these, the screen is run first.
+    model : a saved model, which labels these patients. Nothing is fitted.
+    habitats : their number, which is otherwise chosen.
+    method : "tissue" (the default), or "kmeans" or "gmm" on the features of supervoxels.
+    criterion : how these two choose the number: "calinski-harabasz", "silhouette" or "bic".
+    weights : how much a modality counts, such as {"PET": 2}. The default is 1.
+    per_lesion : cluster each lesion alone, as published (Prior et al. 2024, doi:10.1148/ryai.230118).
+    stability, compare_all : retest each lesion, and do so without the screen too.
+    shared : the keywords of `CohortOptions`.
+
+    Returns
+    -------
+    `Habitats`, with `.features`, `.stability`, `.trust`, `.model` and `.save(folder)`.
 
     >>> import tempfile
     >>> from habitome.synthetic import write_cohort
@@ -72,6 +74,8 @@ def fit_habitats(
         model=model,
         habitats=habitats,
         method=method,
+        criterion=criterion,
+        weights=weights,
         per_lesion=per_lesion,
         stability=stability,
         compare_all=compare_all,
@@ -80,73 +84,42 @@ def fit_habitats(
         seed=seed,
     )
     cohort_options = CohortOptions(**shared)
-    stage = _fit if model is None else _apply_saved
-    result = stage(manifest, options, cohort_options)
-    return replace(result, run=_record(result, options, cohort_options))
+    if saved := options.saved_model():
+        result = _apply_saved(manifest, saved, options, cohort_options)
+    else:
+        result = _fit(manifest, options, cohort_options)
+    settings = {**result.run.settings, "label": cohort_options.label}
+    inputs = {**result.run.inputs, **{path: digest(path) for path in options.files().values()}}
+    return replace(result, run=Run("habitats", settings, inputs))
 
 
-def _apply_saved(source: ManifestSource, options: HabitatOptions, shared: CohortOptions) -> Habitats:
-    model = _saved_model(options.model)
+def _apply_saved(
+    source: ManifestSource, model: HabitatModel, options: HabitatOptions, shared: CohortOptions
+) -> Habitats:
     preparation, manifest = shared.preparation(model.recipe.preparation), shared.read_manifest(source)
     with open_cohort(manifest, preparation, shared) as cohort:
         _require_modalities(cohort.manifest, model.recipe)
-        return apply_model(cohort, model, stability=options.stability, seed=options.seed)
+        return apply_model(cohort, Fitted(model, model.recipe), options)
 
 
 def _fit(source: ManifestSource, options: HabitatOptions, shared: CohortOptions) -> Habitats:
-    names, texture, screening = options.feature_names(), options.texture(), ScreenOptions.checked(seed=options.seed)
-    precise, screen = _saved_precise(options.precise), None
-    with open_cohort(source, shared.preparation(precise.preparation if precise else None), shared) as cohort:
+    precise, screen, screening = options.saved_precise(), None, ScreenOptions.checked(seed=options.seed)
+    with open_cohort(source, shared.preparation(options.saved_preparation()), shared) as cohort:
+        options.cohort_method().weights_of(cohort.modalities)  # refuses before the long work
         if not options.per_lesion:
             require_one_scale(cohort)
-        if names:
-            recipe = _named_recipe(cohort, names, texture, options.bin_width)
+        if options.needs_screen:
+            screen = screen_cohort(cohort, screening, label=shared.label)
+            precise = screen.precise
+        recipe = chosen_recipe(cohort, precise, options)
+        unscreened = suited(recipe.unscreened(as_published=options.per_lesion), options)
+        if options.per_lesion:
+            result = cluster_each(cohort, [recipe, unscreened] if options.compare_all else [recipe], options)
         else:
-            if precise is None:
-                screen = screen_cohort(cohort, screening, label=shared.label)
-                precise = screen.precise
-            recipe = _precise_recipe(cohort, precise, as_published=options.per_lesion)
-        recipes = [recipe, recipe.unscreened(as_published=options.per_lesion)] if options.compare_all else [recipe]
-        cluster = cluster_each if options.per_lesion else _cluster_together
-        return replace(cluster(cohort, recipes, options), screen=screen)
-
-
-def _cluster_together(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOptions) -> Habitats:
-    """The first recipe makes the habitats. A second makes a rival model with as many."""
-    both, lesions = recipes[0].joined(recipes[-1]), len(cohort.manifest.lesions())
-    samples = [draw_sample(summary, row.subject, lesions) for row, summary in summarise_lesions(cohort, both)]
-    method, seed = options.method or "kmeans", options.seed
-    model = fit_model(samples, recipes[0], habitats=options.habitats, method=method, seed=seed)
-    rival = fit_model(samples, recipes[1], habitats=model.count, method=method, seed=seed) if recipes[1:] else None
-    return apply_model(cohort, model, recipe=both, rival=rival, stability=options.stability, seed=seed)
-
-
-def _record(result: Habitats, options: HabitatOptions, shared: CohortOptions) -> Run:
-    files = {}
-    if isinstance(options.precise, str | Path):
-        files["precise"] = str(PRECISE_FORMAT.path_in(options.precise))
-    if isinstance(options.model, str | Path):
-        files["model"] = str(MODEL_FORMAT.path_in(options.model))
-    sources = {"model": options.model, "precise": options.precise, "screen": result.screen}
-    source = next((name for name, given in sources.items() if given is not None), "features")
-    settings = {"source": source, "habitats": options.habitats, "per_lesion": options.per_lesion, "label": shared.label}
-    inputs = {path: digest(path) for path in files.values()}
-    return Run("habitats", {**result.run.settings, **settings, **files}, {**result.run.inputs, **inputs})
-
-
-def _saved_precise(source: str | Path | Screen | PreciseFeatures | None) -> PreciseFeatures | None:
-    if isinstance(source, Screen):
-        return source.precise
-    return PRECISE_FORMAT.read(source) if isinstance(source, str | Path) else source
-
-
-def _saved_model(source: str | Path | Habitats | HabitatModel | None) -> HabitatModel:
-    if isinstance(source, str | Path):
-        return MODEL_FORMAT.read(source)
-    model = source.model if isinstance(source, Habitats) else source
-    if model is None:
-        raise InputError("These habitats were clustered per lesion, so they have no model. Fit without per_lesion.")
-    return model
+            candidates = recipe.joined(unscreened) if options.compare_all else recipe
+            fitted = Fitted.to(sample_lesions(cohort, candidates), recipe, candidates, options)
+            result = apply_model(cohort, fitted, options)
+    return replace(result, screen=screen)
 
 
 def _require_modalities(manifest: Manifest, recipe: Recipe) -> None:
@@ -156,27 +129,3 @@ def _require_modalities(manifest: Manifest, recipe: Recipe) -> None:
             f"The model was fitted on {listed(needed) or 'one unstated modality'}, but the manifest has "
             f"{listed(held) or 'no modality column'}. Correct its modality column, or fit a new model."
         )
-
-
-def _named_recipe(cohort: Cohort, names: tuple[str, ...], texture: TextureSettings, bin_width: float | None) -> Recipe:
-    binned = any(name != INTENSITY and depends_on_bins(name) for name in names)
-    channels = []
-    for modality in cohort.modalities:
-        width = bin_width or default_bin_widths(cohort, modality)[0]
-        if binned and (warning := check_bin_width(cohort, modality, width)):
-            cohort.say_once(warning)
-        channels.append(Channel(modality, names, replace(texture, bin_width=width)))
-    return Recipe(tuple(channels), cohort.preparation)
-
-
-def _precise_recipe(cohort: Cohort, precise: PreciseFeatures, *, as_published: bool) -> Recipe:
-    sets = {}
-    for modality in cohort.modalities:
-        screened = precise.of(modality)
-        sets[modality] = replace(screened, bin_width=screened.bin_width or default_bin_widths(cohort, modality)[0])
-    recipe = Recipe.from_precise(PreciseFeatures(sets, cohort.preparation), as_published=as_published)
-    for channel in recipe.channels:
-        if channel.features == (INTENSITY,):
-            scans = f"the {channel.modality} scans" if channel.modality else "these scans"
-            cohort.say_once(f"No precise feature of {scans} describes tissue, so plain intensity is used.")
-    return recipe

@@ -8,6 +8,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from habitome.arrays import Array
+from habitome.habitats.pieces import connected_pieces
 
 _ROUNDS = 4
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
@@ -20,7 +21,7 @@ def supervoxels(guides: Sequence[Array], mask: Array, sides: Sequence[int], plac
     of 1 in a guide image counts as much as a distance of one side. `places` are the indices of the mask's voxels
     on that lattice, where they are not those in the array.
     """
-    parts = connected_pieces(_slic(guides, mask, sides, np.argwhere(mask) if places is None else places))
+    parts = connected_pieces(_slic(guides, mask, sides, np.argwhere(mask) if places is None else places)).numbers
     sizes = np.bincount(parts.ravel())
     low, high, faces = shared_faces(parts)
     source, target, faces = np.r_[low, high], np.r_[high, low], np.r_[faces, faces]
@@ -55,18 +56,6 @@ def _slic(guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Ar
     labels = np.zeros(mask.shape, np.int32)
     labels[mask] = seed + 1
     return labels
-
-
-def connected_pieces(labels: Array) -> Array:
-    """Number each connected piece of each label. Runs along x, not voxels, are the nodes of the graph."""
-    starts = np.diff(labels, axis=2, prepend=0).astype(bool) & (labels > 0)
-    runs = np.where(labels > 0, np.cumsum(starts, dtype=np.int32).reshape(labels.shape), 0)
-    links = []
-    for near, far in ((np.s_[:-1], np.s_[1:]), (np.s_[:, :-1], np.s_[:, 1:])):
-        joined = (labels[near] == labels[far]) & (starts[near] | starts[far])
-        links.append([runs[near][joined], runs[far][joined]])
-    pieces: Array = components(runs.max() + 1, *np.concatenate(links, axis=1))[runs]
-    return pieces
 
 
 def components(nodes: int, first: Array, second: Array) -> Array:

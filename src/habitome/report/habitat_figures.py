@@ -1,5 +1,6 @@
 """The figures of the habitat report."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
@@ -14,13 +15,15 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from habitome.arrays import Array
-from habitome.habitats.fitting import LEAST_COHERENCE
 from habitome.habitats.pictures import View
+from habitome.habitats.recipe import column_label
+from habitome.habitats.tissue_fitting import DISTINCT
 from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH, new_figure
 
 PALETTE = (*COLOURS, *map(to_hex, colormaps["Set3"](range(12))))
 _GALLERY_COLUMNS = 6
 _MOST_NAMED = 60
+_MOST_PROFILES, _PROFILE_COLUMNS = 12, 3
 
 
 def coloured(labels: Array) -> Array:
@@ -71,17 +74,23 @@ def gallery(views: Mapping[str, View], count: int) -> Figure:
     return figure
 
 
-def profiles(standard: pd.DataFrame) -> Figure:
-    """Each habitat's typical value of each feature, as dots on a common scale."""
-    figure, axes = _axes(0.2 * standard.shape[1] + 1.0, left=3.1)
-    rows = np.arange(standard.shape[1])
-    axes.hlines(rows, standard.min(), standard.max(), color="#d5dade", zorder=0)
-    axes.axvline(0, color=GREY, linewidth=0.6, zorder=0)
-    for colour, means in zip(PALETTE, standard.to_numpy(), strict=False):
-        axes.plot(means, rows, "o", color=colour)
-    axes.set_yticks(rows, [_short(name, 48) for name in standard.columns])
-    axes.set(ylim=(len(rows) - 0.4, -0.6), xlabel="Robust standard deviations from the cohort's median")
-    _key(figure, len(standard))
+def profiles(features: pd.DataFrame, typical: pd.DataFrame) -> Figure:
+    """A panel for each measure, in its own units, with a row for each habitat."""
+    measures = typical.columns[:_MOST_PROFILES]
+    columns = min(len(measures), _PROFILE_COLUMNS)
+    rows = math.ceil(len(measures) / columns)
+    panel_height = 0.2 * len(typical) + 0.75
+    figure = new_figure(rows * panel_height)
+    for place, measure in enumerate(measures):
+        row, column = divmod(place, columns)
+        left, bottom = (column + 0.2 * columns / 3) / columns, (rows - 1 - row + 0.55 / panel_height) / rows
+        axes = figure.add_axes((left, bottom, 1 / columns - 0.085, (1 - 0.65 / panel_height) / rows))
+        for habitat, colour in zip(typical.index, PALETTE, strict=False):
+            means = features[f"habitat_{habitat}_{measure}"]
+            axes.plot(means, np.full(len(means), habitat), ".", color=colour, alpha=0.4)
+            axes.plot(typical.loc[habitat, measure], habitat, "o", color=colour, markeredgecolor="black")
+        axes.set(yticks=typical.index, ylim=(len(typical) + 0.6, 0.4), xlabel=_short(column_label(measure), 32))
+        axes.set_ylabel("" if column else "Habitat")
     return figure
 
 
@@ -102,18 +111,23 @@ def composition(fractions: Array, names: Sequence[str]) -> Figure:
     return figure
 
 
-def criterion(curve: pd.DataFrame, count: int) -> Figure:
-    figure, axes = _axes(2.4)
-    axes.plot(curve.habitats, curve.explained, "s--", color=GREY, label="Variance explained", markersize=4)
-    axes.plot(curve.habitats, curve.coherence, "^:", color=GREY, label="Coherence of the weakest habitat")
-    score = curve.score / (curve.score.max() or 1)
-    axes.plot(curve.habitats, score, "o-", color=COLOURS[0], label="Score, relative to the best")
-    if count > 1:
-        axes.plot(count, score[curve.habitats == count].max(), "o", markersize=13, fillstyle="none", color=COLOURS[5])
-    else:
-        axes.axhline(LEAST_COHERENCE, color=COLOURS[5], linewidth=0.8)
-    axes.set(xticks=curve.habitats, ylim=(min(0, curve.coherence.min()), 1.1), xlabel="Number of habitats")
-    figure.legend(loc="upper center", ncols=3, borderaxespad=0)
+def criteria(curve: pd.DataFrame) -> Figure:
+    """Four panels. A ring marks the number of clusters that each prefers."""
+    figure, curve = new_figure(2.0), curve.set_index("habitats")
+    bound = DISTINCT / curve.index.to_series() ** 3
+    preferred = {
+        "regional": ("Regional variance left", curve.index[curve["regional"] < bound][:1]),
+        "calinski-harabasz": ("Calinski-Harabasz", [curve["calinski-harabasz"].idxmax()]),
+        "silhouette": ("Silhouette", [curve["silhouette"].idxmax()]),
+        "bic": ("BIC", [curve["bic"].idxmin()]),
+    }
+    for place, (name, (title, best)) in enumerate(preferred.items()):
+        axes = figure.add_axes((place / 4 + 0.075, 0.24, 0.165, 0.62))
+        axes.plot(curve[name], "o-", color=COLOURS[0], markersize=4)
+        axes.plot(best, curve.loc[best, name], "o", markersize=12, fillstyle="none", color=COLOURS[5], clip_on=False)
+        if name == "regional":
+            axes.plot(bound, "--", color=GREY)
+        axes.set(title=title, xticks=curve.index, xlabel="Clusters")
     return figure
 
 
@@ -130,13 +144,13 @@ def bic_curves(bic: Array) -> Figure:
 
 def stability(table: pd.DataFrame, retest: str) -> Figure:
     """A dot for each lesion, and a bar at the median."""
-    names = {"dice": "These habitats", "dice_all": "Without the screen"}
+    names = {"dice": "These habitats", "dice_all": "Without the screen", "dice_structureless": "No structure"}
     shown = [column for column in names if column in table]
     figure, axes = _axes(0.7 + 0.7 * len(shown), left=1.3, top=0.1)
     spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(table))
     for row, column in enumerate(shown):
         size = 4 if len(table) < 200 else 1.5
-        axes.plot(table[column], row + spread, "o", color=(COLOURS[0], GREY)[row], markersize=size, alpha=0.7)
+        axes.plot(table[column], row + spread, "o", color=GREY if row else COLOURS[0], markersize=size, alpha=0.7)
         axes.vlines(table[column].median(), row - 0.4, row + 0.4, color="black")
     axes.set_yticks(range(len(shown)), [names[column] for column in shown])
     axes.set(xlim=(0, 1.01), ylim=(len(shown) - 0.5, -0.5), xlabel=f"Mean Dice with the {retest}")

@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from habitome.habitats.recipe import column_label
 from habitome.report.figures import COLOURS, GREY, new_figure
 from habitome.report.model import model_figures, model_values
 from habitome.report.page import Report
@@ -15,10 +14,8 @@ def build(result: Study) -> Report:
     values = model_values(result, [("Tumour volume (ml)", np.exp(result.predictors["log_volume"]))])
     values |= {
         "study": result,
-        "screen_retest": _retest(len(result.screen.retests) > 0),
+        "screen_retest": _retest(result.screen is not None and len(result.screen.retests) > 0),
         "habitat_retest": _habitat_retest(result.habitats.stability),
-        "recipe": result.model.habitats.recipe,
-        "used": [column_label(column) for column in result.model.habitats.recipe.columns],
     }
     return Report("study.html", values, model_figures(result) | {"habitat_fractions": _fractions(result)})
 

@@ -3,13 +3,16 @@
 A lesion's summary holds every feature that any screen could choose, so it serves all folds with the same bin widths.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from habitome.cohort import Cohort, require_one_scale
-from habitome.habitats import HabitatModel, Recipe, describe, draw_sample, fit_model, summarise_lesions
+from habitome.cohort import Cohort, Task, require_one_scale
+from habitome.habitats import Fitted, HabitatModel, HabitatOptions, Habitats, Recipe, apply_model, fit_model
+from habitome.habitats.choosing import chosen_recipe, suited
+from habitome.habitats.labelling import layouts
+from habitome.habitats.lesions import lesion_tasks, sample_lesions
 from habitome.learning import Fold
 from habitome.screening import PreciseFeatures, Screen, ScreenOptions, precise_features, screen_cohort
 from habitome.study.predictors import lesion_columns
@@ -17,44 +20,94 @@ from habitome.study.predictors import lesion_columns
 
 @dataclass(frozen=True, eq=False)
 class FoldHabitats:
-    """What one fold's training patients gave, and every lesion described by it."""
+    """What one fold's training patients gave, and every lesion described by it.
 
-    precise: PreciseFeatures
+    `precise` is None where habitats were made without a screen.
+    """
+
+    precise: PreciseFeatures | None
     candidates: Recipe
     model: HabitatModel
     lesions: pd.DataFrame
 
 
 def fit_folds(
-    cohort: Cohort, folds: Sequence[Fold], options: ScreenOptions, count: int | None
-) -> tuple[Screen, list[FoldHabitats]]:
-    """The screen of the first fold, which is the final one, and the habitats of each."""
+    cohort: Cohort,
+    folds: Sequence[Fold],
+    screening: ScreenOptions,
+    options: HabitatOptions,
+    sites: Mapping[str, str] | None = None,
+) -> tuple[Screen | None, Habitats, list[FoldHabitats]]:
+    """The screen and the habitats of the first fold, which is the final one, and the habitats of each."""
     training = cohort.only(folds[0].train)
     require_one_scale(training)
-    screen = screen_cohort(training, options)
-    precise = [screen.precise, *(precise_features(cohort.only(fold.train), options) for fold in folds[1:])]
-    recipes = [Recipe.from_precise(each) for each in precise]
-    candidates = [recipe.unscreened(options.features) for recipe in recipes]
-    lesion_count, fitted = len(training.manifest.lesions()), {}
-    for shared in dict.fromkeys(candidates):
-        numbers = [number for number, own in enumerate(candidates) if own == shared]
-        samples = [draw_sample(each, row.subject, lesion_count) for row, each in summarise_lesions(training, shared)]
-        models = []
+    screen, precise = None, [options.saved_precise()] * len(folds)
+    if options.needs_screen:
+        screen = screen_cohort(training, screening)
+        precise = [screen.precise, *(precise_features(cohort.only(fold.train), screening) for fold in folds[1:])]
+    if saved := options.saved_model():
+        fits = [Fitted(saved, saved.recipe)] * len(folds)
+    else:
+        recipes = [
+            chosen_recipe(cohort.only(fold.train), own, options) for fold, own in zip(folds, precise, strict=True)
+        ]
+        candidates = [_candidates(recipe, screening, options) for recipe in recipes]
+        fits = _fitted(training, folds, recipes, candidates, options)
+    final = apply_model(cohort, fits[0], options, sites)
+    fits[0] = replace(fits[0], model=final.model or fits[0].model)  # it has its names now
+    # A lesion that the final model would refuse as a new patient's, for its intensities say, is not judged either.
+    labelled = final.features[["subject", "lesion"]]
+    each_fold = [
+        FoldHabitats(own, fit.candidates, fit.model, table.merge(labelled))
+        for own, fit, table in zip(precise, fits, _described(cohort, fits), strict=True)
+    ]
+    return screen, final, each_fold
+
+
+def _candidates(recipe: Recipe, screening: ScreenOptions, options: HabitatOptions) -> Recipe:
+    """What lesions are summarised with: every feature that another fold, or the comparison, could want."""
+    if options.needs_screen:
+        return suited(recipe.unscreened(screening.features), options)
+    return recipe.joined(suited(recipe.unscreened(), options)) if options.compare_all else recipe
+
+
+def _fitted(
+    training: Cohort,
+    folds: Sequence[Fold],
+    recipes: Sequence[Recipe],
+    candidates: Sequence[Recipe],
+    options: HabitatOptions,
+) -> list[Fitted]:
+    """Only the final fit is compared with others."""
+    fits = {}
+    for shared, numbers in _alike(candidates):
+        samples = sample_lesions(training, shared)
         for number in numbers:
             train = set(folds[number].train)
-            own_samples = [sample for sample in samples if sample.subject in train]
-            models.append(fit_model(own_samples, recipes[number], habitats=count, seed=options.seed))
-        for number, model, table in zip(numbers, models, _described(cohort, shared, models), strict=True):
-            fitted[number] = FoldHabitats(precise[number], shared, model, table)
-    return screen, [fitted[number] for number in range(len(folds))]
+            own = [sample for sample in samples if sample.subject in train]
+            if number == 0:
+                fits[number] = Fitted.to(own, recipes[number], shared, options)
+            else:
+                fits[number] = Fitted(fit_model(own, recipes[number], options.cohort_method()), shared)
+    return [fits[number] for number in range(len(folds))]
 
 
-def _described(cohort: Cohort, recipe: Recipe, models: Sequence[HabitatModel]) -> list[pd.DataFrame]:
+def _described(cohort: Cohort, fits: Sequence[Fitted]) -> list[pd.DataFrame]:
     """Each model's table of lesions, in one pass over the summaries."""
-    tables: list[list[dict[str, object]]] = [[] for _ in models]
-    for row, summary in summarise_lesions(cohort.afresh(), recipe):
-        for table, model in zip(tables, models, strict=True):
-            described = describe(summary, model)
-            needed = {name: described[name] for name in lesion_columns(model.count)}
-            table.append({"subject": row.subject, "lesion": row.lesion, **needed})
+    tables: list[list[dict[str, object]]] = [[] for _ in fits]
+    for shared, numbers in _alike([fit.candidates for fit in fits]):
+        models = tuple(fits[number].model for number in numbers)
+        tasks = [Task(row, layouts, (lesion.summary, models)) for row, lesion in lesion_tasks(cohort, shared).items()]
+        for task, described in cohort.afresh().run(tasks, "Labelling each fold's habitats"):
+            for number, model, layout in zip(numbers, models, described, strict=True):
+                needed = {name: layout[name] for name in lesion_columns(model.count)}
+                tables[number].append({"subject": task.row.subject, "lesion": task.row.lesion, **needed})
     return [pd.DataFrame(table) for table in tables]
+
+
+def _alike(recipes: Sequence[Recipe]) -> list[tuple[Recipe, list[int]]]:
+    """Each different recipe, and the folds that have it."""
+    numbers: dict[object, list[int]] = {}
+    for number, recipe in enumerate(recipes):
+        numbers.setdefault(recipe.channels, []).append(number)
+    return [(recipes[alike[0]], alike) for alike in numbers.values()]

@@ -7,8 +7,7 @@ import pandas as pd
 
 from habitome.cohort import Cohort, CohortOptions, Failure, Manifest, failure_table, first_rows, open_cohort
 from habitome.errors import listed
-from habitome.habitats import Habitats, apply_model
-from habitome.habitats.fitting import check_choices
+from habitome.habitats import HabitatOptions, Habitats
 from habitome.learning import Division, Fold, Patients, Validation
 from habitome.screening import Screen, ScreenOptions
 from habitome.study.folds import FoldHabitats, fit_folds
@@ -18,18 +17,14 @@ UNUSABLE = "no usable lesion"
 
 @dataclass(frozen=True)
 class ImagingOptions:
-    """How scans are prepared and screened, and the number of habitats if it is fixed."""
+    """How scans are prepared and screened, and how habitats are made."""
 
     cohort: CohortOptions
     screen: ScreenOptions
-    habitats: int | None
-
-    def __post_init__(self) -> None:
-        check_choices(self.habitats, "kmeans")
+    habitats: HabitatOptions
 
     def to_json(self) -> dict[str, object]:
-        reading = {"label": self.cohort.label}
-        return reading | {"habitats": self.habitats, "screen": asdict(self.screen)}
+        return {"label": self.cohort.label, **self.habitats.to_json(), "screen": asdict(self.screen)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +33,7 @@ class Imaging:
 
     division: Division
     folds: Mapping[Fold, FoldHabitats]
-    screen: Screen
+    screen: Screen | None
     habitats: Habitats
     failures: pd.DataFrame
 
@@ -47,22 +42,20 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
     enrolled = manifest.only(patients.subjects).by_subject()
     twins = list(enrolled.shared_images())
     planned = validation.divide(patients, twins)  # this refuses before any scan is loaded
-    preparation = options.cohort.preparation_for(enrolled.only(planned.final.train))
+    saved = options.cohort.preparation(options.habitats.saved_preparation())
+    preparation = saved or options.cohort.preparation_for(enrolled.only(planned.final.train))
     with open_cohort(enrolled, preparation, options.cohort) as cohort:
         if patients.excluded:
             cohort.say_once(f"Left out for want of a scan, an outcome, a split or a site: {listed(patients.excluded)}.")
         usable = _usable(cohort, preparation.analysed)
         division = validation.divide(patients.only(usable, UNUSABLE), twins)
-        screen, fitted = fit_folds(cohort, division.folds, options.screen, options.habitats)
-        final = apply_model(cohort, fitted[0].model, recipe=fitted[0].candidates, seed=options.screen.seed)
-    # A lesion that the final model would refuse as a new patient's, for its intensities say, is not judged either.
-    labelled = final.features[["subject", "lesion"]]
-    fitted = [replace(each, lesions=each.lesions.merge(labelled)) for each in fitted]
-    failures = failure_table([*cohort.unusable.values(), *screen.failures, *final.failures])
+        sites = dict(zip(patients.subjects, patients.groups[patients.site], strict=True)) if patients.site else None
+        screen, final, fitted = fit_folds(cohort, division.folds, options.screen, options.habitats, sites)
+    failures = failure_table([*cohort.unusable.values(), *(screen.failures if screen else ()), *final.failures])
     # The screen never met the training patients who have no usable lesion, but its report must name them.
     unscreened = set(planned.final.train) - usable
     unreadable = [failure for failure in cohort.unusable.values() if failure.subject in unscreened]
-    screen = replace(screen, failures=(*unreadable, *screen.failures))
+    screen = screen and replace(screen, failures=(*unreadable, *screen.failures))
     return Imaging(division, dict(zip(division.folds, fitted, strict=True)), screen, final, failures)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from habitome.errors import InputError, listed
-from habitome.habitats.model import MOST_HABITATS
+from habitome.habitats.method import MOST_HABITATS
 from habitome.learning import Patients, Roles
 from habitome.learning.patients import one_row_each
 from habitome.learning.predictors import Columns, free_headings

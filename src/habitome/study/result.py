@@ -26,7 +26,7 @@ class Study(Models):
     files = (*Models.files, "figures/habitat_fractions.*")
     nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen, "habitats": Habitats, **Models.nested}
     fold_habitats: Mapping[Fold, FoldHabitats]
-    screen: Screen
+    screen: Screen | None
     habitats: Habitats
     failures: pd.DataFrame
 
@@ -38,18 +38,21 @@ class Study(Models):
 
     def _choices(self, fit: Fit) -> dict[str, object]:
         habitats = self.fold_habitats[fit.fold]
-        precise = habitats.precise.modalities
+        widths = {each.modality: each.texture.bin_width for each in habitats.candidates.channels}
+        precise = habitats.precise.modalities.values() if habitats.precise else ()
         return {
-            "bin_width": ", ".join(f"{name} {each.bin_width:g}".strip() for name, each in precise.items()),
-            "precise_features": sum(len(each.names) for each in precise.values()),
+            "bin_width": ", ".join(f"{name} {width:g}".strip() for name, width in widths.items()),
+            "precise_features": sum(len(each.names) for each in precise),
             "habitats": habitats.model.count,
             **super()._choices(fit),
         }
 
     def summary(self) -> str:
         final = self.folds.iloc[0]
-        chosen = f"{counted(final.precise_features, 'precise feature')} and {counted(final.habitats, 'habitat')}"
-        lines = [f"The final model has {chosen}.", super().summary()]
+        screened = f"{counted(final.precise_features, 'precise feature')} and " if self.screen else ""
+        lines = [f"The final model has {screened}{counted(final.habitats, 'habitat')}.", super().summary()]
+        if doubts := self.habitats.doubts():
+            lines.append(f"The habitats should not be trusted. {' '.join(doubts)}")
         if len(self.habitats.cautions):
             lines.append(f"The report has cautions about {counted(len(self.habitats.cautions), 'lesion')}.")
         return with_remarks("\n".join(lines), self.habitats.recipe.preparation)

@@ -1,6 +1,6 @@
 """`run_study`: from a manifest and outcomes to an evaluated model. It joins the imaging stages to learning."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 import pandas as pd
 
 from habitome.cohort import CohortOptions, ManifestSource
+from habitome.habitats import HabitatModel, HabitatOptions, Habitats
 from habitome.learning import ModelOptions, Patients, Roles, Validation, analyse
 from habitome.learning.predictors import CLINICAL, Columns, names_of
+from habitome.output import digest
 from habitome.results import Run
-from habitome.screening import ScreenOptions
+from habitome.screening import PreciseFeatures, Screen, ScreenOptions
 from habitome.study.imaging import UNUSABLE, Imaging, ImagingOptions, describe_cohort
 from habitome.study.patients import enrol, read_clinical
 from habitome.study.predictors import imaging_sets, patient_predictors
@@ -38,6 +40,17 @@ def run_study(
     threshold: float | None = None,
     max_correlation: float | None = None,
     habitats: int | None = None,
+    precise: str | Path | Screen | PreciseFeatures | None = None,
+    habitat_features: str | Iterable[str] | None = None,
+    intensity: bool = False,
+    model: str | Path | Habitats | HabitatModel | None = None,
+    method: str | None = None,
+    criterion: str | None = None,
+    weights: Mapping[str, float] | None = None,
+    stability: bool = True,
+    compare_all: bool = False,
+    radius: int | None = None,
+    bin_width: float | None = None,
     features: str | Iterable[str] | None = None,
     protocol: str = "strict",
     bin_widths: Sequence[float] | None = None,
@@ -57,6 +70,8 @@ def run_study(
     learner, site, subgroup, max_correlation : as for `habitome.fit_models`.
     threshold : the risk at which to report sensitivity and specificity.
     habitats : their number, which is otherwise chosen in each fold.
+    precise, habitat_features, intensity, model, method, criterion, weights, stability, compare_all, radius,
+        bin_width : as for `habitome.fit_habitats`, whose `features` are `habitat_features` here.
     features, protocol, bin_widths : as for `habitome.screen`.
     shared : the keywords of `CohortOptions`.
 
@@ -74,7 +89,22 @@ def run_study(
     """
     validation = Validation(split, train, folds, repeats, seed, MOST_FITS)
     screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
-    imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitats)
+    habitat_options = HabitatOptions(
+        habitats=habitats,
+        precise=precise,
+        features=habitat_features,
+        intensity=intensity,
+        model=model,
+        method=method,
+        criterion=criterion,
+        weights=weights,
+        stability=stability,
+        compare_all=compare_all,
+        radius=radius,
+        bin_width=bin_width,
+        seed=seed,
+    )
+    imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitat_options)
     jobs = imaging_options.cohort.jobs
     model_options = ModelOptions(
         learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs
@@ -90,7 +120,8 @@ def run_study(
 
     settings = roles.to_json() | {"clinical": list(variables.table)}
     settings |= validation.to_json() | model_options.to_json() | imaging_options.to_json()
-    run = Run("study", settings, {**scans.inputs, **table.inputs})
+    saved = {path: digest(path) for path in habitat_options.files().values()}
+    run = Run("study", settings, {**scans.inputs, **table.inputs, **saved})
     return _study(patients, imaging, variables, model_options, run)
 
 
@@ -106,7 +137,7 @@ def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: Mod
     return Study(
         **vars(models),
         fold_habitats=imaging.folds,
-        screen=replace(screen, run=replace(screen.run, inputs=run.inputs)),
-        habitats=replace(habitats, run=Run("habitats", {**habitats.run.settings, "source": "precise"}, run.inputs)),
+        screen=screen and replace(screen, run=replace(screen.run, inputs=run.inputs)),
+        habitats=replace(habitats, run=replace(habitats.run, inputs=run.inputs)),
         failures=imaging.failures,
     )

@@ -1,0 +1,134 @@
+"""The default method: tissues by their brightness in each modality, and then by their texture."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from habitome.arrays import Array
+from habitome.habitats.cluster_rule import Gaussians
+from habitome.habitats.clustering import (
+    COUNTS,
+    criteria,
+    k_means,
+    possible_counts,
+    regional_left,
+    regional_variance,
+    require_enough,
+)
+from habitome.habitats.families import FAMILIES, Family
+from habitome.habitats.recipe import Recipe
+from habitome.habitats.samples import Pool
+from habitome.habitats.texture_fitting import texture_splits
+from habitome.habitats.tissue_rule import Scale, TissueRule, contrast
+from habitome.habitats.uptake_bands import commonest_bands, worst_described
+from habitome.preparation.units import SUV_UNITS
+
+MOST_CHOSEN = COUNTS[-1]
+LEAST_REGIONAL = 0.35  # share of the variance within lesions, under which a scan shows only noise
+DISTINCT = 0.5  # K clusters of a continuum leave about 3 / K³ of the regional variance; tissues under this / K³
+_TAIL = 1.0  # per cent at each end, which would otherwise pull a habitat towards one patient's bone or gas
+
+UNIFORM, TISSUES, CONTINUUM, FIXED = "uniform", "tissues", "continuum", "fixed"
+
+
+class TissueFit:
+    """A pooled sample on its scales of contrast, and the rules that can be fitted to it.
+
+    `finding` says whether brightness is uniform within lesions, falls into distinct tissues, or is a continuum.
+    """
+
+    def __init__(self, pool: Pool, recipe: Recipe, weights: Array) -> None:
+        smoothed = pool.voxels_of(recipe.intensities)
+        self._values = smoothed.clip(*np.percentile(smoothed[0], (_TAIL, 100 - _TAIL), axis=0))
+        families = [FAMILIES[name] for name in recipe.families]
+        self._scales = tuple(map(_scale, np.moveaxis(self._values, -1, 0), families, weights.tolist()))
+        self._points = contrast(self._values, self._scales)
+        self._pool, self._k_means = pool, cache(self._fit_k_means)
+
+        used = np.flatnonzero(weights)
+        used_columns = {column for modality in used for column in recipe.channels[modality].columns}
+        self._textures = [column for column in recipe.textures if column in used_columns]
+        self._is_alone = len(used) == 1
+        leading = max(used, key=lambda modality: weights[modality] * families[modality].weight)
+        self._uptake = int(leading) if recipe.units[leading] == SUV_UNITS else None
+        self.finding, self._tissues = self._natural_count(families[leading].levels if self._is_alone else MOST_CHOSEN)
+
+    def rule(self, count: int | None) -> TissueRule:
+        """With `count` habitats, or with as many as the scans show."""
+        natural = self._with_texture(self._tissues, MOST_CHOSEN)
+        if count is None or count == natural.count:
+            return natural
+        fewest = max(count - len(natural.splits), 1)
+        for tissues in possible_counts(self._points[0], range(fewest, count)):
+            if (rule := self._with_texture(tissues, count)).count == count:
+                return rule
+        require_enough(self._points[0], count)
+        return self._with_texture(count, count)
+
+    def curve(self) -> list[dict[str, float]]:
+        """The criteria for k-means on brightness."""
+        return [criteria(self._points, self._k_means(count)) for count in possible_counts(self._points[0], COUNTS)]
+
+    def bands(self, tissues: int) -> list[float]:
+        """The middle of each band of SUV that is one of these tissues. Beside other scans, they leave a third."""
+        if self.finding != CONTINUUM or self._uptake is None:
+            return []
+        count = tissues if self._is_alone else tissues - tissues // 3
+        return commonest_bands(self._values[0, :, self._uptake], count)
+
+    def _natural_count(self, levels: int) -> tuple[str, int]:
+        """What brightness alone shows, and in how many tissues. A continuum is given `levels`."""
+        own, _, far = self._points
+        regional, within_lesions = regional_variance(self._points), ((own - far) ** 2).mean(axis=0) / 2
+        has_regions = regional > LEAST_REGIONAL * within_lesions + 1e-12
+        counts = possible_counts(own, COUNTS)
+        if not (has_regions.any() and counts):
+            return UNIFORM, 1
+        for count in counts:
+            clusters = self._k_means(count)
+            leaves_no_regions = regional_left(self._points, clusters) * count**3 < DISTINCT * regional
+            # Many levels of a steep gradient leave none either, but its voxels do not gather at their centres.
+            strays = np.median((own - clusters.centres[clusters.likeliest(own)]) ** 2, axis=0)
+            gathers = (strays * count**2 < DISTINCT * own.var(axis=0)) | (count == 2)
+            if (leaves_no_regions & gathers)[has_regions].all():
+                return TISSUES, count
+        return CONTINUUM, min(levels, counts[-1])
+
+    def _with_texture(self, tissues: int, most: int) -> TissueRule:
+        centres = self._centres(tissues)
+        rule = TissueRule(self._scales, centres[np.lexsort(centres.T[::-1])])
+        if tissues >= most or not self._textures:
+            return rule
+        return replace(rule, splits=tuple(texture_splits(self._pool, self._textures, rule)[: most - tissues]))
+
+    def _centres(self, tissues: int) -> Array:
+        if not (bands := self.bands(tissues)):
+            return self._k_means(tissues).centres
+        typical = np.tile(np.median(self._values[0], axis=0), (len(bands), 1))
+        typical[:, self._uptake] = bands
+        centres = contrast(typical, self._scales)
+        while len(centres) < tissues:
+            centres = np.vstack([centres, worst_described(self._points[0], centres)])
+        return centres
+
+    def _fit_k_means(self, count: int) -> Gaussians:
+        return k_means(self._points[0], count)
+
+
+def _scale(voxels: Array, family: Family, weight: float) -> Scale:
+    """One scan's contrast: standardised, and then worth as much as the share of it that lies between regions.
+
+    So a scan that shows only noise, or only differences between patients, has little say.
+    """
+    if family.by_ratio:
+        typical = np.median(np.abs(voxels[0])) or np.abs(voxels[0]).mean() or 1.0
+        scale = Scale(zero=0.0, knee=float(typical) / 2, gain=1.0)
+    else:  # a knee so far out that the scale is linear but for bone and gas
+        scale = Scale(zero=float(np.median(voxels[0])), knee=10 * float(voxels[0].std() or 1.0), gain=1.0)
+    points = contrast(voxels[..., None], (scale,))
+    variance = points[0].var()
+    if variance < 1e-12:
+        return scale._replace(gain=0.0)
+    regional_share = max(regional_variance(points)[0] / variance, 0.01)
+    return scale._replace(gain=float(weight * family.weight * np.sqrt(regional_share / variance)))
