@@ -32,8 +32,8 @@ def cohort(tmp_path_factory):
 def counts(monkeypatch):
     """Loads by image, and divisions: the step from a lesion's scans to what models label."""
     counts = Counter()
-    open_pair, smoothed = prepared.open_pair, lattice._smoothed
-    monkeypatch.setattr(prepared, "open_pair", lambda *files: counts.update([Path(files[0])]) or open_pair(*files))
+    opened, smoothed = prepared.open_outlined, lattice._smoothed
+    monkeypatch.setattr(prepared, "open_outlined", lambda files: counts.update([Path(files.image)]) or opened(files))
     monkeypatch.setattr(lattice, "_smoothed", lambda *given: counts.update(["divided"]) or smoothed(*given))
     return counts
 
