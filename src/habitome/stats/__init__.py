@@ -1,4 +1,4 @@
-"""Agreement, discrimination and calibration as pure functions: array-likes in, numbers out, ValueError if bad."""
+"""Agreement, performance and survival as pure functions: array-likes in, numbers out, ValueError if bad."""
 
 from habitome.stats.agreement import (
     ICC,
@@ -22,6 +22,15 @@ from habitome.stats.calibration import (
     scaled_brier_score,
     spiegelhalter_z_test,
 )
+from habitome.stats.calibration_at import (
+    brier_score_at,
+    decision_curve_at,
+    net_benefit_at,
+    observed_expected_at,
+    scaled_brier_score_at,
+)
+from habitome.stats.concordances import compare_concordances, concordance
+from habitome.stats.cox_regression import CoxFit, ProportionalHazards, cox, cox_path, proportional_hazards_test
 from habitome.stats.discrimination import (
     Comparison,
     UnpairedTest,
@@ -34,6 +43,7 @@ from habitome.stats.discrimination import (
     delong_unpaired_test,
     fast_delong,
 )
+from habitome.stats.discrimination_at import auc_at, compare_aucs_at, operating_points_at, sensitivities_at
 from habitome.stats.harmonisation import combat
 from habitome.stats.intervals import Estimate, holm
 from habitome.stats.recalibration import (
@@ -44,7 +54,17 @@ from habitome.stats.recalibration import (
     calibration_slope,
     odds_ratios,
 )
+from habitome.stats.recalibration_at import CalibrationCurveAt, calibration_curve_at, calibration_slope_at
 from habitome.stats.resampling import bootstrap, bootstrap_aucs
+from habitome.stats.survival import (
+    CumulativeIncidence,
+    KaplanMeier,
+    LogRank,
+    cumulative_incidence,
+    kaplan_meier,
+    log_rank_test,
+    median_follow_up,
+)
 from habitome.stats.thresholds import (
     OperatingPoints,
     ThresholdMetrics,
@@ -59,28 +79,45 @@ from habitome.stats.thresholds import (
 __all__ = [
     "ICC",
     "CalibrationCurve",
+    "CalibrationCurveAt",
     "Comparison",
+    "CoxFit",
+    "CumulativeIncidence",
     "Estimate",
     "HosmerLemeshow",
     "ICCEstimate",
+    "KaplanMeier",
+    "LogRank",
     "OperatingPoints",
+    "ProportionalHazards",
     "RiskGroups",
     "ThresholdMetrics",
     "UnpairedTest",
     "auc",
+    "auc_at",
     "average_precision",
     "bootstrap",
     "bootstrap_aucs",
     "brier_score",
+    "brier_score_at",
     "calibration_curve",
+    "calibration_curve_at",
     "calibration_in_the_large_test",
     "calibration_intercept",
     "calibration_line",
     "calibration_slope",
+    "calibration_slope_at",
     "combat",
     "compare_aucs",
+    "compare_aucs_at",
+    "compare_concordances",
     "compute_midrank",
+    "concordance",
+    "cox",
+    "cox_path",
+    "cumulative_incidence",
     "decision_curve",
+    "decision_curve_at",
     "delong_roc_ci",
     "delong_roc_test",
     "delong_roc_variance",
@@ -95,11 +132,20 @@ __all__ = [
     "icc3_1",
     "icc3a_1",
     "icc3c_1",
+    "kaplan_meier",
+    "log_rank_test",
+    "median_follow_up",
     "net_benefit",
+    "net_benefit_at",
     "observed_expected",
+    "observed_expected_at",
     "odds_ratios",
     "operating_points",
+    "operating_points_at",
+    "proportional_hazards_test",
     "scaled_brier_score",
+    "scaled_brier_score_at",
+    "sensitivities_at",
     "spiegelhalter_z_test",
     "threshold_metrics",
     "two_way_mean_squares",

@@ -9,16 +9,23 @@ Bools = NDArray[np.bool_]
 Codes = NDArray[np.intp]
 
 
-def as_events(labels: ArrayLike) -> Bools:
+def as_flags(labels: ArrayLike, count: int | None = None) -> Bools:
     values = np.asarray(labels)
+    if values.ndim == 1 and count not in (None, len(values)):
+        raise ValueError(f"Expected {count} labels, one for each case, not {len(values)}.")
     if values.ndim != 1 or values.dtype.kind not in "biufO":
         raise ValueError(f"Labels must be one row of 0 and 1, not {values.dtype} of shape {values.shape}.")
     if values.dtype.kind == "O":
         values = _as_floats(values)
     events: Bools = values == 1
-    count = np.count_nonzero(events)
-    if count != np.count_nonzero(values):
+    if np.count_nonzero(events) != np.count_nonzero(values):
         raise ValueError(f"Labels must be 0 or 1, but found {values[~events & (values != 0)][0]}.")
+    return events
+
+
+def as_events(labels: ArrayLike) -> Bools:
+    events = as_flags(labels)
+    count = np.count_nonzero(events)
     if count in (0, len(events)):
         raise ValueError(f"Both classes are needed, but {count} of the {len(events)} labels are 1.")
     return events
@@ -40,9 +47,13 @@ def events_and_scores(labels: ArrayLike, scores: ArrayLike) -> tuple[Bools, Floa
 
 def events_and_risks(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Bools, Floats]:
     events, risks = events_and_scores(labels, probabilities)
+    return events, as_risks(risks)
+
+
+def as_risks(risks: Floats) -> Floats:
     if risks.min() < 0 or risks.max() > 1:
         raise ValueError(f"Probabilities lie between 0 and 1, but found {risks[(risks < 0) | (risks > 1)][0]}.")
-    return events, risks
+    return risks
 
 
 def as_codes(clusters: ArrayLike | None, count: int) -> Codes | None:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtrc
 
-from habitome.arrays import Floats
+from habitome.arrays import Array, Floats
 from habitome.stats._checks import Bools, Codes, as_codes, events_and_risks
 from habitome.stats.intervals import (
     Estimate,
@@ -27,7 +27,7 @@ class RiskGroups(NamedTuple):
     lowest: Floats
     highest: Floats
     cases: Codes
-    observed: Codes
+    observed: Array
     expected: Floats
 
 

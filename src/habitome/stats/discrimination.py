@@ -6,7 +6,7 @@ row's patient, where a patient has several rows.
 
 import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import combinations
 from typing import Literal, NamedTuple
 
@@ -29,7 +29,7 @@ from habitome.stats.intervals import (
 
 
 class Comparison(NamedTuple):
-    """The AUC of model number `a` minus that of model number `b`."""
+    """The AUC or C of model number `a` minus that of model number `b`."""
 
     a: int
     b: int
@@ -70,9 +70,16 @@ def auc(
     0.89 (0.58 to 1.00)
     """
     (area,), (influence,) = _delong(y_true, [scores], clusters)
-    result = wald(area, float(influence @ influence), confidence, null=0.5, scale=scale)
+    return share_estimate(area, float(influence @ influence), confidence, scale)
+
+
+def share_estimate(
+    value: float, variance: float, confidence: float, scale: Literal["linear", "logit"] = "linear"
+) -> Estimate:
+    """An AUC or C with Wald's limits on `scale`, kept within 0 and 1, and the test of 0.5."""
+    result = wald(value, variance, confidence, null=0.5, scale=scale)
     if scale == "logit" and not math.isnan(result.se):
-        result = result._replace(p=two_sided_p(math.log(area / (1 - area)) * area * (1 - area) / result.se))
+        result = result._replace(p=two_sided_p(math.log(value / (1 - value)) * value * (1 - value) / result.se))
     return result.within(0, 1)
 
 
@@ -85,7 +92,11 @@ def compare_aucs(
     >>> round(pair.difference, 2), round(pair.p, 2)
     (0.33, 0.08)
     """
-    areas, influences = _delong(y_true, scores, clusters)
+    return paired_comparisons(*_delong(y_true, scores, clusters), confidence)
+
+
+def paired_comparisons(areas: Sequence[float], influences: Sequence[Floats], confidence: float) -> list[Comparison]:
+    """Every pair of models. `influences` are by patient, and their dot products are covariances."""
     pairs = list(combinations(range(len(areas)), 2))
     results = []
     for a, b in pairs:

@@ -11,8 +11,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from habitome.arrays import Floats
+from habitome.arrays import Array, Floats
 from habitome.compiler import fitting_loop
+from habitome.stats._partial_likelihood import cox_loss
+from habitome.stats._timeline import Timeline
 
 # A fit has converged when a step gains less than this. The loss is in units of log likelihood.
 EXACT, ROUGH = 1e-12, 1e-2
@@ -49,14 +51,25 @@ class Solutions:
 
 
 def solve(
-    columns: Floats, events: Floats, weights: Floats, objective: Objective, start: Solutions, tolerance: float
+    columns: Floats,
+    events: Floats,
+    weights: Floats,
+    objective: Objective,
+    start: Solutions,
+    tolerance: float,
+    timeline: Timeline | None = None,
 ) -> Solutions:
-    """`columns` is terms by patients, in C order. `start` has one row, or one for each row of `weights`."""
+    """`columns` is terms by patients, in C order. `start` has one row, or one for each row of `weights`.
+
+    With a `timeline` the loss is Cox's, in which the intercept plays no part.
+    """
+    untimed = np.empty(0, np.intp)
+    follow_up = (untimed, untimed) if timeline is None else (timeline.order, timeline.starts)
     copies = len(weights) // len(start.intercepts)
     parts = (part.repeat(copies, axis=0) for part in (start.coefficients, start.intercepts, start.scores))
     solutions = Solutions(*parts)
     _solve_each(
-        columns, events, weights, *objective, tolerance,
+        columns, events, follow_up, weights, *objective, tolerance,
         solutions.coefficients, solutions.intercepts, solutions.scores,
     )  # fmt: skip
     return solutions
@@ -66,6 +79,7 @@ def solve(
 def _solve_each(
     columns: Floats,
     events: Floats,
+    follow_up: tuple[Array, Array],
     all_weights: Floats,
     lasso: float,
     ridge: float,
@@ -81,7 +95,7 @@ def _solve_each(
     step, centres = np.empty(terms), np.empty(terms)
     for fit in range(len(intercepts)):
         weights, coefficients, scores = all_weights[fit], all_coefficients[fit], all_scores[fit]
-        loss = _loss(events, weights, scores, hinge, pull, curvature) + _penalty(coefficients, lasso, ridge)
+        loss = _loss(events, follow_up, weights, scores, hinge, pull, curvature) + _penalty(coefficients, lasso, ridge)
         for _ in range(_MOST_STEPS):
             # The intercept moves first. Columns are then taken about their centres, which keeps it at its best.
             shift = _total(pull) / _total(curvature)
@@ -98,7 +112,9 @@ def _solve_each(
                 _add(coefficients, change, step)
                 _add(scores, change, moved)
                 intercepts[fit] += change * shift
-                loss = _loss(events, weights, scores, hinge, pull, curvature) + _penalty(coefficients, lasso, ridge)
+                loss = _loss(events, follow_up, weights, scores, hinge, pull, curvature) + _penalty(
+                    coefficients, lasso, ridge
+                )
                 if loss <= before + tolerance or length < 1e-6:
                     break
                 length /= 2
@@ -108,8 +124,19 @@ def _solve_each(
 
 
 @fitting_loop
-def _loss(events: Floats, weights: Floats, scores: Floats, hinge: bool, pull: Floats, curvature: Floats) -> float:
+def _loss(
+    events: Floats,
+    follow_up: tuple[Array, Array],
+    weights: Floats,
+    scores: Floats,
+    hinge: bool,
+    pull: Floats,
+    curvature: Floats,
+) -> float:
     """The weighted loss. Each patient's `pull` is minus its slope in their score."""
+    order, starts = follow_up
+    if len(order):
+        return cox_loss(events, order, starts, weights, scores, pull, curvature)
     total = 0.0
     for patient in range(len(scores)):
         weight, sign = weights[patient], 2 * events[patient] - 1

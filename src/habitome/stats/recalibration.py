@@ -1,6 +1,7 @@
 """Calibration judged by logistic regression of the outcome on the logit of the risk: level, slope and curve."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def calibration_intercept(
     1.099
     """
     events, risks = events_and_risks(y_true, y_prob)
-    fit = _logistic(events, np.ones((1, len(events))), as_codes(clusters, len(events)), offset=_logits(risks))
+    fit = _logistic(events, np.ones((1, len(events))), as_codes(clusters, len(events)), offset=finite_logits(risks))
     return _coefficient(fit, 0, confidence, null=0)
 
 
@@ -68,7 +69,7 @@ def calibration_line(
     [0.0, 0.5]
     """
     events, risks = events_and_risks(y_true, y_prob)
-    fit = _logistic(events, _basis(_logits(risks), np.empty(0)), as_codes(clusters, len(events)))
+    fit = _logistic(events, spline_basis(finite_logits(risks), np.empty(0)), as_codes(clusters, len(events)))
     return _coefficient(fit, 0, confidence, null=0), _coefficient(fit, 1, confidence, null=1)
 
 
@@ -84,19 +85,15 @@ def calibration_curve(
     0.133
     """
     events, risks = events_and_risks(y_true, y_prob)
-    logits, z = _logits(risks), normal_quantile(confidence)
+    logits, z = finite_logits(risks), normal_quantile(confidence)
     fit, knots = _richest_spline(events, logits, as_codes(clusters, len(events)))
     if fit is None:
         return CalibrationCurve(np.empty(0), np.empty(0), np.empty(0), np.empty(0), Estimate(math.nan), 0)
-    ici = float(abs(expit(fit.coefficients @ _basis(logits, knots)) - risks).mean())
-    typical = np.quantile(logits, (np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS, method="inverted_cdf")
-    reach = _curve_error(fit, _basis(typical, knots), confidence, seed)
-    grid = np.unique(
-        np.append(typical, logit(np.linspace(risks.min(), risks.max(), _CURVE_POINTS))).clip(logits.min(), logits.max())
-    )
-    basis = _basis(grid, knots)
+    ici = float(abs(expit(fit.coefficients @ spline_basis(logits, knots)) - risks).mean())
+    estimate = ici_estimate(ici, *fit, spline_basis(typical_values(logits), knots), expit, confidence, seed)
+    grid = curve_grid(logits, risks, logit)
+    basis = spline_basis(grid, knots)
     centre, se = fit.coefficients @ basis, np.sqrt(abs((basis * (fit.covariance @ basis)).sum(axis=0)))
-    estimate = Estimate(ici, max(ici - reach, 0.0), min(ici + reach, 1.0))
     return CalibrationCurve(
         expit(grid), expit(centre), expit(centre - z * se), expit(centre + z * se), estimate, len(knots)
     )
@@ -118,15 +115,36 @@ def odds_ratios(y_true: ArrayLike, predictors: ArrayLike, *, confidence: float =
         return [Estimate(*np.exp(each[:3]).tolist())._replace(p=each.p) for each in logarithms]
 
 
-def _curve_error(fit: _Fit, basis: Floats, confidence: float, seed: int) -> float:
-    """How far the fitted curve may lie from the true one, on average, which bounds the error of the ICI.
+def typical_values(predictor: Floats) -> Floats:
+    """Evenly spaced quantiles, which stand for all the patients."""
+    return np.quantile(predictor, (np.arange(_CURVE_POINTS) + 0.5) / _CURVE_POINTS, method="inverted_cdf")
+
+
+def curve_grid(predictor: Floats, risks: Floats, link: Callable[[Floats], Floats]) -> Floats:
+    """Where to draw a curve: wherever patients lie, and at even steps of risk. `link` gives a risk's predictor."""
+    even = link(np.linspace(risks.min(), risks.max(), _CURVE_POINTS))
+    return np.unique(np.append(typical_values(predictor), even).clip(predictor.min(), predictor.max()))
+
+
+def ici_estimate(
+    ici: float,
+    coefficients: Floats,
+    covariance: Floats,
+    basis: Floats,
+    to_risk: Callable[[Floats], Floats],
+    confidence: float,
+    seed: int,
+) -> Estimate:
+    """Limits from how far the fitted curve may lie from the true one, on average, which bounds the ICI's error.
 
     Noise alone makes an ICI positive, so percentile limits would never hold the 0 of a right model.
     """
-    if np.isnan(fit.covariance).any():
-        return math.nan
-    draws = np.random.default_rng(seed).multivariate_normal(*fit, _DRAWS, check_valid="ignore")
-    return float(np.quantile(abs(expit(draws @ basis) - expit(fit.coefficients @ basis)).mean(axis=1), confidence))
+    if np.isnan(covariance).any():
+        return Estimate(ici)
+    draws = np.random.default_rng(seed).multivariate_normal(coefficients, covariance, _DRAWS, check_valid="ignore")
+    errors = abs(to_risk(draws @ basis) - to_risk(coefficients @ basis)).mean(axis=1)
+    reach = float(np.quantile(errors, confidence))
+    return Estimate(ici, max(ici - reach, 0.0), min(ici + reach, 1.0))
 
 
 def _richest_spline(events: Bools, logits: Floats, codes: Codes | None) -> tuple[_Fit | None, Floats]:
@@ -134,12 +152,12 @@ def _richest_spline(events: Bools, logits: Floats, codes: Codes | None) -> tuple
     rarer = min(np.count_nonzero(rows) if codes is None else cluster_count(codes[rows]) for rows in (events, ~events))
     for quantiles in (quantiles for least, quantiles in _KNOTS if rarer >= least):
         knots = np.unique(np.quantile(logits, quantiles))
-        if len(knots) == len(quantiles) and (fit := _logistic(events, _basis(logits, knots), codes)):
+        if len(knots) == len(quantiles) and (fit := _logistic(events, spline_basis(logits, knots), codes)):
             return fit, knots
     return None, np.empty(0)
 
 
-def _logits(risks: Floats) -> Floats:
+def finite_logits(risks: Floats) -> Floats:
     """Risks of exactly 0 or 1 have no logit. They go just beyond the others, and to at least 0.001 from certainty."""
     logits: Floats = logit(risks)
     finite, least = logits[np.isfinite(logits)], float(logit(_NEAREST_TO_CERTAIN))
@@ -147,7 +165,7 @@ def _logits(risks: Floats) -> Floats:
     return logits.clip(lowest, highest)
 
 
-def _basis(x: Floats, knots: Floats) -> Floats:
+def spline_basis(x: Floats, knots: Floats) -> Floats:
     """1, x and the terms of a cubic spline that is straight beyond its outer knots, as (terms, cases)."""
     terms = [np.ones(len(x)), x]
     if len(knots):

@@ -109,7 +109,7 @@ def net_benefit(
     """
     events, risks = events_and_risks(y_true, y_prob)
     treated = risks >= threshold
-    benefits = _benefit(treated & events, treated & ~events, threshold)
+    benefits = benefit_of(treated & events, treated & ~events, threshold)
     return wald(*mean_estimate(benefits, as_codes(clusters, len(events))), confidence)
 
 
@@ -122,10 +122,10 @@ def decision_curve(y_true: ArrayLike, y_prob: ArrayLike, thresholds: ArrayLike) 
     events, risks = events_and_risks(y_true, y_prob)
     cuts = np.asarray(thresholds, dtype=np.float64)
     true, false = (len(part) - np.sort(part).searchsorted(cuts) for part in (risks[events], risks[~events]))
-    return _benefit(true, false, cuts) / len(events), _benefit(events.mean(), 1 - events.mean(), cuts)
+    return benefit_of(true, false, cuts) / len(events), benefit_of(events.mean(), 1 - events.mean(), cuts)
 
 
-def _benefit(true_positives: ArrayLike, false_positives: ArrayLike, threshold: ArrayLike) -> Floats:
+def benefit_of(true_positives: ArrayLike, false_positives: ArrayLike, threshold: ArrayLike) -> Floats:
     cuts = np.asarray(threshold, dtype=np.float64)
     if not ((cuts >= 0) & (cuts < 1)).all():
         raise ValueError(f"A risk threshold lies from 0 to below 1, not at {cuts}.")
