@@ -21,3 +21,12 @@ def patients(count=60, features=6, *, shift=1.2, seed=0):
 
 def aucs(result):
     return result.evaluation.metrics.query("metric == 'auc'").set_index("model")
+
+
+def followed_patients(count=90, features=6, *, effect=0.8, seed=0):
+    """The hazard rises with x0, x1 and age. About two thirds relapse while they are followed."""
+    random = np.random.default_rng(seed)
+    table = patients(count, features, shift=0, seed=seed + 1)
+    log_hazards = effect * (table["x0"] + table["x1"] + (table["age"] - 60) / 20)
+    until_relapse, followed = random.exponential(24 / np.exp(log_hazards)), random.uniform(10, 70, count)
+    return table.assign(relapse=(until_relapse <= followed) * 1, months=np.minimum(until_relapse, followed))

@@ -76,8 +76,9 @@ def write_cohort(folder: str | Path, patients: int, seed: int = 0, *, diameter: 
     """Write a synthetic cohort into `folder`, and return the path of its manifest.
 
     Each patient has an image, a mask and the true habitats (`<subject>/truth.nii.gz`). In `outcomes.csv`, every
-    second patient has a `recurrence`, and their lesions tend to hold more of the mottled habitat. Volume, `age`
-    and `site` have no bearing on it. Diameters lie within 15% of `diameter` mm. A patient is the same whatever the
+    second patient has a `recurrence`, and their lesions tend to hold more of the mottled habitat; the more, the
+    fewer `months` until it comes. The others are followed for 18 to 60 months. Volume, `age` and `site` have no
+    bearing. Diameters lie within 15% of `diameter` mm. A patient is the same whatever the
     size of the cohort.
 
     >>> from tempfile import TemporaryDirectory
@@ -103,7 +104,7 @@ def write_patients(output: OutputFolder, patients: int, seed: int, diameter: flo
     with replacing_data(output, _KIND):
         rows = [_write_patient(output, number, seed, diameter) for number in range(1, patients + 1)]
         table = pd.DataFrame(rows)
-        output.write_table("outcomes.csv", table[["subject", "recurrence", "age", "site"]])
+        output.write_table("outcomes.csv", table[["subject", "recurrence", "age", "site", "months"]])
         output.write_table("manifest.csv", table[["subject", "modality", "image", "mask"]])
         output.write_bytes(_NOTICE, b"Synthetic patients, written by Habitome.\n")
 
@@ -123,4 +124,6 @@ def _write_patient(output: OutputFolder, number: int, seed: int, diameter: float
         with output.writing(name) as draft:
             write_volume(Volume(array, image.grid), draft)
     clinical = {"recurrence": recurrence, "age": int(random.integers(35, 81)), "site": "AB"[(number - 1) // 2 % 3 // 2]}
+    until_recurrence = 14 * np.exp(5 * (0.46 - mottled)) * random.weibull(2)
+    clinical["months"] = round(float(min(until_recurrence, 60) if recurrence else random.uniform(18, 60)), 1)
     return {"subject": subject, "modality": "CT", **files, **clinical}

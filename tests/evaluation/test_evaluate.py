@@ -181,9 +181,9 @@ def test_an_unreadable_column_is_named_not_passed_over(table):
 @pytest.mark.parametrize(
     ("changes", "options", "cause"),
     [
-        ({"event": 0}, {}, "none of the 600"),
+        ({"event": 0}, {}, "600 complete rows, none"),
         ({"event": [1, 2] * 300}, {}, "--positive"),
-        ({"event": [0] * 300 + [0, 1] * 150}, {"split": "set"}, "split 'train': none"),
+        ({"event": [0] * 300 + [0, 1] * 150}, {"split": "set"}, "split 'train': .* none"),
         ({"event": np.nan}, {}, "no row has both"),
         ({"id": ["007", "008"] * 300}, {}, "repeats 007 and 008.*--subject"),
         ({"id": list(range(300)) * 2}, {"subject": "id", "split": "set", "train": "train"}, "both 'train' and 'test'"),

@@ -59,7 +59,7 @@ def test_contributions_are_shapley_values(learner, tolerance):
 def test_odds_ratios_are_those_of_statsmodels():
     table = patients(80)
     table.loc[0, "age"] = np.nan
-    ours = fit_models(table, "relapse", clinical="age,stage", repeats=1).odds_ratios
+    ours = fit_models(table, "relapse", clinical="age,stage", repeats=1).ratios
     stage = f"C(stage, Treatment('{table['stage'].mode()[0]}'))"
     for terms, rows, prefix in (("age", [0], ""), (stage, [1, 2], ""), (f"{stage} + age", [1, 2, 0], "adjusted_")):
         peer = regression(f"relapse ~ {terms}", table).fit(disp=False)

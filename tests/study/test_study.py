@@ -186,7 +186,7 @@ def test_scans_on_different_scales_are_refused(run, manifest, outcomes, tmp_path
 def test_a_test_set_with_one_outcome_is_predicted_but_not_judged(run, manifest, outcomes):
     study = run(manifest[:9], outcomes[:9].assign(set=[*"aAaabbbb", "c"]), split="set", train="A")
     assert study.evaluation.splits["split"].tolist() == ["A", "b"]
-    assert "'c' has only one outcome" in study.summary()
+    assert "'c' is not judged, since all had the event" in study.summary()
     assert len(study.predictions) == 9
 
 
@@ -195,7 +195,7 @@ def test_a_test_set_with_one_outcome_is_predicted_but_not_judged(run, manifest, 
     [
         ({}, {"split": "site"}, "both, or neither"),
         ({}, {"split": "site", "train": "C"}, "'A' and 'B'"),
-        ({"set": ["a"] * 23 + ["b"]}, {"split": "set", "train": "a"}, "No test set has both"),
+        ({"set": ["a"] * 23 + ["b"]}, {"split": "set", "train": "a"}, "No test set can judge"),
         ({"set": ["a"] * 21 + ["b"] * 3}, {"split": "set", "train": "b"}, "training set has 1 event"),
         ({}, {"folds": 1}, "2 to 100 folds"),
         ({}, {"threshold": 20}, "give 0.2"),

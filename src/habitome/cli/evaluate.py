@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from habitome.cli import options
+from habitome.cli import modelling, options
 
 
 def command(
@@ -20,6 +20,14 @@ def command(
         str | None, typer.Option(metavar="COL", help="Column that names the patient, if a patient has several rows.")
     ] = None,
     positive: options.Positive = None,
+    time: modelling.Time = None,
+    horizon: modelling.Horizon = None,
+    start: modelling.Start = None,
+    time_unit: modelling.TimeUnit = None,
+    competing: Annotated[
+        list[str] | None,
+        typer.Option(metavar="VALUE", help="An outcome that competes with the event; may be repeated."),
+    ] = None,
     threshold: Annotated[
         float | None,
         typer.Option(metavar="RISK", help="Call scores from here up positive.  [default: chosen on --train]"),
@@ -42,6 +50,11 @@ def command(
         train=train,
         subject=subject,
         positive=positive,
+        time=time,
+        horizon=horizon or None,
+        start=start,
+        time_unit=time_unit,
+        competing=competing or None,
         threshold=threshold,
         encoding=encoding,
         seed=seed,

@@ -1,4 +1,4 @@
-"""The options that `model` and `study` share."""
+"""The options that `evaluate`, `model` and `study` share."""
 
 from typing import Annotated
 
@@ -31,4 +31,17 @@ MaxCorrelation = Annotated[
 ]
 Subject = Annotated[
     str | None, typer.Option(metavar="COL", help="Column that names the patient.  [default: subject, or the like]")
+]
+Time = Annotated[
+    str | None,
+    typer.Option(metavar="COL", help="Column of follow-up times or end dates. --outcome says how each ended."),
+]
+Horizon = Annotated[
+    list[float] | None,
+    typer.Option(metavar="T", help="With --time: the time by which risks are meant; may be repeated."),
+]
+Start = Annotated[str | None, typer.Option(metavar="COL", help="Column of starting dates, if --time holds dates.")]
+TimeUnit = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="days, weeks, months or years.  [default: the table's; days for dates]"),
 ]

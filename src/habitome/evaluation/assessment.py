@@ -9,8 +9,10 @@ import numpy as np
 from habitome import stats
 from habitome.arrays import Array, Floats
 from habitome.evaluation.predictions import Codes, Split
+from habitome.evaluation.risk_groups import RiskStrata
 from habitome.stats.intervals import mean_estimate, wald
 
+ROC_RATES = np.linspace(0, 1, 101)
 DECISION_THRESHOLDS = np.arange(1, 100) / 100
 MOST_DOTS = 200
 # Patients with the rarer outcome, for a test of AUCs and for one of calibration; and in all, for ten groups of risk.
@@ -48,20 +50,27 @@ class RiskCurves:
     treat_all: Floats
     gains_at: float
     gains: tuple[stats.Estimate, ...]
+    benefit_limits: tuple[Floats, Floats] | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Assessment:
-    """One model in one split. `dots` are the scores without and with the event, or their quantiles if many."""
+    """One model in one split, at any one `horizon`.
+
+    `dots` are the scores without and with the event, or their quantiles if many.
+    """
 
     split: str
     model: str
     metrics: Mapping[str, stats.Estimate]
     threshold: float | None
     event_rate: float
-    points: stats.OperatingPoints
+    points: stats.OperatingPoints | None
     dots: tuple[Floats, Floats]
     risks: RiskCurves | None
+    horizon: float | None = None
+    risk_groups: RiskStrata | None = None
+    roc_limits: tuple[Floats, Floats] | None = None  # of the sensitivity at each of ROC_RATES
 
 
 def assess(split: Split, model: str, *, is_risk: bool, threshold: float | None, seed: int) -> Assessment:
@@ -91,8 +100,10 @@ def assess(split: Split, model: str, *, is_risk: bool, threshold: float | None, 
 
 
 def patients_by_outcome(split: Split) -> tuple[int, int]:
-    """How many patients have a row with the event, and how many have one without."""
-    with_event, without = (len(np.unique(split.patient[rows])) for rows in (split.events, ~split.events))
+    """How many patients have a row with the event, and how many one without: over time, at the horizon."""
+    over_time = split.follow_up
+    kinds = (split.events, ~split.events) if over_time is None else (over_time.cases, over_time.followed)
+    with_event, without = (len(np.unique(split.patient[rows])) for rows in kinds)
     return with_event, without
 
 
@@ -137,7 +148,7 @@ def thinned(points: stats.OperatingPoints) -> stats.OperatingPoints:
     """Enough points to draw: both ends of each step that crosses a fine grid along the ROC curve."""
     travelled = points.sensitivity + points.false_positive_rate
     crossings = travelled.searchsorted(np.linspace(0, 2, _CURVE_POINTS))
-    kept = np.unique(np.concatenate([crossings, crossings - 1]).clip(0))
+    kept = np.unique(np.concatenate([crossings, crossings - 1]).clip(0, len(travelled) - 1))
     return stats.OperatingPoints(*(part[kept] for part in points))
 
 

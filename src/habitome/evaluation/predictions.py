@@ -1,7 +1,7 @@
 """From a table to the cases that are judged: which columns are models, who is in which split, who is left out."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
+from habitome.evaluation.follow_up import FollowUp
+from habitome.evaluation.outcome import Outcome
 from habitome.tables import Table, as_text, name_key, patient_columns, read_quantities, read_subjects
 
 MAX_MODELS = 100
@@ -30,6 +32,29 @@ class Split:
     scores: Mapping[str, Floats]
     patient: Codes
     clusters: Codes | None
+    follow_up: FollowUp | None = None
+
+    @classmethod
+    def of(cls, name: str, training: bool, outcome: Outcome, scores: Mapping[str, Floats], patient: Codes) -> "Split":
+        patients, clusters = np.unique(patient, return_inverse=True)
+        follow_up = outcome if isinstance(outcome, FollowUp) else None
+        return cls(
+            name,
+            training,
+            outcome.events == 1,
+            scores,
+            patient,
+            clusters if len(patients) < len(patient) else None,
+            follow_up,
+        )
+
+    def at(self, horizon: float | None) -> "Split":
+        """With each model's scores for one horizon."""
+        if self.follow_up is None:
+            return self
+        columns = self.follow_up.endpoint.models_at(self.scores, horizon)
+        scores = {model: self.scores[column] for model, column in columns.items()}
+        return replace(self, scores=scores, follow_up=self.follow_up.at(horizon))
 
     @property
     def patients(self) -> int:
@@ -54,7 +79,9 @@ def identifier_column(table: Table, taken: Iterable[str]) -> str | None:
 def named_models(table: Table, columns: Iterable[str], taken: Iterable[str]) -> dict[str, Floats]:
     models = table.headings(columns)
     if twice := set(models).intersection(map(table.heading, taken)):
-        raise InputError(f"{table.name}: '{min(twice)}' is the outcome, split or subject, so it cannot be a --score.")
+        raise InputError(
+            f"{table.name}: '{min(twice)}' is the outcome, time, split or subject, so it cannot be a --score."
+        )
     _require_few(len(models), MAX_MODELS, "models", table, "--score")
     scores = {name: read_quantities(table, name)[0] for name in models}
     if empty := [name for name, values in scores.items() if np.isnan(values).all()]:
@@ -129,7 +156,7 @@ def complete_rows(
     table: Table,
     name: str,
     rows: Codes,
-    outcomes: Floats,
+    outcome: Outcome,
     models: Mapping[str, Floats],
     patient: Codes,
     *,
@@ -137,25 +164,21 @@ def complete_rows(
 ) -> tuple[Split, pd.Series]:
     """One split, and the cause for each row that it leaves out. A model with no score in it takes no one with it."""
     scores = {model: values[rows] for model, values in models.items() if not np.isnan(values[rows]).all()}
-    gaps = {"no outcome": np.isnan(outcomes[rows]), "no subject": patient[rows] < 0}
+    gaps = {"no outcome": ~outcome.known[rows], "no subject": patient[rows] < 0}
     gaps |= {f"no score for {model}": np.isnan(values) for model, values in scores.items()}
     lacking = np.logical_or.reduce(list(gaps.values()))
     causes = np.full(np.count_nonzero(lacking), "", dtype=object)
     for cause, where in gaps.items():
         causes[where[lacking]] += f"{cause}; "
     kept = rows[~lacking]
-    events = outcomes[kept] == 1
     place = table.name if len(rows) == len(table) else f"{table.name}, split '{name}'"
     if not scores or not len(kept):
         raise InputError(f"{place}: no row has both an outcome and every score. Fill them in, or choose with --score.")
-    if events.all() or not events.any():
-        raise InputError(
-            f"{place}: {'all' if events.any() else 'none'} of the {counted(len(kept), 'complete row')} had the event. "
-            "Both outcomes are needed: check --outcome and --positive, or merge small splits."
-        )
-    patients, clusters = np.unique(patient[kept], return_inverse=True)
+    if shortcoming := outcome.take(kept).shortcoming:
+        merge = ", or merge small splits" * (len(rows) < len(table))
+        raise InputError(f"{place}: of the {counted(len(kept), 'complete row')}, {shortcoming}{merge}.")
     complete = {model: values[~lacking] for model, values in scores.items()}
-    split = Split(name, training, events, complete, patient[kept], clusters if len(patients) < len(kept) else None)
+    split = Split.of(name, training, outcome.take(kept), complete, patient[kept])
     return split, pd.Series([cause.removesuffix("; ") for cause in causes], index=rows[lacking], dtype=object)
 
 

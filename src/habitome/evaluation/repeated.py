@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Literal
 
@@ -25,18 +25,20 @@ from habitome.evaluation.assessment import (
     tested_if,
     thinned,
 )
-from habitome.evaluation.outcome import Endpoint
+from habitome.evaluation.follow_up import FollowUp
+from habitome.evaluation.outcome import Outcome
 from habitome.evaluation.predictions import Split
 from habitome.evaluation.result import (
-    COMPARISON_COLUMNS,
     LEFT_OUT_COLUMNS,
     SPLIT_COMPARISON_COLUMNS,
     Evaluation,
+    comparison_table,
     difference_rows,
 )
 from habitome.evaluation.stage import describe_split
 from habitome.results import Run
 from habitome.stats import Estimate
+from habitome.stats.concordances import pairs_within_folds
 from habitome.stats.refitting import (
     FoldRanks,
     bootstrap_variance,
@@ -45,9 +47,11 @@ from habitome.stats.refitting import (
     refitted_estimate,
     refitted_share,
 )
+from habitome.stats.thresholds import benefit_of
 
 _PATIENTS_IN_A_GROUP = 15
 _NEWTON_STEPS = 8
+_CONCORDANCES = {"c_index": "harrell", "uno_c": "uno"}
 
 # From events (patients), risks and weights (both runs by patients) to a value for each run.
 Measure = Callable[[Array, Floats, Floats], Floats]
@@ -62,7 +66,7 @@ class Runs:
     two repeats that `repeats_used` names, which gave two rows of `refitted`.
     """
 
-    events: Array
+    outcome: Outcome
     folds: Array
     risks: Mapping[str, Floats]
     resamples: Floats
@@ -74,16 +78,20 @@ class Runs:
             {name: each[:, members] for name, each in part.items()} for part in (self.risks, self.refitted)
         )
         folds, resamples = self.folds[:, members], self.resamples[:, members]
-        return Runs(self.events[members], folds, risks, resamples, self.repeats_used, refitted)
+        return Runs(self.outcome.take(members), folds, risks, resamples, self.repeats_used, refitted)
 
     @cached_property
-    def weights(self) -> Floats:
-        """Those of the rows of `refitted`."""
-        return self.resamples.repeat(2, axis=0)
+    def events(self) -> Array:
+        return self.outcome.cases
+
+    def weights(self, *, as_cases: bool) -> tuple[Floats, Floats]:
+        """Those of the rows of `risks`, and of `refitted`. Taken `as_cases` or not, they allow for censoring."""
+        own = self.outcome.case_weights if as_cases else np.ones(len(self.outcome))
+        return np.tile(own, (len(self.folds), 1)), own * self.resamples.repeat(2, axis=0)
 
     @property
     def rarer_count(self) -> int:
-        return int(min(self.events.sum(), (~self.events).sum()))
+        return min(int(self.events.sum()), self.outcome.rarer_count)
 
     @property
     def can_be_tested(self) -> bool:
@@ -92,7 +100,7 @@ class Runs:
 
 @dataclass(frozen=True, eq=False)
 class Discrimination:
-    """A model's AUC over the pairs within folds, its value in each refitted run, and each patient's part in it.
+    """A model's AUC or C over the pairs within folds, its value in each refitted run, and each patient's part in it.
 
     `influence` is scaled so that its dot products are DeLong's covariances. `placements` are the
     shares of each patient's pairs that are in the right order.
@@ -104,15 +112,23 @@ class Discrimination:
     placements: Floats
 
     @classmethod
-    def of(cls, runs: Runs, model: str) -> "Discrimination":
-        ranks = FoldRanks(runs.events, runs.risks[model], runs.folds)
-        right, every = (part.sum(axis=0) for part in ranks.pairs(np.ones(runs.folds.shape)))
-        ranks = FoldRanks(runs.events, runs.refitted[model], runs.folds[runs.repeats_used.ravel()])
-        again_right, again_every = (part.sum(axis=1) for part in ranks.pairs(runs.weights))
+    def of(cls, runs: Runs, model: str, metric: str | None = None) -> "Discrimination":
+        """By default, the endpoint's own `ranking`."""
+        metric, line = metric or runs.outcome.endpoint.ranking, runs.outcome.timeline
+
+        def pairs(risks: Floats, folds: Array, weights: Floats) -> tuple[Floats, Floats]:
+            if line is None or metric == "auc":
+                return FoldRanks(runs.events, risks, folds).pairs(weights)
+            return pairs_within_folds(line, risks, folds, weights, _CONCORDANCES[metric], runs.outcome.horizon)
+
+        plain, resampled = runs.weights(as_cases=metric == "auc")
+        right, every = (part.sum(axis=0) for part in pairs(runs.risks[model], runs.folds, plain))
+        refitted_folds = runs.folds[runs.repeats_used.ravel()]
+        again_right, again_every = (part.sum(axis=1) for part in pairs(runs.refitted[model], refitted_folds, resampled))
         classes = np.where(runs.events, runs.events.sum(), (~runs.events).sum())
         with np.errstate(invalid="ignore", divide="ignore"):  # a small group may have no pair
             value = right.sum() / every.sum()
-            influence = (right - value * every) / (every.sum() / 2) * np.sqrt(classes / (classes - 1))
+            influence = (right - value * every) / (every.sum() / 2) * np.sqrt(classes / np.maximum(classes - 1, 1))
             return cls(float(value), (again_right / again_every).reshape(-1, 2), influence, right / every)
 
     def estimate(self, runs: Runs) -> Estimate:
@@ -125,25 +141,34 @@ class Discrimination:
         difference = refitted_difference(value, self.refitted, other.refitted, float(gap @ gap), len(runs.events))
         return tested_if(runs.can_be_tested, difference)
 
-    def roc(self, events: Array) -> stats.OperatingPoints:
+    def roc(self, runs: Runs) -> stats.OperatingPoints:
         """A patient with the event is found once as many without it are called as outrank them. The area is the AUC."""
-        called = np.sort(1 - self.placements[events & ~np.isnan(self.placements)])
-        found = np.arange(len(called) + 1) / len(called)
-        false_rate, sensitivity = np.append(called.repeat(2), 1), found.repeat(2)[1:]
+        cases = np.flatnonzero(runs.events & ~np.isnan(self.placements))
+        cases = cases[np.argsort(-self.placements[cases], kind="stable")]
+        called, weights = 1 - self.placements[cases], runs.outcome.case_weights[cases]
+        detected = np.append(0, weights.cumsum() / weights.sum())
+        false_rate, sensitivity = np.append(called.repeat(2), 1), detected.repeat(2)[1:]
         unknown = np.full(len(sensitivity), np.nan)
         return thinned(stats.OperatingPoints(unknown, sensitivity, false_rate, unknown))
 
 
-def judge_repeats(runs: Runs, split: str, endpoint: Endpoint, run: Run, threshold: float | None) -> Evaluation:
-    rankings = {model: Discrimination.of(runs, model) for model in runs.risks}
-    differences = {(a, b): rankings[a].less(rankings[b], runs) for a, b in combinations(rankings, 2)}
-    everyone = Split(split, False, runs.events, {}, np.arange(len(runs.events)), None)
+def judge_repeats(runs: Runs, split: str, run: Run, threshold: float | None) -> Evaluation:
+    """At the outcome's one horizon, if it is a time to an event."""
+    endpoint, comparisons = runs.outcome.endpoint, []
+    metrics = [*_CONCORDANCES, "auc"] if endpoint.is_timed else ["auc"]
+    rankings = {model: {metric: Discrimination.of(runs, model, metric) for metric in metrics} for model in runs.risks}
+    for metric in metrics:
+        differences = {
+            (a, b): rankings[a][metric].less(rankings[b][metric], runs) for a, b in combinations(rankings, 2)
+        }
+        comparisons += [(*row, metric) for row in difference_rows(split, differences)]
+    everyone = Split.of(split, False, runs.outcome, {}, np.arange(len(runs.events)))
     return Evaluation(
         run=run,
         endpoint=endpoint,
         splits=pd.DataFrame([describe_split(everyone)]),
         assessments=tuple(_assess(runs, split, model, ranking, threshold) for model, ranking in rankings.items()),
-        comparisons=pd.DataFrame(difference_rows(split, differences), columns=COMPARISON_COLUMNS),
+        comparisons=comparison_table(comparisons, endpoint),
         split_comparisons=pd.DataFrame(columns=SPLIT_COMPARISON_COLUMNS),
         left_out=pd.DataFrame(columns=LEFT_OUT_COLUMNS),
         notes=(),
@@ -151,18 +176,23 @@ def judge_repeats(runs: Runs, split: str, endpoint: Endpoint, run: Run, threshol
     )
 
 
-def _assess(runs: Runs, split: str, model: str, ranking: Discrimination, threshold: float | None) -> Assessment:
+def _assess(
+    runs: Runs, split: str, model: str, rankings: Mapping[str, Discrimination], threshold: float | None
+) -> Assessment:
     """Left out are the measures that stratified folds force to look right, such as observed over expected."""
-    auc, rate = ranking.estimate(runs), float(runs.events.mean())
-    metrics = {"auc": auc, "brier": _estimate(runs, model, _brier, scale="logit")}
-    metrics["scaled_brier"] = _estimate(runs, model, _scaled_brier).within(-math.inf, 1)
-    if auc.lower > 0.5:  # without signal the slope only shows that a fold with more events was trained on fewer
-        slope = _estimate(runs, model, _slope, null=1)
+    outcome, rate = runs.outcome, float(np.average(runs.events, weights=runs.outcome.case_weights))
+    metrics = {name: ranking.estimate(runs) for name, ranking in rankings.items()}
+    metrics["brier"] = refitted_measure(runs, model, _brier, scale="logit")
+    metrics["scaled_brier"] = refitted_measure(runs, model, _scaled_brier).within(-math.inf, 1)
+    # Without signal the slope only shows that a fold with more events was trained on fewer.
+    if metrics[outcome.endpoint.ranking].lower > 0.5:
+        measure = partial(_cox_slope, outcome) if isinstance(outcome, FollowUp) else _slope
+        slope = refitted_measure(runs, model, measure, null=1, as_cases=False)
         metrics["calibration_slope"] = tested_if(runs.rarer_count >= FEWEST_FOR_CALIBRATION, slope)
     cut = threshold or rate
-    gains = [_estimate(runs, model, _gain(cut, over_all=over_all)) for over_all in (False, True)]
+    gains = [refitted_measure(runs, model, _gain(cut, over_all=over_all)) for over_all in (False, True)]
     if threshold is not None:
-        metrics |= _at_threshold(runs, model, threshold)
+        metrics |= {} if outcome.endpoint.is_timed else _at_threshold(runs, model, threshold)
         metrics["net_benefit"] = gains[0].within(-cut / (1 - cut), 1)
     return Assessment(
         split=split,
@@ -170,20 +200,28 @@ def _assess(runs: Runs, split: str, model: str, ranking: Discrimination, thresho
         metrics=metrics,
         threshold=threshold,
         event_rate=rate,
-        points=ranking.roc(runs.events),
+        points=rankings["auc"].roc(runs),
         dots=dots_by_outcome(runs.events, runs.risks[model][0]),
         risks=_curves(runs, model, cut, gains),
+        horizon=outcome.horizon,
     )
 
 
-def _estimate(
-    runs: Runs, model: str, measure: Measure, *, null: float = math.nan, scale: Literal["linear", "logit"] = "linear"
+def refitted_measure(
+    runs: Runs,
+    model: str,
+    measure: Measure,
+    *,
+    null: float = math.nan,
+    scale: Literal["linear", "logit"] = "linear",
+    as_cases: bool = True,
 ) -> Estimate:
-    risks = runs.risks[model]
+    """The mean over the repeats, with limits from the refitted runs."""
+    risks, (plain, resampled) = runs.risks[model], runs.weights(as_cases=as_cases)
     with np.errstate(invalid="ignore", divide="ignore"):
-        value = float(measure(runs.events, risks, np.ones(risks.shape)).mean())
-        refitted = measure(runs.events, runs.refitted[model], runs.weights).reshape(-1, 2)
-        fixed = measure(runs.events, risks[runs.repeats_used.ravel()], runs.weights).reshape(-1, 2)
+        value = float(measure(runs.events, risks, plain).mean())
+        refitted = measure(runs.events, runs.refitted[model], resampled).reshape(-1, 2)
+        fixed = measure(runs.events, risks[runs.repeats_used.ravel()], resampled).reshape(-1, 2)
     return refitted_estimate(value, refitted, bootstrap_variance(fixed), len(runs.events), null=null, scale=scale)
 
 
@@ -225,14 +263,22 @@ def _slope(events: Array, risks: Floats, weights: Floats) -> Floats:
     return np.where(abs(step) < 1e-3, slope, np.nan).ravel()
 
 
+def _cox_slope(outcome: FollowUp, cases: Array, risks: Floats, weights: Floats) -> Floats:
+    until_horizon = replace(
+        outcome, events=cases.astype(float), times=np.minimum(outcome.times, outcome.horizon or math.inf)
+    )
+    return until_horizon.coefficients(outcome.endpoint.total_of(risks.clip(1e-12, 1 - 1e-12)), weights)
+
+
 def _share(runs: Runs, model: str, among: Callable[[Floats], Array], hit: Callable[[Floats], Array]) -> Estimate:
     """Of the patients whose risks put them `among` some, the share that are a `hit`."""
     risks, refitted = runs.risks[model], runs.refitted[model]
-    members = np.broadcast_to(among(risks), risks.shape)
+    plain, resampled = runs.weights(as_cases=True)
+    members = plain * among(risks)
     with np.errstate(invalid="ignore"):
-        value = float((members & hit(risks)).sum() / members.sum())
-        again = _mean(hit(refitted), runs.weights * among(refitted)).reshape(-1, 2)
-    return refitted_share(value, again, members.sum() / len(risks))
+        value = float((members * hit(risks)).sum() / members.sum())
+        again = _mean(hit(refitted), resampled * among(refitted)).reshape(-1, 2)
+    return refitted_share(value, again, np.count_nonzero(members) / len(risks))
 
 
 def _at_threshold(runs: Runs, model: str, threshold: float) -> dict[str, Estimate]:
@@ -262,4 +308,19 @@ def _curves(runs: Runs, model: str, threshold: float, gains: list[Estimate]) -> 
     shares, lower, upper = np.array([observed(number)[:3] for number in range(len(pooled.cases))]).T
     curve = stats.CalibrationCurve(pooled.expected / pooled.cases, shares, lower, upper, Estimate(math.nan), 0)
     net_benefit, treat_all = stats.decision_curve(events, risks, DECISION_THRESHOLDS)
-    return RiskCurves(curve, groups, math.nan, risk_histogram(risks), net_benefit, treat_all, threshold, tuple(gains))
+    curves = RiskCurves(curve, groups, math.nan, risk_histogram(risks), net_benefit, treat_all, threshold, tuple(gains))
+    return _allowing_for_censoring(curves, runs, model) if runs.outcome.endpoint.is_timed else curves
+
+
+def _allowing_for_censoring(curves: RiskCurves, runs: Runs, model: str) -> RiskCurves:
+    """Counts of events give way to weighted shares, and the decision curve gains limits."""
+    benefits = [refitted_measure(runs, model, _gain(cut, over_all=False))[:3] for cut in DECISION_THRESHOLDS]
+    net_benefit, lower, upper = np.array(benefits).T
+    rate = np.average(runs.events, weights=runs.outcome.case_weights)
+    return replace(
+        curves,
+        groups=curves.groups._replace(observed=curves.groups.cases * curves.calibration.observed),
+        net_benefit=net_benefit,
+        treat_all=benefit_of(rate, 1 - rate, DECISION_THRESHOLDS),
+        benefit_limits=(lower, np.minimum(upper, 1)),
+    )

@@ -14,14 +14,17 @@ from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import predictions
 from habitome.evaluation.assessment import FEWEST_FOR_A_TEST, Assessment, assess, patients_by_outcome, tested_if
+from habitome.evaluation.at_horizon import assess_at_horizon, compare_at_horizon
+from habitome.evaluation.follow_up import Timing, read_outcome
 from habitome.evaluation.outcome import Endpoint, Outcome
 from habitome.evaluation.predictions import Split
 from habitome.evaluation.result import (
-    COMPARISON_COLUMNS,
     LEFT_OUT_COLUMNS,
     SPLIT_COMPARISON_COLUMNS,
     Evaluation,
+    comparison_table,
     difference_rows,
+    over_horizons,
 )
 from habitome.results import Run
 from habitome.stats.discrimination import unpaired_difference
@@ -37,11 +40,16 @@ def evaluate(
     train: object = None,
     subject: str | None = None,
     positive: object = None,
+    time: str | None = None,
+    horizon: float | Iterable[float] | None = None,
+    start: str | None = None,
+    time_unit: str | None = None,
+    competing: object = None,
     threshold: float | None = None,
     encoding: str | None = None,
     seed: int = 0,
 ) -> Evaluation:
-    """Judge and compare prediction models for a binary outcome.
+    """Judge and compare prediction models for a binary outcome, or for the time to an event.
 
     Parameters
     ----------
@@ -50,6 +58,10 @@ def evaluate(
     score : the columns of predictions. By default, every column that holds probabilities.
     split : a column that divides the rows into sets, which are judged apart. `train` is its training set's value.
     subject : the column that names the patient, where a patient has several rows.
+    time : the column of follow-up times; `outcome` then says how each ended.
+    horizon : the time, or times, at which to judge risks.
+    start, time_unit : where `time` holds dates, the column of starting dates and the horizon's unit (days).
+    competing : the values of `outcome` that are competing events, unless they are a 2 or a death.
     threshold : the score from which a case is called positive. By default it is chosen on `train`, if that is given.
     encoding : the file's text encoding, if it is misjudged.
     seed : of the draws behind the ICI's limits.
@@ -63,19 +75,24 @@ def evaluate(
     0.89
     """
     asked = [score] if isinstance(score, str) else [] if score is None else list(score)
-    taken = [name for name in (outcome, split, subject) if name is not None]
+    timing = Timing.asked(time, start, horizon, time_unit, competing)
+    taken = [name for name in (outcome, split, subject, time, start) if name is not None]
     source = read_table(table, encoding=encoding, expected=[*taken, *asked])
-    outcomes = Outcome.read(source, outcome, positive)
+    outcomes = read_outcome(source, outcome, positive, timing)
+    if outcomes.endpoint.competing and not outcomes.endpoint.horizons:
+        raise InputError(
+            f"With a competing event ({listed(outcomes.endpoint.competing)}), every measure needs a --horizon."
+        )
     models, notes = (
         (predictions.named_models(source, asked, taken), []) if asked else predictions.find_models(source, taken)
     )
     identifier = subject or predictions.identifier_column(source, [*taken, *models])
-    splits, left_out = _divide(source, outcomes.events, models, split, train, identifier, repeats=subject is not None)
+    splits, left_out = _divide(source, outcomes, models, split, train, identifier, repeats=subject is not None)
     if train is None:
         notes += predictions.undeclared_training(source, split)
     settings = {"outcome": outcome, "score": list(models), "split": split, "train": train, "subject": subject}
     settings |= {"positive": positive, "threshold": threshold, "encoding": encoding, "seed": seed}
-    run = Run("evaluate", settings, source.inputs)
+    run = Run("evaluate", settings | (timing.to_json() if timing else {}), source.inputs)
     result = judge(splits, models, outcomes.endpoint, run, threshold=threshold, seed=seed)
     notes += result.notes
     if len(left_out):
@@ -93,10 +110,30 @@ def judge(
     seed: int,
 ) -> Evaluation:
     """Judge fixed predictions. Any training split comes first; `models` has each model's every score."""
+    if not endpoint.is_timed:
+        return _judge_once(splits, models, endpoint, run, threshold, seed)
+    parts = []
+    for horizon in endpoint.horizons or [None]:
+        own = {model: models[column] for model, column in endpoint.models_at(models, horizon).items()}
+        if not own:
+            raise InputError(f"No column holds risks by {endpoint.duration(horizon or 0)}. Leave that --horizon out.")
+        parts.append(_judge_once([split.at(horizon) for split in splits], own, endpoint, run, threshold, seed))
+    result = over_horizons(parts)
+    return replace(result, notes=(*result.notes, *_notes_on_time(models, endpoint)))
+
+
+def _judge_once(
+    splits: Sequence[Split],
+    models: Mapping[str, Floats],
+    endpoint: Endpoint,
+    run: Run,
+    threshold: float | None,
+    seed: int,
+) -> Evaluation:
     risks = [model for model, scores in models.items() if predictions.are_risks(scores)]
     thresholds = _given(threshold, list(models), risks) if threshold is not None else _chosen(splits[0])
     assessments = tuple(
-        assess(
+        (assess_at_horizon if endpoint.is_timed else assess)(
             one,
             model,
             is_risk=model in risks,
@@ -111,8 +148,10 @@ def judge(
         endpoint=endpoint,
         splits=pd.DataFrame(map(describe_split, splits)),
         assessments=assessments,
-        comparisons=pd.DataFrame(_paired(splits), columns=COMPARISON_COLUMNS),
-        split_comparisons=pd.DataFrame(_unpaired(splits, assessments), columns=SPLIT_COMPARISON_COLUMNS),
+        comparisons=comparison_table(_paired(splits), endpoint),
+        split_comparisons=pd.DataFrame(
+            _unpaired(splits, assessments, endpoint.ranking), columns=SPLIT_COMPARISON_COLUMNS
+        ),
         left_out=pd.DataFrame(columns=LEFT_OUT_COLUMNS),
         notes=tuple(_notes(splits, models, risks, thresholds)),
     )
@@ -120,7 +159,7 @@ def judge(
 
 def _divide(
     table: Table,
-    outcomes: Floats,
+    outcomes: Outcome,
     models: Mapping[str, Floats],
     split: str | None,
     train: object,
@@ -162,11 +201,13 @@ def _given(threshold: float, models: Sequence[str], risks: Sequence[str]) -> dic
 def _chosen(first: Split) -> dict[str, float]:
     if not first.training:
         return {}
+    if first.follow_up is not None:  # a cut that is not searched for cannot be overfitted
+        return {model: float(np.median(scores)) for model, scores in first.scores.items()}
     return {model: stats.youden_threshold(first.events, scores) for model, scores in first.scores.items()}
 
 
 def describe_split(split: Split) -> dict[str, object]:
-    with_event, without = patients_by_outcome(split)
+    (with_event, without), over_time = patients_by_outcome(split), split.follow_up
     counts = {"rows": len(split.events), "patients": split.patients, "events": int(split.events.sum())}
     return {
         "split": split.name,
@@ -174,16 +215,27 @@ def describe_split(split: Split) -> dict[str, object]:
         **counts,
         "with_event": with_event,
         "without_event": without,
-    }
+    } | (
+        {}
+        if over_time is None
+        else {"median_follow_up": stats.median_follow_up(over_time.times, over_time.events + over_time.competing)}
+    )
 
 
 def _paired(splits: Sequence[Split]) -> Iterator[tuple[object, ...]]:
+    """Each row ends with the name of its measure."""
     for split in (split for split in splits if len(split.scores) > 1):
         names = list(split.scores)
         enough = min(patients_by_outcome(split)) >= FEWEST_FOR_A_TEST
-        pairs = stats.compare_aucs(split.events, split.scores.values(), clusters=split.clusters)
-        differences = {(names[pair.a], names[pair.b]): tested_if(enough, stats.Estimate(*pair[2:6])) for pair in pairs}
-        yield from difference_rows(split.name, differences)
+        if split.follow_up is None:
+            by_metric = {"auc": stats.compare_aucs(split.events, split.scores.values(), clusters=split.clusters)}
+        else:
+            by_metric = compare_at_horizon(split)
+        for metric, pairs in by_metric.items():
+            differences = {
+                (names[each.a], names[each.b]): tested_if(enough, stats.Estimate(*each[2:6])) for each in pairs
+            }
+            yield from ((*row, metric) for row in difference_rows(split.name, differences))
 
 
 def _separate(splits: Sequence[Split]) -> list[tuple[Split, Split]]:
@@ -191,8 +243,8 @@ def _separate(splits: Sequence[Split]) -> list[tuple[Split, Split]]:
     return [(a, b) for a, b in combinations(splits, 2) if not np.isin(a.patient, b.patient).any()]
 
 
-def _unpaired(splits: Sequence[Split], assessments: Sequence[Assessment]) -> Iterator[tuple[object, ...]]:
-    aucs, separate = {(one.model, one.split): one.metrics["auc"] for one in assessments}, _separate(splits)
+def _unpaired(splits: Sequence[Split], assessments: Sequence[Assessment], ranking: str) -> Iterator[tuple[object, ...]]:
+    aucs, separate = {(one.model, one.split): one.metrics[ranking] for one in assessments}, _separate(splits)
     for model in dict.fromkeys(one.model for one in assessments):
         differences = {}
         for a, b in separate:
@@ -216,7 +268,7 @@ def _notes(
             "For calibration and net benefit, give risks (percentages need their % sign)."
         )
     if certain := [model for model in risks if np.isin(models[model], (0, 1)).any()]:
-        yield f"Risks of exactly 0 or 1 ({listed(certain)}) were moved just inside that range for the logistic fits."
+        yield f"Risks of exactly 0 or 1 ({listed(certain)}) were moved just inside that range for the calibration fits."
     if thresholds and (without := [model for model in models if model not in thresholds]):
         yield f"No threshold applies to {listed(without)}: it is on another scale, or there are no training scores."
     for split in splits:
@@ -224,3 +276,22 @@ def _notes(
             yield f"'{split.name}' has no scores for {listed(absent)}."
     if len(_separate(splits)) < math.comb(len(splits), 2):
         yield "Splits that share patients are not compared with each other."
+
+
+def _notes_on_time(models: Mapping[str, Floats], endpoint: Endpoint) -> Iterator[str]:
+    risks = [column for column, scores in models.items() if predictions.are_risks(scores)]
+    if endpoint.competing:
+        yield (
+            f"The event is {endpoint}, and {listed(endpoint.competing)} competes with it: those patients count as not "
+            "having it. The C-index, the calibration slope and the smooth calibration curve do not allow for that."
+        )
+    if not endpoint.horizons:
+        yield "Without --horizon there is only Harrell's C, over all the follow-up."
+    elif len(endpoint.horizons) > 1 and (
+        shared := [name for name in risks if name in endpoint.models_at([name], endpoint.horizons[0])]
+    ):
+        yield (
+            f"{listed(shared)} was read as the risk by each horizon in turn, so its calibration holds only at the one "
+            f"that it was made for. A column such as '{endpoint.column(shared[0], endpoint.horizons[0])}' "
+            "is judged there alone."
+        )

@@ -1,7 +1,8 @@
 """Sets of predictors to judged models. Tables and studies both come through here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -9,6 +10,8 @@ from threadpoolctl import threadpool_limits
 from habitome.arrays import Array, Floats
 from habitome.evaluation import Evaluation, Split, judge
 from habitome.evaluation.repeated import Runs, judge_repeats
+from habitome.evaluation.repeated_groups import with_risk_groups
+from habitome.evaluation.result import over_horizons
 from habitome.learning import subgroups
 from habitome.learning.division import Division, Fold
 from habitome.learning.fitting import Candidates, Fit, fit_fold
@@ -30,21 +33,32 @@ def analyse(
     with threadpool_limits(1):  # the matrices are small, and sums must not depend on the number of cores
         fits = _fit_all(patients, sets, division, resamples, repeats_used, options)
     final = fits[0].model
+    horizons: Sequence[float | None] = final.endpoint.horizons or [None]
     predictors = side_by_side(sets, division.final, patients)
     training = None if division.repeats else patients.sets[patients.rows(division.final.train)[0]]
     settings = {"outcome": str(final.endpoint), "score": list(final.risks), "threshold": options.threshold}
     settings |= {"split": None if division.repeats else "split", "train": training, "seed": options.seed}
     own_run = replace(run, stage="evaluate", settings=settings)
     if division.repeats:
-        runs = _runs(patients, fits, resamples, repeats_used)
-        risks, folds = runs.risks, runs.folds
-        evaluation = judge_repeats(runs, CROSS_VALIDATION, final.endpoint, own_run, options.threshold)
-        by_group = subgroups.cross_validated(patients, runs)
+        runs = partial(_runs, patients, fits, resamples, repeats_used)
+        by_horizon = {horizon: runs(horizon, lambda fit: fit.at_horizons) for horizon in horizons}
+        risks = {
+            final.endpoint.column(model, horizon): by_horizon[horizon].risks[model]
+            for model in final.risks
+            for horizon in horizons
+        }
+        parts = [judge_repeats(each, CROSS_VALIDATION, own_run, options.threshold) for each in by_horizon.values()]
+        evaluation, folds = parts[0], by_horizon[horizons[-1]].folds
+        if final.endpoint.is_timed:
+            high = (runs(horizon, lambda fit: fit.high) for horizon in horizons)
+            evaluation = over_horizons(list(map(with_risk_groups, parts, high)))
+        by_group = subgroups.cross_validated(patients, by_horizon[horizons[-1]])
     else:
-        risks = {model: values.to_numpy()[None] for model, values in final.predict(predictors).items()}
+        risks = {column: values.to_numpy()[None] for column, values in final.predict(predictors).items()}
         folds = np.zeros((1, len(patients)), dtype=int)
         evaluation = _judge_sets(patients, risks, training, own_run, options)
-        by_group = subgroups.in_test_sets(patients, risks, training)
+        last = {model: risks[final.risk_columns(model)[-1]] for model in final.risks}
+        by_group = subgroups.in_test_sets(patients, last, training)
     return Models(
         run=run,
         patients=patients,
@@ -96,8 +110,15 @@ def _as_numbers(
         yield fold, list(latest.values())
 
 
-def _runs(patients: Patients, fits: Sequence[Fit], resamples: Floats, repeats_used: Array) -> Runs:
-    """The folds' risks put together, into whole repeats and whole refitted runs."""
+def _runs(
+    patients: Patients,
+    fits: Sequence[Fit],
+    resamples: Floats,
+    repeats_used: Array,
+    horizon: float | None,
+    values_of: Callable[[Fit], Mapping[tuple[str, float | None], Floats]],
+) -> Runs:
+    """The folds' values at one horizon put together, into whole repeats and whole refitted runs."""
     shape, models = (max(fit.fold.repeat for fit in fits), len(patients)), fits[0].model.risks
     folds = np.zeros(shape, dtype=int)
     risks = {model: np.empty(shape) for model in models}
@@ -108,9 +129,9 @@ def _runs(patients: Patients, fits: Sequence[Fit], resamples: Floats, repeats_us
         runs = np.flatnonzero(repeats_used == repeat)
         refit_of_run = _samples_of(fit.fold, repeats_used).searchsorted(runs // 2) + 1
         for model in models:
-            risks[model][repeat, tested] = fit.risks[model][0]
-            refitted[model][np.ix_(runs, tested)] = fit.risks[model][refit_of_run]
-    return Runs(patients.outcome.events == 1, folds, risks, resamples, repeats_used, refitted)
+            risks[model][repeat, tested] = values_of(fit)[model, horizon][0]
+            refitted[model][np.ix_(runs, tested)] = values_of(fit)[model, horizon][refit_of_run]
+    return Runs(patients.outcome.at(horizon), folds, risks, resamples, repeats_used, refitted)
 
 
 def _judge_sets(
@@ -120,10 +141,10 @@ def _judge_sets(
     for name in sorted(patients.sets.remove_unused_categories().categories, key=lambda name: name != training):
         rows = np.flatnonzero(patients.sets == name)
         outcome = patients.outcome.take(rows)
-        if outcome.rarer_count:
+        if not outcome.shortcoming:
             scores = {model: values[0, rows] for model, values in risks.items()}
-            splits.append(Split(name, name == training, outcome.events == 1, scores, rows, None))
+            splits.append(Split.of(name, name == training, outcome, scores, rows))
         else:
-            notes.append(f"'{name}' has only one outcome, so it is not judged.")
+            notes.append(f"'{name}' is not judged, since {outcome.shortcoming.split('. ')[0]}.")
     result = judge(splits, risks, patients.outcome.endpoint, run, threshold=options.threshold, seed=options.seed)
     return replace(result, notes=(*result.notes, *notes))

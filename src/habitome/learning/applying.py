@@ -42,12 +42,12 @@ class Risks(Result):
         return {"predictions.csv": self.predictions} | {name: table.reset_index() for name, table in parts.items()}
 
     def verdict(self) -> str:
-        first = self.predictions.columns[1]
-        risks = self.predictions[first]
+        endpoint = self.model.endpoint
+        first = next(name for name in self.model.risks if self.model.risk_columns(name)[-1] in self.predictions)
+        risks = self.predictions[self.model.risk_columns(first)[-1]]
         span = f"{risks.min():.0%} to {risks.max():.0%}" if len(risks) > 1 else f"{risks.min():.0%}"
-        return (
-            f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {self.model.endpoint} at {span}."
-        )
+        event = endpoint.by(endpoint.last_horizon)
+        return f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {event} at {span}."
 
     def summary(self) -> str:
         return "\n".join([self.verdict(), *self.cautions[:10]])
@@ -65,15 +65,21 @@ def apply_model(model: Model, imaging: pd.DataFrame, others: pd.DataFrame, run: 
     elif model.clinical_columns and not listed_too.all():
         unlisted = predictors.index[~listed_too]
         remarks.append(f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk.")
-        risks.loc[unlisted, [name for name in risks if CLINICAL in model.risks[name].weights]] = np.nan
+        risks.loc[unlisted, [column for column in risks if column in _needing_clinical(model)]] = np.nan
         scores.loc[unlisted, CLINICAL] = np.nan
     remarks += _gaps(model, imaging)
     remarks += _gaps(model, others[others.index.isin(imaging.index)])
     remarks += _outliers(model, predictors)
-    explained = model.fullest if model.fullest in risks.dropna(axis=1) else risks.columns[0]
+    at_hand = [name for name in model.risks if model.risk_columns(name)[-1] in risks]
+    explained = model.fullest if model.risk_columns(model.fullest)[-1] in risks.dropna(axis=1) else at_hand[0]
     contributions = explaining.contributions(model, explained, predictors)
     predictions = risks.reset_index().assign(**model.event_column)
     return Risks(run, model, predictions, scores, explained, contributions, tuple(remarks))
+
+
+def _needing_clinical(model: Model) -> set[str]:
+    names = (name for name, risk in model.risks.items() if CLINICAL in risk.weights)
+    return {column for name in names for column in model.risk_columns(name)}
 
 
 def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:

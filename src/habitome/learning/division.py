@@ -102,6 +102,9 @@ class Validation:
         else:
             repeats = tuple(self._repeats(patients, _groups(patients, together)))
             division = Division(Fold(tuple(patients.subjects), ()), repeats, twins=together)
+        patients.outcome.take(patients.rows(division.final.train)).require_horizons(
+            "training set" if self.split else "cohort"
+        )
         return replace(division, without_sites=tuple(_without_sites(patients, division)))
 
     def to_json(self) -> dict[str, object]:
@@ -111,6 +114,7 @@ class Validation:
         """Each round deals the patients out afresh; within it, those without the event move on one fold a repeat.
 
         So a round tests every pair of an event and a non-event exactly once, and chance decides little.
+        Over time, two events are a pair too, so each repeat is dealt afresh.
         """
         outcome = patients.outcome
         require_both_outcomes(outcome, "cohort", _FEWEST_OF_EACH_OUTCOME + 1)
@@ -121,7 +125,7 @@ class Validation:
             sites[groups] = np.unique(patients.sites, return_inverse=True)[1]
         strata = has_event * (sites.max() + 1) + sites
         for repeat in range(int(self.repeats or self._usual_repeats(len(patients), count))):
-            round_number, shift = divmod(repeat, count)
+            round_number, shift = (repeat, 0) if outcome.endpoint.is_timed else divmod(repeat, count)
             dealt = stratified_folds(strata, count, [self.seed, 0, round_number])
             numbers = ((dealt + shift * ~has_event) % count + 1)[groups]
             folds = []
@@ -150,8 +154,11 @@ def _hold_out(patients: Patients, train: str, twins: Sequence[Sequence[str]]) ->
         )
     require_both_outcomes(patients.outcome.take(training), "training set", _FEWEST_OF_EACH_OUTCOME)
     test_sets = patients.sets[~training].unique()
-    if not any(patients.outcome.take(patients.sets == name).rarer_count for name in test_sets):
-        raise InputError("No test set has both outcomes. Merge small sets, or leave out --split to cross-validate.")
+    if all(shortcomings := [patients.outcome.take(patients.sets == name).shortcoming for name in test_sets]):
+        raise InputError(
+            f"No test set can judge a model: in '{test_sets[0]}', {shortcomings[0]}. Or merge small sets, or leave "
+            "out --split to cross-validate."
+        )
     for group in twins:
         if len(set(training[patients.rows(group)])) > 1:
             raise InputError(
@@ -202,7 +209,8 @@ def stratified_folds(strata: Array, count: int, seed: int | Sequence[int]) -> Ar
 
 def require_both_outcomes(outcome: Outcome, what: str, fewest: int) -> None:
     if outcome.rarer_count < fewest:
+        without = "" if outcome.endpoint.is_timed else f" and {fewest} without"
         raise InputError(
             f"The {what} has {counted(outcome.event_count, 'event')} in {counted(len(outcome), 'usable patient')}. "
-            f"A model needs at least {fewest} with the event and {fewest} without; add patients."
+            f"A model needs at least {fewest} with the event{without}; add patients."
         )

@@ -1,17 +1,14 @@
-"""What a paper shows of a model: its formula, each predictor's contribution, a nomogram and odds ratios."""
+"""What a paper shows of a model: its formula, each predictor's contribution and a nomogram."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, logit
 
-from habitome import stats
 from habitome.arrays import Array, Floats
-from habitome.evaluation import Outcome
-from habitome.evaluation.assessment import FEWEST_FOR_A_TEST, tested_if
+from habitome.evaluation import Endpoint
 from habitome.learning.encoding import values_of
 from habitome.learning.linear import Linear
 from habitome.learning.model import Model, Score
@@ -21,20 +18,25 @@ MOST_AXES = 8  # a model with more predictors enters the nomogram as one score
 
 _MOST_ORDERS, _SCORINGS = 16, 100_000
 _RISKS = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
-_RATIO = ("odds_ratio", "lower", "upper", "p")
 
 
 def formula(model: Model, name: str) -> list[str]:
     """The log odds, and each linear score in them, in the predictors' own units. [x = a] is 1 or 0."""
-    risk = model.risks[name]
-    lines = [_sum("log odds", risk.intercept, [(weight, f"{part} score") for part, weight in risk.weights.items()])]
+    risk, endpoint = model.risks[name], model.endpoint
+    weighted = [(weight, f"{part} score") for part, weight in risk.weights.items()]
+    lines = ["risk = 1 / (1 + exp(-log odds))", _sum("log odds", risk.intercept, weighted)]
+    if endpoint.is_timed:
+        lines = [
+            f"risk by {endpoint.duration(horizon or 0)} = 1 - exp(-{math.exp(intercept):.7g} * exp(log hazard ratio))"
+            for horizon, intercept in risk.intercepts(endpoint).items()
+        ] + [_sum("log hazard ratio", 0, weighted).replace("= 0 + ", "= ", 1)]
     for part in risk.weights:
         encoding, scorer = model.scores[part].encoding, model.scores[part].scorer
         if isinstance(scorer, Linear):
             slopes = scorer.coefficients / encoding.scale
             names = [term.name if term.level is None else f"[{term.name}]" for term in encoding.terms]
             lines.append(_sum(f"{part} score", float(-slopes @ encoding.centre), list(zip(slopes, names, strict=True))))
-    return ["risk = 1 / (1 + exp(-log odds))", *lines]
+    return lines
 
 
 def _sum(total: str, constant: float, terms: Sequence[tuple[float, str]]) -> str:
@@ -82,16 +84,17 @@ def _shapley(score: Score, design: Floats) -> Floats:
 class Nomogram:
     """`axes` has the points of each predictor's marked values; between two numbers, points run evenly.
 
-    The log odds are `intercept + per_point * total points`.
+    The log odds, or the log cumulative hazard at a horizon, are its intercept + `per_point` * total points.
     """
 
     axes: pd.DataFrame
-    intercept: float
+    intercepts: Mapping[float | None, float]
     per_point: float
+    endpoint: Endpoint
 
-    def risk(self, total: Floats) -> Floats:
-        risks: Floats = expit(self.intercept + self.per_point * total)
-        return risks
+    def risk(self, total: Floats, horizon: float | None = None) -> Floats:
+        """By the last horizon, unless another is given."""
+        return self.endpoint.risk_of(self.intercepts[horizon or self.endpoint.last_horizon] + self.per_point * total)
 
     @property
     def most_points(self) -> float:
@@ -99,14 +102,19 @@ class Nomogram:
 
     @property
     def risks(self) -> pd.DataFrame:
-        """Round risks that the total can reach, with their totals."""
-        lowest, highest = self.risk(np.array([0, self.most_points]))
+        """Round risks that the total can reach, with their totals: a scale for each horizon."""
+        return pd.concat(map(self._scale, self.intercepts), ignore_index=True)
+
+    def _scale(self, horizon: float | None) -> pd.DataFrame:
+        lowest, highest = self.risk(np.array([0, self.most_points]), horizon)
         marks = np.array([risk for risk in _RISKS if lowest <= risk <= highest])
         if len(marks) < 3:
-            marks = np.array([risk for risk in round_marks(lowest, highest) if lowest <= risk <= highest])
-        return pd.DataFrame(
-            {"predictor": "risk", "value": marks, "points": (logit(marks) - self.intercept) / self.per_point}
-        )
+            marks = np.array(
+                [risk for risk in round_marks(lowest, highest) if lowest <= risk <= highest and 0 < risk < 1]
+            )
+        name = "risk" if horizon is None else f"risk by {self.endpoint.duration(horizon)}"
+        points = (self.endpoint.total_of(marks) - self.intercepts[horizon]) / self.per_point
+        return pd.DataFrame({"predictor": name, "value": marks, "points": points})
 
     def table(self) -> pd.DataFrame:
         return pd.concat([self.axes, self.risks], ignore_index=True)
@@ -134,8 +142,11 @@ def nomogram(model: Model, name: str, predictors: pd.DataFrame) -> Nomogram | No
         for axis, marks, effects in axes
         for mark, effect in zip(marks.tolist(), effects, strict=True)
     ]
-    lowest = risk.intercept + sum(effects.min() for _, _, effects in axes)
-    return Nomogram(pd.DataFrame(rows, columns=["predictor", "value", "points"]), float(lowest), longest / 100)
+    lowest = float(sum(effects.min() for _, _, effects in axes))
+    intercepts = {horizon: intercept + lowest for horizon, intercept in risk.intercepts(model.endpoint).items()}
+    return Nomogram(
+        pd.DataFrame(rows, columns=["predictor", "value", "points"]), intercepts, longest / 100, model.endpoint
+    )
 
 
 def _axes(score: Score, scorer: Linear, predictors: pd.DataFrame) -> Iterator[tuple[str, Array, Floats]]:
@@ -160,35 +171,3 @@ def round_marks(lowest: float, highest: float) -> Floats:
     step = next(size * 10.0**power for size in (1, 2, 5, 10, 20) if highest - lowest <= 10 * size * 10.0**power)
     steps = range(math.floor(lowest / step), math.ceil(highest / step) + 1)
     return np.array([round(count * step, 1 - power) for count in steps])
-
-
-def odds_ratios(clinical: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-    """From unpenalised logistic regressions: each variable alone, and adjusted for the others.
-
-    A number's ratio is for one unit, and a category's is against its commonest level. Each
-    regression leaves out the patients who lack one of its variables.
-    """
-    designs = [_against_commonest(values) for _, values in clinical.items()]
-    if not designs:
-        return pd.DataFrame(columns=["variable", "patients", *_RATIO])
-    alone = pd.concat([_ratios(design, outcome) for design in designs])
-    adjusted = _ratios(pd.concat(designs, axis=1), outcome).add_prefix("adjusted_")
-    return pd.concat([alone, adjusted], axis=1).rename_axis("variable").reset_index()
-
-
-def _against_commonest(values: pd.Series) -> pd.DataFrame:
-    if values.dtype.kind == "f":
-        return values.to_frame()
-    commonest, *others = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    indicators = {f"{values.name} = {level}, against {commonest}": values == level for level in sorted(others)}
-    return pd.DataFrame(indicators).astype(float).where(values.notna(), axis=0)
-
-
-def _ratios(design: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-    complete = design.notna().all(axis=1).to_numpy()
-    known, terms = outcome.take(complete), design.shape[1]
-    ratios = (
-        stats.odds_ratios(known.events, design[complete]) if known.rarer_count else [stats.Estimate(math.nan)] * terms
-    )
-    rows = [(len(known), *tested_if(known.rarer_count >= FEWEST_FOR_A_TEST * terms, ratio)[:4]) for ratio in ratios]
-    return pd.DataFrame(rows, index=design.columns, columns=["patients", *_RATIO])

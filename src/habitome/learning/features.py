@@ -1,5 +1,6 @@
 """Which columns of the users' tables are the features."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,11 @@ FEWEST_RETESTED = 5
 
 # PyRadiomics' record of its run, and the row numbers that pandas and R write.
 _BOOKKEEPING = ("diagnostics_", "general_info_", "unnamed:")
+# Follow-up is known only once the outcome is, so a model that took it for a feature would look far too good.
+_FOLLOW_UP = re.compile(
+    r"(?<![a-z])(os|pfs|dfs|rfs|dss|efs|dmfs|survival|follow[ _-]?up|censor(ed)?)(?![a-z])"
+    r"|\A(time|(time[ _]?)?\(?(day|week|month|year)s\)?)\Z"
+)
 
 
 def choose_features(sources: Sequence[Source], asked: Sequence[str], taken: Collection[str]) -> list[dict[str, str]]:
@@ -44,7 +50,7 @@ def choose_features(sources: Sequence[Source], asked: Sequence[str], taken: Coll
 
 def _is_measurement(table: Table, heading: str) -> bool:
     is_about_the_table = not heading or is_identifier(heading) or name_key(heading).startswith(_BOOKKEEPING)
-    return not is_about_the_table and table.holds_numbers(heading)
+    return not (is_about_the_table or _FOLLOW_UP.search(name_key(heading))) and table.holds_numbers(heading)
 
 
 def _matching(patterns: Sequence[str], spellings: Collection[str], is_measured: bool) -> set[str]:

@@ -58,11 +58,16 @@ class Fit:
 
     `risks` has each model's risks for the test patients: a row for this fit, then one for each
     refit on resampled patients. Only the final fit keeps `paths`, and the terms that its refits used.
+
+    Over time, `risks` are by the last horizon and `at_horizons` by each. `high` marks the risks that reach the
+    threshold or else the training patients' median.
     """
 
     fold: Fold
     model: Model
     risks: Mapping[str, Floats]
+    at_horizons: Mapping[tuple[str, float | None], Floats]
+    high: Mapping[tuple[str, float | None], Floats]
     selections: Mapping[str, Selection]
     paths: Mapping[str, LassoPath]
     used_by_refits: Mapping[str, Sequence[tuple[str, ...]]]
@@ -95,18 +100,29 @@ def fit_fold(
     parts = {name: [name] for name in learnt}
     if CLINICAL in learnt and (imaging := [each.source.name for each in candidates if each.source.role == "imaging"]):
         parts[COMBINED] = [*imaging, CLINICAL]
-    models, risks = {}, {}
+    models, risks, at_horizons = {}, {}, {}
+    high: dict[tuple[str, float | None], Floats] = {}
     for model, names in parts.items():
-        shares, intercepts = _link([learnt[name] for name in names], train, training, weights)
-        models[model] = Risk(float(intercepts[0]), dict(zip(names, shares[0].tolist(), strict=True)))
-        added = sum(share[:, None] * learnt[name].scores[:, test] for name, share in zip(names, shares.T, strict=True))
-        risks[model] = training.outcome.risks(intercepts, np.asarray(added))
+        own = [learnt[name] for name in names]
+        shares, intercepts = _link(own, train, training, weights)
+        *earlier, last = intercepts.values()
+        named_shares = dict(zip(names, shares[0].tolist(), strict=True))
+        models[model] = Risk(float(last[0]), named_shares, tuple(float(each[0]) for each in earlier))
+        added = np.einsum("rp,prn->rn", shares, [part.scores for part in own])
+        for horizon, baselines in intercepts.items():
+            everyone = training.outcome.risks(baselines, added)
+            at_horizons[model, horizon] = risks[model] = everyone[:, test]
+            if horizon is not None:
+                cuts = options.threshold or np.median(everyone[:, train], axis=1, keepdims=True)
+                high[model, horizon] = (everyone[:, test] >= cuts).astype(float)
     scores = {name: each.score for name, each in learnt.items()}
     site = patients.site if any(score.encoding.sites for score in scores.values()) else None
     return Fit(
         fold,
         Model(training.outcome.endpoint, site, scores, models),
         risks,
+        at_horizons,
+        high,
         {name: each.selection for name, each in learnt.items()},
         {name: each.tuned.path for name, each in learnt.items() if each.tuned.path and fold.is_final},
         {name: each.used_by_refits for name, each in learnt.items()},
@@ -168,12 +184,17 @@ def _encode(
     return encoding, design, Selection(len(candidates.terms), varied, len(kept), design.shape[1], constant)
 
 
-def _link(parts: Sequence[_Learnt], train: Array, training: Training, weights: Floats) -> tuple[Floats, Floats]:
-    """For each row of `weights`: the weight of each part's score, and the intercept."""
+def _link(
+    parts: Sequence[_Learnt], train: Array, training: Training, weights: Floats
+) -> tuple[Floats, dict[float | None, Floats]]:
+    """For each row of `weights`: the weight of each part's score, and the intercept at each horizon."""
     if len(parts) == 1 and parts[0].tuned.calibrated:
-        return np.ones((len(weights), 1)), training.outcome.baselines(parts[0].scores[:, train], weights)
-    # Scores of the patients that they were fitted to look too good, so the held-out ones are weighed.
-    weighed = weigh([part.tuned.held_out for part in parts], training, weights)
-    means = np.array([np.average(part.scores[:, train], axis=1, weights=weights) for part in parts]).T
-    held_means = weights @ np.array([part.tuned.held_out for part in parts]).T / weights.sum(axis=1, keepdims=True)
-    return weighed.coefficients, weighed.intercepts + (weighed.coefficients * (held_means - means)).sum(axis=1)
+        shares, scores, offsets = np.ones((len(weights), 1)), parts[0].scores[:, train], np.zeros(len(weights))
+    else:  # scores of the patients that they were fitted to look too good, so the held-out ones are weighed
+        held_out = np.array([part.tuned.held_out for part in parts])
+        shares = weigh(list(held_out), training, weights).coefficients
+        means = np.array([np.average(part.scores[:, train], axis=1, weights=weights) for part in parts]).T
+        held_means = weights @ held_out.T / weights.sum(axis=1, keepdims=True)
+        scores, offsets = shares @ held_out, (shares * (held_means - means)).sum(axis=1)
+    horizons = training.outcome.endpoint.horizons or (None,)
+    return shares, {horizon: training.outcome.at(horizon).baselines(scores, weights) + offsets for horizon in horizons}

@@ -22,6 +22,7 @@ LEARNERS: dict[str, Callable[[Floats, Training], Tuned]] = {
     "boosting": trees.boosting,
     "svm": linear.svm,
 }
+COX_LEARNERS = ("ridge", "lasso", "elastic_net")
 _SCORERS: dict[str, Callable[[Entry, int], Scorer]] = {
     "linear": linear.Linear.from_json,
     "waves": linear.Waves.from_json,
@@ -83,6 +84,7 @@ def weigh(held_out: Sequence[Floats], training: Training, weights: Floats) -> So
     The last score always keeps a little weight, so that it ranks the patients if no score earns any.
     """
     columns = np.array(held_out)
-    weighed = solve(columns, training.outcome.events, weights, _WEIGHING, Solutions.blank(columns), EXACT)
+    outcome, start = training.outcome, Solutions.blank(columns)
+    weighed = solve(columns, outcome.events, weights, _WEIGHING, start, EXACT, outcome.timeline)
     weighed.coefficients[:, -1] = weighed.coefficients[:, -1].clip(_LEAST_WEIGHT)
     return weighed

@@ -111,19 +111,19 @@ def _tune(
 ) -> Tuned:
     """Follow the penalties downwards, each fit starting from the last. `axes` lead back to the real terms."""
     columns, events = np.ascontiguousarray(design.T), training.outcome.events
-    weights = np.vstack([training.weights, training.everyone])
+    weights, timeline = np.vstack([training.weights, training.everyone]), training.outcome.timeline
 
     def trials() -> Iterator[Trial[tuple[Objective, Solutions]]]:
         solutions = Solutions.blank(columns)
         for objective in objectives:
-            solutions = solve(columns, events, weights, objective, solutions, ROUGH)
+            solutions = solve(columns, events, weights, objective, solutions, ROUGH, timeline)
             yield Trial((objective, solutions.row(-1)), solutions.scores[:-1])
 
     best, tried = best_trial(trials(), training, patience)
     objective, start = best.state
 
     def fit(weights: Floats, rough: bool) -> list[Scorer]:
-        solved = solve(columns, events, weights, objective, start, ROUGH if rough else EXACT).coefficients
+        solved = solve(columns, events, weights, objective, start, ROUGH if rough else EXACT, timeline).coefficients
         return [Linear(row) for row in (solved if axes is None else solved @ axes)]
 
     path = None

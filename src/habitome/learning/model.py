@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from scipy.special import expit
 
 from habitome.arrays import Array, Floats
 from habitome.errors import InputError, listed
@@ -50,20 +50,27 @@ class Score:
 
 @dataclass(frozen=True)
 class Risk:
-    """The log odds are the `intercept` plus each named score times its weight."""
+    """The log odds, or log cumulative hazard, are the `intercept` plus each named score times its weight.
+
+    Over time, `intercept` is that at the last horizon, and `earlier` has those at the others.
+    """
 
     intercept: float
     weights: Mapping[str, float]
+    earlier: tuple[float, ...] = ()
 
-    def of(self, scores: Mapping[str, Floats]) -> Floats:
-        risks: Floats = expit(self.intercept + sum(weight * scores[name] for name, weight in self.weights.items()))
-        return risks
+    def intercepts(self, endpoint: Endpoint) -> dict[float | None, float]:
+        return dict(zip(endpoint.horizons or [None], [*self.earlier, self.intercept], strict=True))
+
+    def added(self, scores: Mapping[str, Floats]) -> Floats:
+        return np.asarray(sum(weight * scores[name] for name, weight in self.weights.items()))
 
     @classmethod
-    def from_json(cls, stored: Entry, scores: Mapping[str, Score]) -> "Risk":
+    def from_json(cls, stored: Entry, scores: Mapping[str, Score], horizons: int) -> "Risk":
         weights = {name: weight.number() for name, weight in stored["weights"].items()}
         stored["weights"].require(bool(weights) and weights.keys() <= scores.keys(), "weights of the stored scores")
-        return cls(stored["intercept"].number(), weights)
+        earlier = stored.get("earlier", []).numbers(max(horizons - 1, 0))
+        return cls(stored["intercept"].number(), weights, tuple(earlier.tolist()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,26 +134,38 @@ class Model:
         return pd.DataFrame({name: score.of(predictors, sites) for name, score in usable.items()}, predictors.index)
 
     def predict(self, predictors: pd.DataFrame) -> pd.DataFrame:
-        """Each patient's risk under each model whose columns are at hand."""
+        """Each patient's risk, by each horizon, under each model whose columns are at hand."""
         scores = {name: values.to_numpy() for name, values in self.score_table(predictors).items()}
-        risks = {name: risk.of(scores) for name, risk in self.risks.items() if risk.weights.keys() <= scores.keys()}
+        risks = {
+            self.endpoint.column(name, horizon): self.endpoint.risk_of(intercept + risk.added(scores))
+            for name, risk in self.risks.items()
+            if risk.weights.keys() <= scores.keys()
+            for horizon, intercept in risk.intercepts(self.endpoint).items()
+        }
         return pd.DataFrame(risks, index=predictors.index)
+
+    def risk_columns(self, model: str) -> list[str]:
+        """The columns of one model's risks, by rising horizon."""
+        return [self.endpoint.column(model, horizon) for horizon in self.endpoint.horizons or [None]]
 
     @property
     def event_column(self) -> dict[str, str]:
         """For tables of risks: what they are risks of, where the outcome's name alone would mislead."""
-        return {} if self.endpoint.event is None else {"risk_of": str(self.endpoint)}
+        is_plain = self.endpoint.event is None and not self.endpoint.is_timed
+        return {} if is_plain else {"risk_of": self.endpoint.by_horizons}
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """A row for each model's intercept and terms. A coefficient is the log odds ratio for one `scale`."""
+        """A row for each model's intercept and terms. A coefficient is the log odds or hazard ratio for one `scale`."""
         rows = [{"model": name, **row} for name, risk in self.risks.items() for row in self._formula(risk)]
         return pd.DataFrame(rows, columns=_COEFFICIENT_COLUMNS).assign(**self.event_column)
 
     def _formula(self, risk: Risk) -> Iterator[dict[str, object]]:
         first, *others = (self.scores[name] for name in risk.weights)
         penalty = None if others else first.settings.get("penalty")
-        yield {"term": "intercept", "coefficient": risk.intercept, "penalty": penalty}
+        for horizon, intercept in risk.intercepts(self.endpoint).items():
+            when = "" if horizon is None else f" at {self.endpoint.duration(horizon)}"
+            yield {"term": f"intercept{when}", "coefficient": intercept, "penalty": penalty}
         for name, weight in risk.weights.items():
             encoding, scorer = self.scores[name].encoding, self.scores[name].scorer
             if not isinstance(scorer, Linear):
@@ -177,6 +196,7 @@ class Model:
             "format_version": FORMAT,
             "outcome": self.endpoint.name,
             "event": self.endpoint.event,
+            "follow_up": _follow_up_json(self.endpoint),
             "site": self.site,
             "risks": {name: asdict(risk) for name, risk in self.risks.items()},
             "scores": {name: score.to_json() for name, score in self.scores.items()},
@@ -184,14 +204,32 @@ class Model:
 
     @staticmethod
     def from_json(stored: Entry) -> "Model":
-        endpoint = Endpoint(stored["outcome"].text(), stored["event"].unless_null(Entry.text))
+        endpoint = _read_endpoint(stored)
         scores = {name: Score.from_json(score) for name, score in stored["scores"].items()}
-        risks = {name: Risk.from_json(risk, scores) for name, risk in stored["risks"].items()}
+        risks = {name: Risk.from_json(risk, scores, len(endpoint.horizons)) for name, risk in stored["risks"].items()}
         stored["risks"].require(bool(risks), "one or more models")
         site = stored["site"].unless_null(Entry.text)
         is_harmonised = any(score.encoding.sites for score in scores.values())
         stored["site"].require(site is not None or not is_harmonised, "the column of the stored sites")
         return Model(endpoint, site, scores, risks)
+
+
+def _follow_up_json(endpoint: Endpoint) -> Json | None:
+    """The baseline hazard is stored at the horizons only, since its steps are patients' own times."""
+    return (
+        {"time": endpoint.time, "unit": endpoint.unit, "horizons": list(endpoint.horizons)}
+        if endpoint.is_timed
+        else None
+    )
+
+
+def _read_endpoint(stored: Entry) -> Endpoint:
+    name, event, follow_up = stored["outcome"].text(), stored["event"].unless_null(Entry.text), stored["follow_up"]
+    if follow_up.value is None:
+        return Endpoint(name, event)
+    horizons = [each.positive() for each in follow_up["horizons"].each()]
+    follow_up["horizons"].require(bool(horizons) and horizons == sorted(set(horizons)), "times in ascending order")
+    return Endpoint(name, event, follow_up["time"].text(), follow_up["unit"].text(), tuple(horizons))
 
 
 def part_scores_from_risks(old: Json) -> Json:
@@ -207,4 +245,4 @@ def part_scores_from_risks(old: Json) -> Json:
             "scorer": {"kind": "linear", "coefficients": [term["coefficient"] for term in model["terms"]]},
         }
         risks[name] = {"intercept": model["intercept"], "weights": {name: 1}}
-    return old | {"event": None, "site": None, "scores": scores, "risks": risks}
+    return old | {"event": None, "follow_up": None, "site": None, "scores": scores, "risks": risks}

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from habitome.errors import InputError
-from habitome.learning.learners import Learner, learner_named, learners_from
+from habitome.errors import InputError, listed
+from habitome.evaluation import Endpoint
+from habitome.learning.learners import COX_LEARNERS, Learner, learner_named, learners_from
 from habitome.parallel import thread_count
 
 MANY_PREDICTORS = 50  # beyond this, near copies are dropped and the lasso selects
@@ -32,6 +33,11 @@ class ModelOptions:
             raise InputError(f"--max-correlation lies above 0 and up to 1 (no filter), not {self.max_correlation:g}.")
         if self.min_icc is not None and not 0 <= self.min_icc < 1:
             raise InputError(f"--min-icc lies from 0 (no filter) to below 1, not {self.min_icc:g}.")
+
+    def require_suited_to(self, endpoint: Endpoint) -> None:
+        unsuited = [each.name for each in learners_from(self.learner) if each.name not in COX_LEARNERS]
+        if endpoint.is_timed and unsuited:
+            raise InputError(f"With --time the learners are {listed(COX_LEARNERS)}, not {listed(unsuited)}.")
 
     def learners_for(self, predictors: int) -> tuple[Learner, ...]:
         return learners_from(self.learner) or (learner_named("lasso" if predictors > MANY_PREDICTORS else "ridge"),)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from habitome.arrays import Array
 from habitome.errors import InputError, counted, listed
-from habitome.evaluation import Outcome
+from habitome.evaluation import Outcome, Timing, read_outcome
 from habitome.tables import Table, as_text, read_categories, read_subjects
 from habitome.tables.cells import category_key
 
@@ -26,18 +26,26 @@ class Roles:
     split: str | None = None
     site: str | None = None
     subgroups: Sequence[str] = ()
+    timing: Timing | None = None
+
+    @property
+    def outcome_columns(self) -> list[str]:
+        return [self.outcome, *(self.timing.columns if self.timing else ())]
 
     @property
     def never_predictors(self) -> list[str]:
-        return ["subject", self.outcome, *filter(None, [self.split])]
+        return ["subject", *self.outcome_columns, *filter(None, [self.split])]
 
     @property
     def columns(self) -> list[str]:
         """All of them, the outcome first."""
-        return [self.outcome, *filter(None, [self.split, self.site]), *self.subgroups]
+        return [*self.outcome_columns, *filter(None, [self.split, self.site]), *self.subgroups]
 
     def to_json(self) -> dict[str, object]:
-        return {"outcome": self.outcome, "positive": self.positive, "site": self.site, "subgroup": list(self.subgroups)}
+        groups = {"site": self.site, "subgroup": list(self.subgroups)}
+        return {"outcome": self.outcome, "positive": self.positive, **groups} | (
+            self.timing.to_json() if self.timing else {}
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +67,7 @@ class Patients:
     @classmethod
     def enrol(cls, table: Table, subjects: Array, roles: Roles) -> "Patients":
         """Those of the table's `subjects` who have an outcome, a set and a site."""
-        outcome = Outcome.read(table, roles.outcome, roles.positive)
+        outcome = read_outcome(table, roles.outcome, roles.positive, roles.timing)
         codes, names = table.groups(roles.split) if roles.split else (np.zeros(len(table), int), [CROSS_VALIDATION])
         sets, site = pd.Categorical.from_codes(codes, names), table.heading(roles.site) if roles.site else None
         groups = {site: _read_groups(table, site, "--site", roles)} if site else {}
@@ -107,7 +115,7 @@ def site_keys(sites: Iterable[object]) -> Array:
 
 
 def _read_groups(table: Table, column: str, option: str, roles: Roles) -> pd.Categorical:
-    if column in ("subject", table.heading(roles.outcome)):
+    if column in ("subject", *map(table.heading, roles.outcome_columns)):
         raise InputError(f"'{column}' is the subject or the outcome, so it cannot be given to {option}.")
     read = read_categories(table, column)
     if not 0 < len(read.spellings) <= MOST_GROUPS:

@@ -94,5 +94,7 @@ def free_headings(table: Table, columns: Sequence[str], option: str, taken: Iter
     """The headings of the `columns` given to `option`, none of which may have another role."""
     headings, other_roles = table.headings(columns), set(map(name_key, taken))
     if misused := [name for name in headings if name_key(name) in other_roles]:
-        raise InputError(f"{listed(misused)} is the subject, outcome or split, so it cannot be given to {option}.")
+        raise InputError(
+            f"{listed(misused)} is the subject, outcome, time or split, so it cannot be given to {option}."
+        )
     return headings

@@ -9,11 +9,10 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from habitome import stats
 from habitome.arrays import Array, Floats
 from habitome.errors import counted, listed
-from habitome.evaluation import Evaluation
-from habitome.learning import explaining
+from habitome.evaluation import Evaluation, Outcome
+from habitome.learning import explaining, ratios
 from habitome.learning.division import Division
 from habitome.learning.fitting import Fit
 from habitome.learning.model import Model
@@ -30,8 +29,9 @@ _OWN_COLUMNS = ("subject", "split", "repeat", "fold", "risk_of")
 class Models(Result):
     """`fits` are those of the `division`, the final one first, and `predictors` are the final fit's.
 
-    `risks` and `fold_numbers` have a row for each repeat of a cross-validation, or one for the final
-    fit. `subgroups` has the AUCs within groups, and `sites` those at each site when it was left out.
+    `risks`, by their columns in the tables, and `fold_numbers` have a row for each repeat of a
+    cross-validation, or one for the final fit. `subgroups` has the AUCs within groups, and `sites`
+    those at each site when it was left out.
     """
 
     stage = "model"
@@ -39,7 +39,7 @@ class Models(Result):
     files: ClassVar[tuple[str, ...]] = (
         *("predictions.csv", "repeats.csv", "predictors.csv", "folds.csv", "excluded.csv", "model.json"),
         *("coefficients.csv", "scores.csv", "contributions.csv", "selection.csv", "nomogram.csv", "odds_ratios.csv"),
-        *("subgroups.csv", "sites.csv", "site_effects.csv"),
+        *("subgroups.csv", "sites.csv", "site_effects.csv", "hazard_ratios.csv", "proportional_hazards.csv"),
         *("figures/roc.*", "figures/calibration.*", "figures/decision_curves.*", "figures/coefficients.*"),
         *("figures/contributions.*", "figures/one_patient.*", "figures/nomogram.*", "figures/subgroups.*"),
         *("figures/lasso_path_*", "figures/selection_*"),
@@ -84,7 +84,8 @@ class Models(Result):
             "fold": self.fold_numbers[row],
         }
         for name, values in self.patients.outcome.columns().items():
-            table["outcome" if name_key(name) in (*_OWN_COLUMNS, *self.risks) else name] = values
+            role = "outcome" if name == self.model.endpoint.name else "time"
+            table[role if name_key(name) in (*_OWN_COLUMNS, *self.risks) else name] = values
         table |= {model: risks[row] for model, risks in self.risks.items()}
         return pd.DataFrame(table).assign(**self.model.event_column)
 
@@ -117,7 +118,7 @@ class Models(Result):
         fold = fit.fold
         train, test = (self.patients.outcome.take(self.patients.rows(side)) for side in (fold.train, fold.test))
         aucs = {
-            f"auc_{name}": stats.auc(test.events, risks[0]).value if test.rarer_count else np.nan
+            f"{test.endpoint.ranking}_{name}": test.discrimination(risks[0]).value if test.rarer_count else np.nan
             for name, risks in fit.risks.items()
         }
         return {
@@ -164,17 +165,26 @@ class Models(Result):
         return None
 
     @cached_property
-    def odds_ratios(self) -> pd.DataFrame:
-        """Of the clinical variables, in the final fit's training patients."""
+    def ratios(self) -> pd.DataFrame:
+        """The clinical variables' odds ratios or hazard ratios, in the final fit's training patients."""
+        return ratios.clinical_ratios(*self._in_training(self.clinical))
+
+    @cached_property
+    def proportional_hazards(self) -> pd.DataFrame:
+        """Whether the fullest model's scores and clinical variables keep their effects over time."""
+        return ratios.proportional_hazards(self.model, *self._in_training(self.predictors), self.clinical)
+
+    def _in_training(self, table: pd.DataFrame) -> tuple[pd.DataFrame, Outcome]:
         rows = self.patients.rows(self.division.final.train)
-        return explaining.odds_ratios(self.clinical.iloc[rows], self.patients.outcome.take(rows))
+        return table.iloc[rows], self.patients.outcome.take(rows)
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
         optional = {
             "repeats.csv": self.repeats if self.division.repeats else (),
             "selection.csv": self.selection,
             "nomogram.csv": self.nomogram.table() if self.nomogram else (),
-            "odds_ratios.csv": self.odds_ratios,
+            "hazard_ratios.csv" if self.model.endpoint.is_timed else "odds_ratios.csv": self.ratios,
+            "proportional_hazards.csv": self.proportional_hazards,
             "subgroups.csv": self.subgroups,
             "sites.csv": self.sites,
             "site_effects.csv": self.model.site_effects,

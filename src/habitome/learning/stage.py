@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from habitome.errors import InputError, listed
+from habitome.evaluation import Timing
 from habitome.learning.analysis import analyse
 from habitome.learning.division import Validation
 from habitome.learning.features import choose_features, describe_choice, read_features, with_retests
@@ -32,6 +33,10 @@ def fit_models(
     folds: int = 5,
     repeats: int | None = None,
     positive: object = None,
+    time: str | None = None,
+    horizon: float | Iterable[float] | None = None,
+    start: str | None = None,
+    time_unit: str | None = None,
     threshold: float | None = None,
     max_correlation: float | None = None,
     retest: TableSource | Iterable[TableSource] | None = None,
@@ -47,6 +52,7 @@ def fit_models(
     ----------
     table : a path or a DataFrame, or several, which are joined by `subject`.
     outcome : the column of outcomes. `positive` names the event, unless it is 1, true or yes.
+    time, horizon, start, time_unit : as for `habitome.evaluate`. They make the models Cox models.
     predictors : the features, by name or with *. By default, every column of numbers that has no other role.
     clinical : columns of clinical predictors, which add a clinical and a combined model.
     learner : "ridge", "lasso", "elastic_net", "forest", "boosting", "svm" or a scikit-learn classifier; or several,
@@ -73,8 +79,11 @@ def fit_models(
         learner=learner, max_correlation=max_correlation, min_icc=min_icc, threshold=threshold, seed=seed, jobs=jobs
     )
     sources = read_sources(table, subject, encoding, [outcome])
-    roles = Roles(outcome, positive, split, site, _headings(sources, subgroup))
+    roles = Roles(
+        outcome, positive, split, site, _headings(sources, subgroup), Timing.asked(time, start, horizon, time_unit)
+    )
     patients = Patients.enrol(*patient_table(sources, roles.columns), roles)
+    options.require_suited_to(patients.outcome.endpoint)
     variables = _read_clinical(sources, _headings(sources, clinical), roles)
 
     asked = names_of(predictors)

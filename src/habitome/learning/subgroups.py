@@ -1,4 +1,4 @@
-"""Each model's AUC within groups of patients, and its performance at a site that it was fitted without."""
+"""Each model's AUC or C-index within groups of patients, and its performance at a site that it was fitted without."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,7 +25,7 @@ def cross_validated(patients: Patients, runs: Runs) -> pd.DataFrame:
         for model in runs.risks:
             auc = Discrimination.of(own, model).estimate(own) if own.rarer_count else _UNKNOWN
             rows.append((CROSS_VALIDATION, column, group, model, *counts, *auc[:3]))
-    return pd.DataFrame(rows, columns=_BY_GROUP)
+    return _table(rows, _BY_GROUP, patients)
 
 
 def in_test_sets(patients: Patients, risks: Mapping[str, Floats], training: str | None) -> pd.DataFrame:
@@ -35,8 +35,10 @@ def in_test_sets(patients: Patients, risks: Mapping[str, Floats], training: str 
             if (tested := members & (patients.sets == split)).any():
                 outcome = patients.outcome.take(tested)
                 for model, values in risks.items():
-                    rows.append((split, column, group, model, *_counts(outcome), *_auc(outcome, values[0, tested])[:3]))
-    return pd.DataFrame(rows, columns=_BY_GROUP)
+                    rows.append(
+                        (split, column, group, model, *_counts(outcome), *outcome.discrimination(values[0, tested])[:3])
+                    )
+    return _table(rows, _BY_GROUP, patients)
 
 
 def left_out_sites(patients: Patients, fits: Sequence[Fit]) -> pd.DataFrame:
@@ -44,9 +46,13 @@ def left_out_sites(patients: Patients, fits: Sequence[Fit]) -> pd.DataFrame:
     for fit in (fit for fit in fits if fit.fold.site is not None):
         outcome = patients.outcome.take(patients.rows(fit.fold.test))
         for model, (risks,) in fit.risks.items():
-            level = stats.observed_expected(outcome.events, risks) if outcome.rarer_count else _UNKNOWN
-            rows.append((fit.fold.site, model, *_counts(outcome), *_auc(outcome, risks)[:3], *level[:3]))
-    return pd.DataFrame(rows, columns=_BY_SITE)
+            level = outcome.observed_expected(risks)
+            rows.append((fit.fold.site, model, *_counts(outcome), *outcome.discrimination(risks)[:3], *level[:3]))
+    return _table(rows, _BY_SITE, patients)
+
+
+def _table(rows: Sequence[tuple[object, ...]], columns: Sequence[str], patients: Patients) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns).rename(columns={"auc": patients.outcome.endpoint.ranking})
 
 
 def _groups(patients: Patients) -> Iterator[tuple[str, str, Array]]:
@@ -57,7 +63,3 @@ def _groups(patients: Patients) -> Iterator[tuple[str, str, Array]]:
 
 def _counts(outcome: Outcome) -> tuple[int, int]:
     return len(outcome), outcome.event_count
-
-
-def _auc(outcome: Outcome, risks: Floats) -> stats.Estimate:
-    return stats.auc(outcome.events, risks, scale="logit") if outcome.rarer_count else _UNKNOWN

@@ -9,7 +9,7 @@ import pandas as pd
 from habitome.evaluation import Assessment, Evaluation
 from habitome.evaluation.assessment import MOST_DOTS
 from habitome.report import evaluation_findings as words
-from habitome.report.evaluation_figures import drawn, evaluation_figures
+from habitome.report.evaluation_figures import drawn, evaluation_figures, horizon_suffix
 from habitome.report.page import Report, interval, number, p_value
 
 _MODELS_IN_A_TABLE = 4
@@ -22,24 +22,24 @@ def build(result: Evaluation) -> Report:
 
 def evaluation_values(result: Evaluation) -> dict[str, object]:
     """What the macros of evaluation_parts.html take. They also need `evaluation_figures` among the page's figures."""
+    whole, result, endpoint = result, result.last, result.endpoint
     settings, risks = result.run.settings, [one.risks for one in result.assessments if one.risks]
     described = result.assessments[:_MOST_DESCRIBED]
     return {
-        "endpoint": result.endpoint,
+        "endpoint": endpoint,
+        "earlier": [_earlier_values(whole.at(horizon), horizon) for horizon in endpoint.horizons[:-1]],
+        "auc_comparisons": _auc_differences(whole, endpoint.last_horizon),
+        "has_groups": any(one.risk_groups for one in result.assessments),
         "answer": words.answer(result),
         "cautions": list(words.cautions(result)),
         "notes": result.notes,
-        "splits": [
-            _split_values(result, split, here)
-            for split in result.splits.to_dict("records")
-            if (here := [one for one in described if one.split == split["split"]])
-        ],
+        "splits": _splits(result),
         "named": settings["split"] is not None,
         "undescribed": len(result.assessments) - len(described),
         "undrawn": len(result.assessments) - len(drawn(result)),
-        "comparisons": _differences(result.comparisons, named=settings["split"] is not None),
-        "split_comparisons": _differences(result.split_comparisons, named=True),
-        "groups": _groups(result.calibration_groups),
+        "comparisons": _differences(result.comparisons, endpoint.ranking_name, named=settings["split"] is not None),
+        "split_comparisons": _differences(result.split_comparisons, endpoint.ranking_name, named=True),
+        "groups": _groups(result.calibration_groups.drop(columns="horizon", errors="ignore")),
         "left_out": result.left_out.rename(columns=str.capitalize),
         "repeats": result.repeats,
         "has_risks": bool(risks),
@@ -50,6 +50,28 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
         "clustered": bool((result.splits["rows"] > result.splits["patients"]).any()),
         "most_dots": MOST_DOTS,
     }
+
+
+def _earlier_values(result: Evaluation, horizon: float) -> dict[str, object]:
+    """An earlier horizon gets its tables and figures, but no findings."""
+    splits = _splits(result)
+    comparisons = _differences(result.comparisons, result.endpoint.ranking_name, named=len(splits) > 1)
+    return {"horizon": horizon, "suffix": horizon_suffix(horizon), "splits": splits, "comparisons": comparisons}
+
+
+def _auc_differences(result: Evaluation, horizon: float | None) -> pd.DataFrame:
+    """Empty where the main comparisons are of AUCs already."""
+    pairs = result.at(horizon, "auc").comparisons
+    return _differences(pairs[:0] if result.endpoint.ranking == "auc" else pairs, "AUC", named=len(result.splits) > 1)
+
+
+def _splits(result: Evaluation) -> list[dict[str, object]]:
+    described = result.assessments[:_MOST_DESCRIBED]
+    return [
+        _split_values(result, split, here)
+        for split in result.splits.to_dict("records")
+        if (here := [one for one in described if one.split == split["split"]])
+    ]
 
 
 def _split_values(result: Evaluation, split: dict[str, object], here: Sequence[Assessment]) -> dict[str, object]:
@@ -67,17 +89,19 @@ def _estimate(metric: str, digits: int, one: Assessment) -> str | None:
 
 
 def _test(metric: str, one: Assessment) -> str | None:
-    if one.risks is None or metric not in one.metrics:
+    if metric not in one.metrics:
         return None
     test = one.metrics[metric]
     if math.isnan(test.p):
         return number(test.p)
-    df = f" on {one.risks.df:.3g} df" if metric == "hosmer_lemeshow" else ""
+    df = f" on {one.risks.df:.3g} df" if one.risks and metric == "hosmer_lemeshow" else ""
     value = number(test.value) if abs(test.value) < 1e6 else f"{test.value:.2g}".replace("inf", "∞")
     return f"{value}{df}, p {'' if test.p < 0.001 else '= '}{p_value(test.p)}"
 
 
 _ROWS: dict[str, Callable[[Assessment], str | None]] = {
+    "Harrell's C-index": partial(_estimate, "c_index", 3),
+    "Uno's C-index": partial(_estimate, "uno_c", 3),
     "AUC": partial(_estimate, "auc", 3),
     "Average precision": partial(_estimate, "average_precision", 3),
     "Calibration intercept (ideal 0)": partial(_estimate, "calibration_intercept", 2),
@@ -95,6 +119,8 @@ _ROWS: dict[str, Callable[[Assessment], str | None]] = {
     "PPV": partial(_estimate, "ppv", 2),
     "NPV": partial(_estimate, "npv", 2),
     "Net benefit": partial(_estimate, "net_benefit", 3),
+    "Hazard ratio, high to low risk": partial(_estimate, "hazard_ratio", 2),
+    "Log-rank χ²": partial(_test, "log_rank"),
 }
 
 
@@ -105,12 +131,12 @@ def results_table(assessments: Sequence[Assessment]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["Measure (95% CI)", *(one.model for one in assessments)])
 
 
-def _differences(table: pd.DataFrame, *, named: bool) -> pd.DataFrame:
+def _differences(table: pd.DataFrame, measure: str, *, named: bool) -> pd.DataFrame:
     rows = [
         (within, f"{a} minus {b}", interval(difference, lower, upper, 3), p_value(p), p_value(p_holm))
         for within, a, b, difference, lower, upper, p, p_holm in table.itertuples(index=False)
     ]
-    columns = [table.columns[0].capitalize(), "Comparison", "Difference in AUC (95% CI)", "p", "Holm-adjusted p"]
+    columns = [table.columns[0].capitalize(), "Comparison", f"Difference in {measure} (95% CI)", "p", "Holm-adjusted p"]
     return pd.DataFrame(rows, columns=columns).iloc[:, 0 if named else 1 :]
 
 

@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from habitome.evaluation import Assessment, Evaluation
-from habitome.evaluation.assessment import DECISION_THRESHOLDS
+from habitome.evaluation.assessment import DECISION_THRESHOLDS, ROC_RATES
 from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH
 from habitome.report.page import interval, number
 from habitome.report.panels import panel_grid, shortened
+from habitome.report.survival_figures import risk_group_figure
 
 MOST_MODELS = 8
 MOST_SPLITS = 6
@@ -29,14 +31,28 @@ def drawn(result: Evaluation) -> list[Assessment]:
 
 
 def evaluation_figures(result: Evaluation) -> dict[str, Figure]:
-    shown = drawn(result)
+    figures = _figures_at(result.last)
+    for horizon in result.endpoint.horizons[:-1]:
+        earlier = _figures_at(result.at(horizon))
+        figures |= {name + horizon_suffix(horizon): each for name, each in earlier.items()}
+    if grouped := [one for one in drawn(result.last) if one.risk_groups]:
+        figures["risk_groups"] = risk_group_figure(grouped, result.endpoint, titled=len(result.splits) > 1)
+    return figures
+
+
+def horizon_suffix(horizon: float) -> str:
+    return f"_at_{horizon:g}"
+
+
+def _figures_at(result: Evaluation) -> dict[str, Figure]:
+    shown, figures = drawn(result), {}
     models, titled = list(dict.fromkeys(one.model for one in shown)), len(result.splits) > 1
-    figures = {
-        "roc": _by_split(shown, models, _roc, titled=titled),
-        "scores_by_outcome": _by_model(shown, models, _scores, 1.1, titled=titled),
-    }
-    if not result.repeats:  # precision cannot be counted within folds
-        figures["precision_recall"] = _by_split(shown, models, _precision_recall, titled=titled)
+    if shown[0].points is not None:
+        figures["roc"] = _by_split(shown, models, _roc, titled=titled)
+    if not result.endpoint.is_timed:
+        figures["scores_by_outcome"] = _by_model(shown, models, _scores, 1.1, titled=titled)
+        if not result.repeats:  # precision cannot be counted within folds
+            figures["precision_recall"] = _by_split(shown, models, _precision_recall, titled=titled)
     if risks := [one for one in shown if one.risks]:
         figures["calibration"] = _by_model(risks, models, _calibration, None, titled=titled)
         figures["decision_curves"] = _by_split(risks, models, _decisions, titled=titled)
@@ -61,6 +77,12 @@ def _by_split(
             line.set(color=COLOURS[place], linestyle=_LINE_STYLES[place % len(_LINE_STYLES)], linewidth=1.4, zorder=3)
         corner = (1.1, 1) if alone else (-0.1, -0.19)
         axes.legend(axes.lines, labels, loc="upper left", bbox_to_anchor=corner, borderaxespad=0, labelspacing=0.35)
+        for one in here:
+            shade = partial(axes.fill_between, color=COLOURS[models.index(one.model)], alpha=0.1, linewidth=0)
+            if draw is _decisions and one.risks and one.risks.benefit_limits:
+                shade(DECISION_THRESHOLDS, *one.risks.benefit_limits)
+            if draw is _roc and one.roc_limits:
+                shade(ROC_RATES, *one.roc_limits)
         axes.set_title(shortened(split, 40) if titled else "")
     return figure
 
@@ -99,15 +121,15 @@ def _square(axes: Axes, x: str, y: str, top: float = 1) -> None:
 
 
 def _roc(axes: Axes, here: Sequence[Assessment]) -> list[str]:
-    for one in here:
-        axes.plot(np.append(0, one.points.false_positive_rate), np.append(0, one.points.sensitivity))
+    for points in (one.points for one in here if one.points is not None):
+        axes.plot(np.append(0, points.false_positive_rate), np.append(0, points.sensitivity))
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
     _square(axes, "1 - specificity", "Sensitivity")
     return [*(_label(one, "auc") for one in here), "Chance: 0.50"]
 
 
 def _precision_recall(axes: Axes, here: Sequence[Assessment]) -> list[str]:
-    for points in (one.points for one in here):
+    for points in (one.points for one in here if one.points is not None):
         precision = np.append(points.precision[0], points.precision)
         axes.plot(np.append(0, points.sensitivity), precision, drawstyle="steps-pre")
     axes.plot([0, 1], [here[0].event_rate] * 2, color=GREY, linewidth=0.7)
@@ -121,7 +143,7 @@ def _decisions(axes: Axes, here: Sequence[Assessment]) -> list[str]:
         axes.plot(DECISION_THRESHOLDS, curve.net_benefit)
     axes.plot(DECISION_THRESHOLDS, curves[0].treat_all, color=GREY, linewidth=2, alpha=0.5)
     axes.plot([0, 1], [0, 0], color="black", linewidth=0.7)
-    highest = min(1.0, max(0.1, 1.1 * max(part[-1] for one in here for part in one.dots)))
+    highest = min(1.0, max(0.1, 1.1 * max(part[-1] for one in here for part in one.dots if len(part))))
     axes.set(xlim=(0, highest), ylim=(-0.2 * rate, 1.08 * rate), xlabel="Risk threshold", ylabel="Net benefit")
     return [*(shortened(one.model, 40) for one in here), "Treat all", "Treat none"]
 
@@ -129,7 +151,7 @@ def _decisions(axes: Axes, here: Sequence[Assessment]) -> list[str]:
 def _calibration(axes: Axes, one: Assessment, colour: str) -> None:
     assert one.risks
     curve, groups, (counts, edges) = one.risks.calibration, one.risks.groups, one.risks.histogram
-    top = min(1, max(edges[-1], math.ceil(25 * (groups.observed / groups.cases).max()) / 25))
+    top = min(1, max(edges[-1], math.ceil(25 * np.nanmax([0, *groups.observed / groups.cases])) / 25))
     floor = -0.18 * top
     axes.stairs(floor * (1 - 0.8 * counts / counts.max()), edges, baseline=floor, fill=True, color=GREY, alpha=0.6)
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)

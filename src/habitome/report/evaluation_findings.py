@@ -1,6 +1,7 @@
 """An evaluation in plain words, which claim no more than the data show."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,14 +16,15 @@ VERY_FEW_EVENTS = 10
 
 
 def answer(result: Evaluation) -> str:
-    """The best AUC in the largest split of new patients, and whether it is shown to be the best."""
+    """The best AUC or C-index in the largest split of new patients, and whether it is shown to be the best."""
     split = max(result.splits.itertuples(), key=lambda row: (not row.training, row.patients))
     here = [one for one in result.assessments if one.split == split.split]
-    best = max(here, key=lambda one: one.metrics["auc"].value)
+    best, measure = max(here, key=lambda one: result.ranking(one).value), result.endpoint.ranking_name
     sample = f"{counted(split.patients, 'patient')} with {counted(split.events, 'event')}"
     where = f"'{split.split}' ({sample})" if len(result.splits) > 1 or split.training else sample
-    which = f"the highest AUC of {len(here)} models," if len(here) > 1 else "an AUC of"
-    lead = f"In {where}, {best.model} had {which} {interval(*best.metrics['auc'][:3])}."
+    which = f"the highest {measure} of {len(here)} models," if len(here) > 1 else f"{with_article(measure)} of"
+    when = "" if best.horizon is None else f", at {result.endpoint.duration(best.horizon)}"
+    lead = f"In {where}, {best.model} had {which} {interval(*result.ranking(best)[:3])}{when}."
     chance = (
         ""
         if result.discriminates(best)
@@ -30,6 +32,10 @@ def answer(result: Evaluation) -> str:
     )
     training = "These are the training patients, so this is likely to flatter it." if split.training else ""
     return " ".join(filter(None, [lead, chance or _standing(result, best), training]))
+
+
+def with_article(measure: str) -> str:
+    return f"an {measure}" if measure == "AUC" else f"a {measure}"
 
 
 def _standing(result: Evaluation, best: Assessment) -> str:
@@ -50,7 +56,8 @@ def cautions(result: Evaluation) -> Iterator[str]:
     rarer = result.splits[["with_event", "without_event"]].min(axis=1)
     scarce = result.splits[rarer < ENOUGH_EVENTS]
     if len(scarce):
-        counts = listed(_scarcity(split, named=len(result.splits) > 1) for split in scarce.itertuples())
+        when = f" at {result.endpoint.duration(last)}" if (last := result.endpoint.last_horizon) else ""
+        counts = listed(_scarcity(split, when, named=len(result.splits) > 1) for split in scarce.itertuples())
         effect = (
             "the limits and p-values are themselves unreliable"
             if rarer.min() < VERY_FEW_EVENTS
@@ -60,14 +67,14 @@ def cautions(result: Evaluation) -> Iterator[str]:
             f"Few events or non-events: {counts}. Validation usually needs at least {ENOUGH_EVENTS} of each. "
             f"Here {effect}, and the tests can miss real differences and real miscalibration."
         )
-    if perfect := dict.fromkeys(one.model for one in result.assessments if one.metrics["auc"].value == 1):
+    if perfect := dict.fromkeys(one.model for one in result.assessments if result.ranking(one).value == 1):
         yield f"{listed(perfect)} separated the outcomes perfectly. Check that the outcome did not leak into the model."
 
 
-def _scarcity(split: Any, *, named: bool) -> str:
+def _scarcity(split: Any, when: str, *, named: bool) -> str:
     kind = "with" if split.with_event <= split.without_event else "without"
     place = f" in '{split.split}'" if named else ""
-    return f"{counted(min(split.with_event, split.without_event), 'patient')} {kind} the event{place}"
+    return f"{counted(min(split.with_event, split.without_event), 'patient')} {kind} the event{when}{place}"
 
 
 def findings(result: Evaluation, one: Assessment) -> str:
@@ -77,11 +84,13 @@ def findings(result: Evaluation, one: Assessment) -> str:
         sentences.append("The model was fitted to these patients, so this says little about new ones.")
     elif one.risks:
         sentences += [_slope(one) if result.repeats else _calibration(one), benefit(result, one)]
+    if (ratio := one.metrics.get("hazard_ratio")) and not math.isnan(ratio.value):
+        sentences.append(f"The hazard ratio of high to low risk was {interval(*ratio[:3])}.")
     return " ".join(filter(None, sentences))
 
 
 def _discrimination(result: Evaluation, one: Assessment) -> str:
-    auc = one.metrics["auc"]
+    auc = result.ranking(one)
     # Held-out risks run backwards when there is nothing to learn, so a cross-validation cannot show a reversal.
     is_reversed = auc.upper < 0.5 and result.differs_from_chance(one) and not result.repeats
     if math.isnan(auc.p):
@@ -92,7 +101,7 @@ def _discrimination(result: Evaluation, one: Assessment) -> str:
         verdict = "worse than chance. Lower scores went with the event; they were not flipped"
     else:
         verdict = "not shown to beat chance" + ", once the number of models is allowed for" * (auc.lower > 0.5)
-    return f"AUC {interval(*auc[:3])}: {verdict}."
+    return f"{result.endpoint.ranking_name} {interval(*auc[:3])}: {verdict}."
 
 
 def _slope(one: Assessment) -> str:
@@ -109,20 +118,26 @@ def _fault_of(slope: Estimate) -> str:
 
 
 def _calibration(one: Assessment) -> str:
-    level, slope, ici = (one.metrics[name] for name in ("calibration_intercept", "calibration_slope", "ici"))
+    metrics = defaultdict(lambda: Estimate(math.nan), one.metrics)
+    ratio, slope, ici = metrics["observed_expected"], metrics["calibration_slope"], metrics["ici"]
+    is_off_level = (
+        metrics["calibration_intercept"].p < LEVEL if one.horizon is None else ratio.lower > 1 or ratio.upper < 1
+    )
     faults = []
-    if level.p < LEVEL:
-        ratio = interval(*one.metrics["observed_expected"][:3])
-        faults.append(f"too {'low' if level.value > 0 else 'high'} on average, with observed/expected {ratio}")
+    if is_off_level:
+        direction = "low" if ratio.value > 1 else "high"
+        faults.append(f"too {direction} on average, with observed/expected {interval(*ratio[:3])}")
     if slope.p < LEVEL:
         faults.append(_fault_of(slope))
     if faults:
         return f"The risks were {', and '.join(faults)}."
     tests = {"Hosmer-Lemeshow": "hosmer_lemeshow", "Spiegelhalter": "spiegelhalter"}
-    if failed := [name for name, metric in tests.items() if one.metrics[metric].p < LEVEL]:
+    if failed := [name for name, metric in tests.items() if metrics[metric].p < LEVEL]:
         return (
             f"The intercept and slope showed no clear fault, but {listed(failed)} p < 0.05 suggests one: see the curve."
         )
+    if "calibration_slope" not in one.metrics:
+        return f"Observed/expected was {interval(*ratio[:3])}."
     if math.isnan(slope.p) or math.isnan(ici.upper):
         return "These cases are too few or too uniform for calibration to be judged."
     return (

@@ -13,7 +13,7 @@ from habitome.report import model_figures as draw
 from habitome.report import model_findings as words
 from habitome.report.evaluation import evaluation_values
 from habitome.report.evaluation_figures import evaluation_figures
-from habitome.report.page import Report, interval, p_value
+from habitome.report.page import Report, interval, number, p_value
 
 _MOST_SETS = 6
 _MOST_IN_A_FORMULA = 60
@@ -54,7 +54,8 @@ def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()
         "is_linear": all(
             isinstance(model.scores[name].scorer, linear.Linear) for name in model.risks[model.fullest].weights
         ),
-        "odds_ratios": _odds_ratios(result.odds_ratios),
+        "ratios": _ratios(result.ratios, "Hazard" if model.endpoint.is_timed else "Odds"),
+        "proportional_hazards": _proportional_hazards(result.proportional_hazards),
         "subgroups": _aucs(result.subgroups, ["split", "by", "group"][bool(repeats) :]),
         "sites": _sites(result.sites),
         "linear": linear,
@@ -68,19 +69,19 @@ def model_figures(result: Models) -> dict[str, Figure]:
         figures.pop(name, None)
     first = next(iter(model.risks))
     if isinstance(model.scores[first].scorer, linear.Linear):
-        terms = model.coefficients.query("model == @first")[1:]
-        figures["coefficients"] = draw.coefficients(terms.set_index("term")["coefficient"])
+        terms = model.coefficients.query("model == @first")[max(1, len(model.endpoint.horizons)) :]
+        figures["coefficients"] = draw.coefficients(terms.set_index("term")["coefficient"], model.endpoint)
     for name, path in final.paths.items():
         figures[f"lasso_path_{name}"] = draw.lasso_path(path, model.scores[name].settings["penalty"])
         figures[f"selection_{name}"] = draw.selection(result.selection.query("model == @name"))
     if model.columns(model.fullest):
         parts = result.contributions
-        figures["contributions"] = draw.contributions(parts, result.predictors)
-        figures["one_patient"] = draw.one_patient(parts.loc[parts.sum(axis=1).idxmax()])
+        figures["contributions"] = draw.contributions(parts, result.predictors, model.endpoint)
+        figures["one_patient"] = draw.one_patient(parts.loc[parts.sum(axis=1).idxmax()], model.endpoint)
     if result.nomogram and (chart := draw.nomogram(result.nomogram)):
         figures["nomogram"] = chart
     if len(groups := result.subgroups.query("model == @first")):
-        figures["subgroups"] = draw.subgroups(groups, named=groups["split"].nunique() > 1)
+        figures["subgroups"] = draw.subgroups(groups, model.endpoint, named=groups["split"].nunique() > 1)
     return figures
 
 
@@ -134,7 +135,7 @@ def _folds(folds: pd.DataFrame) -> pd.DataFrame:
     """The final fit, the first repeat and the sites, with what each chose."""
     shown = folds[folds["repeat"] <= 1]
     choices = shown.loc[:, "test_events":].iloc[:, 1:]
-    choices = choices.loc[:, ~choices.columns.str.startswith("auc_")]
+    choices = choices.loc[:, ~choices.columns.str.startswith(("auc_", "c_index_"))]
     sizes = {
         f"{side.capitalize()} (events)": [
             f"{size:,} ({events:,})" if size else ""
@@ -161,12 +162,17 @@ def _ratio(value: float, lower: float, upper: float) -> str:
     return interval(value, lower, upper, int(min(6, max(2, 1 - math.log10(width)))) if 0 < width < 1 else 2)
 
 
-def _odds_ratios(table: pd.DataFrame) -> pd.DataFrame:
+def _proportional_hazards(table: pd.DataFrame) -> pd.DataFrame:
+    rows = [(term, number(statistic), df, p_value(p)) for term, statistic, df, p in table.itertuples(index=False)]
+    return pd.DataFrame(rows, columns=["Term", "χ²", "df", "p"])
+
+
+def _ratios(table: pd.DataFrame, kind: str) -> pd.DataFrame:
     rows = [
         (row[0], _ratio(*row[2:5]), p_value(row[5]), _ratio(*row[7:10]), p_value(row[10]))
         for row in table.itertuples(index=False)
     ]
-    return pd.DataFrame(rows, columns=["Variable", "Odds ratio alone (95% CI)", "p", "Adjusted (95% CI)", "p"])
+    return pd.DataFrame(rows, columns=["Variable", f"{kind} ratio alone (95% CI)", "p", "Adjusted (95% CI)", "p"])
 
 
 def _aucs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -174,7 +180,7 @@ def _aucs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     rows = []
     for names, own in table.groupby(keys, sort=False):
         sizes = f"{own['patients'].iloc[0]:,} ({own['events'].iloc[0]:,})"
-        rows.append([*names, sizes, *(interval(row.auc, row.lower, row.upper) for row in own.itertuples())])
+        rows.append([*names, sizes, *(interval(*row) for row in own.loc[:, "events":"upper"].iloc[:, 1:].to_numpy())])
     return pd.DataFrame(rows, columns=[*map(str.capitalize, keys), "Patients (events)", *table["model"].unique()])
 
 

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from scipy.special import expit
 
+from habitome.evaluation import Endpoint
 from habitome.learning.explaining import Nomogram, round_marks
 from habitome.learning.tuning import LassoPath
 from habitome.report.figures import COLOURS, GREY, new_figure
@@ -41,8 +41,9 @@ def _largest(values: pd.Series, count: int) -> pd.Series:
     return values.sort_values(key=abs, ascending=False, kind="stable")[:count]
 
 
-def coefficients(values: pd.Series) -> Figure:
-    return _signed_bars(_largest(values, MOST_BARS), "Log odds ratio per standard deviation")[0]
+def coefficients(values: pd.Series, endpoint: Endpoint) -> Figure:
+    label = f"Log {'hazard' if endpoint.is_timed else 'odds'} ratio per standard deviation"
+    return _signed_bars(_largest(values, MOST_BARS), label)[0]
 
 
 def selection(table: pd.DataFrame) -> Figure:
@@ -68,11 +69,11 @@ def lasso_path(path: LassoPath, chosen: float) -> Figure:
     return figure
 
 
-def contributions(table: pd.DataFrame, predictors: pd.DataFrame) -> Figure:
+def contributions(table: pd.DataFrame, predictors: pd.DataFrame, endpoint: Endpoint) -> Figure:
     """A dot for each patient and predictor, shaded by the rank of the patient's value."""
     parts = table.iloc[:: len(table) // 500 + 1, 1:]
     names = list(_largest(parts.abs().mean(), MOST_BARS).index)
-    figure, axes = _rows_of(names, "Contribution to the log odds", 0.22)
+    figure, axes = _rows_of(names, f"Contribution to the {endpoint.scale_name}", 0.22)
     jitter = (np.arange(len(parts)) * 0.618034 % 1 - 0.5) * 0.6
     for row, name in enumerate(names):
         values = predictors.loc[parts.index, name]
@@ -84,13 +85,14 @@ def contributions(table: pd.DataFrame, predictors: pd.DataFrame) -> Figure:
     return figure
 
 
-def one_patient(row: pd.Series) -> Figure:
+def one_patient(row: pd.Series, endpoint: Endpoint) -> Figure:
     """`row` is the patient's baseline, and then their contributions."""
     parts = _largest(row.iloc[1:], len(row))
     shown = parts[:10]
     if len(rest := parts[10:]):
         shown = pd.concat([shown, pd.Series({f"the {len(rest):,} others": rest.sum()})])
-    label = f"Contribution to the log odds, from a risk of {expit(row.iloc[0]):.0%} to one of {expit(row.sum()):.0%}"
+    average, own = endpoint.risk_of([row.iloc[0], row.sum()])
+    label = f"Contribution to the {endpoint.scale_name}, from a risk of {average:.0%} to one of {own:.0%}"
     return _signed_bars(shown, label)[0]
 
 
@@ -99,19 +101,17 @@ def nomogram(chart: Nomogram) -> Figure | None:
     scales = dict(iter(chart.axes.groupby("predictor", sort=False)))
     if len(scales) > _MOST_AXES:
         return None
-    figure, axes = _rows_of(["Points", *scales, "Total points", "Risk"], "", 0.46)
-    points, totals, risks = np.arange(0, 101, 10), round_marks(0, chart.most_points), chart.risks
+    risk_scales = dict(iter(chart.risks.groupby("predictor", sort=False)))
+    figure, axes = _rows_of(["Points", *scales, "Total points", *map(str.capitalize, risk_scales)], "", 0.46)
+    points, totals = np.arange(0, 101, 10), round_marks(0, chart.most_points)
     _ruler(axes, 0, points, [f"{mark}" for mark in points])
     for row, axis in enumerate(scales.values(), start=1):
         labels = [shortened(mark, 14) if isinstance(mark, str) else f"{mark:z.4g}" for mark in axis["value"]]
         _ruler(axes, row, axis["points"].to_numpy(), labels)
     _ruler(axes, len(scales) + 1, 100 * totals / totals[-1], [f"{mark:g}" for mark in totals])
-    _ruler(
-        axes,
-        len(scales) + 2,
-        100 * risks["points"].to_numpy() / totals[-1],
-        [f"{100 * risk:.4g}%" for risk in risks["value"]],
-    )
+    for row, risks in enumerate(risk_scales.values(), start=len(scales) + 2):
+        places = 100 * risks["points"].to_numpy() / totals[-1]
+        _ruler(axes, row, places, [f"{100 * risk:.4g}%" for risk in risks["value"]])
     axes.set(xlim=(-5, 103), xticks=[], frame_on=False)
     axes.tick_params(length=0)
     return figure
@@ -129,12 +129,12 @@ def _ruler(axes: Axes, row: int, places: np.ndarray, labels: list[str]) -> None:
             free_from[side] = place + reach
 
 
-def subgroups(table: pd.DataFrame, *, named: bool) -> Figure:
+def subgroups(table: pd.DataFrame, endpoint: Endpoint, *, named: bool) -> Figure:
     shown = table[:MOST_SUBGROUPS]
     names = [f"{f'{row.split}, ' * named}{row.by}: {row.group} ({row.patients:,})" for row in shown.itertuples()]
-    figure, axes = _rows_of(names, "AUC")
+    figure, axes = _rows_of(names, endpoint.ranking_name)
     axes.hlines(range(len(shown)), shown["lower"], shown["upper"], color=_LOWERS)
-    axes.plot(shown["auc"], range(len(shown)), "o", color=_LOWERS, markersize=4)
+    axes.plot(shown[endpoint.ranking], range(len(shown)), "o", color=_LOWERS, markersize=4)
     axes.axvline(0.5, color=GREY, linewidth=0.7)
     axes.set_xlim(-0.01, 1.01)
     return figure

@@ -8,14 +8,14 @@ from habitome.evaluation import Evaluation
 from habitome.evaluation.result import LEVEL
 from habitome.learning import Models
 from habitome.learning.predictors import CLINICAL, COMBINED
-from habitome.report.evaluation_findings import benefit
+from habitome.report.evaluation_findings import benefit, with_article
 from habitome.report.page import interval, number, p_value
 from habitome.stats import Estimate
 
 
 def answer(result: Models, split: str) -> str:
     """The first model, which was named before any result was seen, beside its plainest rival."""
-    evaluation, (first, *rivals) = result.evaluation, result.model.risks
+    endpoint, evaluation, (first, *rivals) = result.model.endpoint, result.evaluation.last, result.model.risks
     counts, repeats = evaluation.splits.set_index("split").loc[split], result.division.repeats
     where = (
         f"{'repeated ' * (len(repeats) > 1)}{len(repeats[0])}-fold cross-validation"
@@ -25,30 +25,31 @@ def answer(result: Models, split: str) -> str:
     against = f", against {_auc(evaluation, split, rivals[0])} for the {rivals[0]} model" if rivals else ""
     return (
         f"In {where} of {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), the {first} model "
-        f"predicted {result.model.endpoint} with an AUC of {_auc(evaluation, split, first)}{against}."
+        f"predicted {endpoint.by(endpoint.last_horizon)} with {with_article(endpoint.ranking_name)} of "
+        f"{_auc(evaluation, split, first)}{against}."
     )
 
 
 def _auc(evaluation: Evaluation, split: str, model: str) -> str:
-    return interval(*evaluation.assessment(split, model).metrics["auc"][:3])
+    return interval(*evaluation.ranking(evaluation.assessment(split, model))[:3])
 
 
 def conclusions(result: Models, split: str) -> Iterator[str]:
-    evaluation = result.evaluation
+    evaluation, measure = result.evaluation.last, result.model.endpoint.ranking_name
     imaging = [each.name for each in result.sets if each.role == "imaging"]
     rivals = [each.name for each in result.sets if each.role != "imaging"]
     for model in imaging or rivals:
         one = evaluation.assessment(split, model)
-        if math.isnan((auc := one.metrics["auc"]).p):
-            yield f"The {model} model's AUC is {number(auc.value)}, but these patients allow no test of it."
+        if math.isnan((auc := evaluation.ranking(one)).p):
+            yield f"The {model} model's {measure} is {number(auc.value)}, but these patients allow no test of it."
         else:
             shown = "discriminated" if evaluation.discriminates(one) else "was not shown to discriminate"
-            several = f", allowing for the {len(result.risks)} models tried" * (len(result.risks) > 1)
-            yield f"The {model} model {shown} better than chance{several}: AUC {_auc(evaluation, split, model)}."
+            several = f", allowing for the {len(result.model.risks)} models tried" * (len(result.model.risks) > 1)
+            yield f"The {model} model {shown} better than chance{several}: {measure} {_auc(evaluation, split, model)}."
     for model in imaging:
         for rival in rivals:
             yield _comparison(evaluation, split, model, rival)
-    if COMBINED in result.risks:
+    if COMBINED in result.model.risks:
         adds = _beats(evaluation, split, COMBINED, CLINICAL)
         yield f"Imaging {'added' if adds else 'was not shown to add'} to the clinical variables."
         yield _comparison(evaluation, split, COMBINED, CLINICAL)
@@ -75,7 +76,7 @@ def _beats(evaluation: Evaluation, split: str, model: str, rival: str) -> bool:
 
 def _comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> str:
     difference = _difference(evaluation, split, model, rival)
-    verb = "was not shown to do better or worse than"
+    verb, measure = "was not shown to do better or worse than", evaluation.endpoint.ranking_name
     if _beats(evaluation, split, model, rival):
         verb = "did better than"
     elif _beats(evaluation, split, rival, model):
@@ -83,4 +84,4 @@ def _comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> s
     test = (
         "" if math.isnan(difference.p) else f", Holm-adjusted p {'= ' * (difference.p >= 0.001)}{p_value(difference.p)}"
     )
-    return f"The {model} model {verb} the {rival} model: difference in AUC {interval(*difference[:3])}{test}."
+    return f"The {model} model {verb} the {rival} model: difference in {measure} {interval(*difference[:3])}{test}."

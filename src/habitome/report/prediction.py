@@ -11,7 +11,7 @@ from habitome.study import Prediction
 def build(result: Risks) -> Report:
     risks = result.predictions.set_index("subject").select_dtypes("number")
     shown = risks.map(lambda risk: "" if math.isnan(risk) else f"{risk:.1%}")
-    highest = risks[result.explained].idxmax()
+    highest = risks[result.model.risk_columns(result.explained)[-1]].idxmax()
     values = {
         "result": result,
         "risks": shown.reset_index().rename(columns=str.capitalize),
@@ -19,4 +19,8 @@ def build(result: Risks) -> Report:
         "habitats": result.habitats if isinstance(result, Prediction) else None,
         "highest": highest,
     }
-    return Report("prediction.html", values, {"one_patient": one_patient(result.contributions.loc[highest])})
+    return Report(
+        "prediction.html",
+        values,
+        {"one_patient": one_patient(result.contributions.loc[highest], result.model.endpoint)},
+    )

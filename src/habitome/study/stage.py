@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from habitome.cohort import CohortOptions, ManifestSource
+from habitome.evaluation import Timing
 from habitome.habitats import HabitatModel, HabitatOptions, Habitats
 from habitome.learning import ModelOptions, Patients, Roles, Validation, analyse
 from habitome.learning.predictors import CLINICAL, Columns, names_of
@@ -37,6 +38,10 @@ def run_study(
     folds: int = 5,
     repeats: int | None = None,
     positive: object = None,
+    time: str | None = None,
+    horizon: float | Iterable[float] | None = None,
+    start: str | None = None,
+    time_unit: str | None = None,
     threshold: float | None = None,
     max_correlation: float | None = None,
     habitats: int | None = None,
@@ -64,6 +69,7 @@ def run_study(
     manifest : the scans and masks.
     outcomes : a table with a row for each `subject`.
     outcome : its column of outcomes. `positive` names the event, unless it is 1, true or yes.
+    time, horizon, start, time_unit : as for `habitome.evaluate`. They make the models Cox models.
     clinical : its columns of clinical predictors, which add a clinical and a combined model.
     split, train : its column of sets, and the training set's value. Without them, `repeats` of `folds`-fold
         cross-validation.
@@ -109,12 +115,13 @@ def run_study(
     model_options = ModelOptions(
         learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs
     )
-    roles = Roles(outcome, positive, split, site, names_of(subgroup))
+    roles = Roles(outcome, positive, split, site, names_of(subgroup), Timing.asked(time, start, horizon, time_unit))
 
     table = read_table(outcomes, encoding=imaging_options.cohort.encoding, expected=["subject", outcome])
     scans = imaging_options.cohort.read_manifest(manifest)
     variables = read_clinical(table, names_of(clinical), roles.never_predictors, scans.subjects)
     patients = enrol(table, roles, scans.subjects)
+    model_options.require_suited_to(patients.outcome.endpoint)
 
     imaging = describe_cohort(scans, patients, validation, imaging_options)
 

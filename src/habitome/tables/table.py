@@ -132,7 +132,7 @@ class Table:
         0/1, true/false and yes/no are read; other pairs need `positive`.
         """
         codes, texts = self.distinct(column)
-        keys = [_outcome_key(text) for text in texts]
+        keys = [outcome_key(text) for text in texts]
         missing = missing_among(keys)
         levels = {key: text for key, text in zip(keys, texts, strict=True) if key not in missing}
         content = listed(map(repr, levels.values())) or "nothing"
@@ -143,7 +143,7 @@ class Table:
             )
         if positive is None and not set(levels) <= {"0", "1"}:
             raise InputError(f"{held} Say which is the event with --positive.")
-        event = "1" if positive is None else _outcome_key(as_text(positive))
+        event = "1" if positive is None else outcome_key(as_text(positive))
         if positive is not None and event not in levels:
             raise InputError(f"{held} Give one of these to --positive, not {positive!r}.")
         return np.array([np.nan if key in missing else float(key == event) for key in keys])[codes]
@@ -231,7 +231,7 @@ def _natural_order(name: str) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name), name
 
 
-def _outcome_key(cell: str) -> str:
+def outcome_key(cell: str) -> str:
     """One spelling for each value: Yes, TRUE and 1.0 are all "1"."""
     key = category_key(cell)
     with suppress(ValueError):

@@ -1,0 +1,80 @@
+"""Patients of low and of high predicted risk: their curves over time, and the contrast between them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from habitome import stats
+from habitome.arrays import Array, Floats
+from habitome.evaluation.follow_up import FollowUp
+from habitome.stats import Estimate
+
+FEWEST_EVENTS_FOR_A_TEST = 5
+_MOST_POINTS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class GroupCurve:
+    """`share` holds from each of `times` on: free of the event or, where others compete with it, with the event."""
+
+    patients: int
+    events: int
+    median: Estimate
+    times: Floats
+    at_risk: Floats
+    share: Floats
+    lower: Floats
+    upper: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class RiskStrata:
+    """The curves by name, read out at the round times `marks` too. `metrics` are `hazard_ratio` and `log_rank`."""
+
+    curves: Mapping[str, GroupCurve]
+    marks: Floats
+    metrics: Mapping[str, Estimate]
+
+
+def risk_groups(outcome: FollowUp, is_high: Array, clusters: Array | None = None) -> RiskStrata | None:
+    """None if the cut leaves a group empty. With competing events, the contrast is of cause-specific hazards."""
+    if is_high.all() or not is_high.any():
+        return None
+    marks = _round_times(float(outcome.times.max()))
+    curves = {"Low risk": _curve(outcome.take(~is_high), marks), "High risk": _curve(outcome.take(is_high), marks)}
+    (ratio,) = stats.cox(outcome.times, outcome.events, is_high, clusters=clusters).hazard_ratios
+    test = stats.log_rank_test(outcome.times, outcome.events, is_high)
+    if outcome.event_count < FEWEST_EVENTS_FOR_A_TEST:
+        return RiskStrata(curves, marks, {"hazard_ratio": ratio._replace(p=math.nan)})
+    # The log-rank test takes rows to be independent.
+    log_rank = {"log_rank": Estimate(test.statistic, p=test.p)} if clusters is None else {}
+    return RiskStrata(curves, marks, {"hazard_ratio": ratio, **log_rank})
+
+
+def _curve(group: FollowUp, marks: Floats) -> GroupCurve:
+    steps = np.unique(group.times)
+    if len(steps) > _MOST_POINTS:
+        steps = np.linspace(0, steps[-1], _MOST_POINTS)
+    times = np.union1d(steps, marks)
+    if group.endpoint.competing:
+        incidence = stats.cumulative_incidence(group.times, group.events, competing=group.competing).at(times)
+        at_risk, median, columns = incidence.at_risk, Estimate(math.nan), (incidence.incidence, *incidence[4:6])
+    else:
+        survival = stats.kaplan_meier(group.times, group.events).at(times)
+        at_risk, median, columns = survival.at_risk, Estimate(*survival[6:]), (survival.survival, *survival[4:6])
+    return GroupCurve(len(group), group.event_count, median, times, at_risk, *columns)
+
+
+def _round_times(longest: float) -> Floats:
+    """Up to seven, from 0.
+
+    >>> _round_times(58).tolist()
+    [0.0, 10.0, 20.0, 30.0, 40.0, 50.0]
+    """
+    if longest <= 0:
+        return np.zeros(1)
+    power = 10.0 ** math.floor(math.log10(longest / 7))
+    step = next(size * power for size in (1, 2, 5, 10, 20) if longest < 7 * size * power)
+    return np.arange(longest // step + 1) * step

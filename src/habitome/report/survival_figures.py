@@ -1,0 +1,64 @@
+"""Risk groups over time, with their numbers at risk."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from habitome.evaluation import Assessment, Endpoint
+from habitome.evaluation.risk_groups import RiskStrata
+from habitome.report.figures import COLOURS, GREY
+from habitome.report.page import interval, p_value
+from habitome.report.panels import panel_grid, shortened
+
+_STYLES = ((COLOURS[0], "-"), (COLOURS[5], "--"))
+_HEIGHT = 1.9  # inches
+
+
+def risk_group_figure(shown: Sequence[Assessment], endpoint: Endpoint, *, titled: bool) -> Figure:
+    """A panel for each of the assessments, which all have risk groups."""
+    figure, panels = panel_grid(len(shown), 2, 2.65, _HEIGHT, below=0.55, above=0.5)
+    for axes, one in zip(panels, shown, strict=True):
+        assert one.risk_groups is not None
+        _curves(axes, one.risk_groups, endpoint)
+        _numbers_at_risk(axes, one.risk_groups)
+        name = shortened(one.model, 24) + f", {shortened(one.split, 18)}" * titled
+        axes.set_title(name, pad=17)
+        axes.text(0, 1.035, _contrast(one.risk_groups), transform=axes.transAxes, size=7.5)
+    return figure
+
+
+def _contrast(groups: RiskStrata) -> str:
+    ratio = groups.metrics["hazard_ratio"]
+    test, p = ("log-rank p", groups.metrics["log_rank"].p) if "log_rank" in groups.metrics else ("p", ratio.p)
+    tested = "" if math.isnan(p) else f", {test} {'= ' * (p >= 0.001)}{p_value(p)}"
+    return f"HR {interval(*ratio[:3])}{tested}"
+
+
+def _curves(axes: Axes, groups: RiskStrata, endpoint: Endpoint) -> None:
+    start = 0 if endpoint.competing else 1
+    for (name, curve), (colour, style) in zip(groups.curves.items(), _STYLES, strict=True):
+        times, share = np.append(0, curve.times), np.append(start, curve.share)
+        axes.step(times, share, style, where="post", color=colour, linewidth=1.3, label=name)
+        axes.fill_between(curve.times, curve.lower, curve.upper, step="post", color=colour, alpha=0.15, linewidth=0)
+    for horizon in endpoint.horizons:
+        axes.axvline(horizon, color=GREY, linewidth=0.6, linestyle=":")
+    longest = max(curve.times[-1] for curve in groups.curves.values()) or 1
+    axes.set(xlim=(-0.04 * longest, 1.02 * longest), ylim=(-0.02, 1.02), xticks=groups.marks)
+    axes.set_xlabel(endpoint.unit.capitalize() or shortened(str(endpoint.time), 40))
+    axes.set_ylabel("Cumulative incidence" if endpoint.competing else "Share free of the event")
+    axes.legend(loc="best", fontsize=7.5)
+
+
+def _numbers_at_risk(axes: Axes, groups: RiskStrata) -> None:
+    def height(row: int) -> float:
+        return -(0.52 + 0.14 * row) / _HEIGHT
+
+    axes.text(-0.07, height(0), "At risk", ha="right", size=7.5, transform=axes.transAxes)
+    for row, ((name, curve), (colour, _)) in enumerate(zip(groups.curves.items(), _STYLES, strict=True), start=1):
+        axes.text(-0.07, height(row), name.split()[0], ha="right", color=colour, size=7.5, transform=axes.transAxes)
+        for mark, count in zip(groups.marks, curve.at_risk[curve.times.searchsorted(groups.marks)], strict=True):
+            size = 7.5 if curve.patients < 10_000 else 6
+            axes.text(mark, height(row), f"{count:,.0f}", ha="center", size=size, transform=axes.get_xaxis_transform())

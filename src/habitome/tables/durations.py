@@ -1,0 +1,119 @@
+"""How long each patient was followed: a column of times, or a start and an end date."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+
+import numpy as np
+
+from habitome.arrays import Array, Floats
+from habitome.errors import InputError, listed
+from habitome.tables.cells import MISSING, cell_key
+from habitome.tables.dates import are_date_numbers, is_date
+from habitome.tables.table import Table
+from habitome.tables.units import read_quantities, unit_key
+
+DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_TIME_OF_DAY = re.compile(r"[t ]\d\d?:\d\d.*")
+_ORDERS = ("ymd", "dmy", "mdy")
+_REMEDY = "Write the dates as 2021-03-04"
+
+
+def read_durations(table: Table, time: str, start: str | None = None, unit: str | None = None) -> tuple[Floats, str]:
+    """Each row's follow-up, NaN where it is missing, and its unit ("" if the table does not say).
+
+    With `start`, both columns hold dates, and the time between them is in `unit` or else in days.
+    """
+    wanted = _unit_name(unit or "")
+    if unit and not wanted:
+        raise InputError(f"There is no time unit {unit!r}. Choose {', '.join(DAYS_IN)}.")
+    if start is None:
+        durations, wanted = _written_times(table, time, wanted)
+        cause = "is a negative time. Correct it, or empty the cell"
+    else:
+        first, last = _days(table, [start, time])
+        wanted = wanted or "days"
+        durations = (last - first) / DAYS_IN[wanted]
+        cause = f"is before the date in '{table.heading(start)}'. Correct one of them"
+    if (negative := durations < 0).any():
+        raise table.refusal(time, negative, cause)
+    return durations, wanted
+
+
+def _unit_name(text: str) -> str:
+    name = f"{unit_key(text)}s"
+    return name if name in DAYS_IN else ""
+
+
+def _written_times(table: Table, column: str, unit: str) -> tuple[Floats, str]:
+    """The unit is the one asked for, or else that in the cells, or else that in the heading."""
+    codes, texts = table.distinct(column)
+    date_remedy = "is a date, not a time. Name the column of starting dates with --start"
+    if (dated := np.array([is_date(text) for text in texts])[codes]).any():
+        raise table.refusal(column, dated, date_remedy)
+    times, written = read_quantities(table, column)
+    if are_date_numbers(table.heading(column), times):
+        raise table.refusal(column, ~np.isnan(times), date_remedy)
+    if written and not _unit_name(written):
+        raise table.refusal(
+            column, times > 0, f"is not in {listed(DAYS_IN).replace(' and ', ' or ')}. Correct its unit"
+        )
+    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.heading(column)))
+    own = _unit_name(written) or next(filter(None, map(_unit_name, reversed(words))), "")
+    if own and unit:
+        return times * (DAYS_IN[own] / DAYS_IN[unit]), unit
+    return times, own or unit
+
+
+def _days(table: Table, columns: Sequence[str]) -> list[Floats]:
+    """Day numbers. Every order of year, month and day is tried, and one must fit all the cells of all the columns."""
+    cells = {column: table.distinct(column) for column in columns}
+    if all(_are_spreadsheet_days(texts) for _, texts in cells.values()):
+        return [table.numbers(column) for column in columns]
+    readings = [
+        np.array([np.array([_day(text, order) for text in texts])[codes] for codes, texts in cells.values()])
+        for order in _ORDERS
+    ]
+    best = min(readings, key=lambda days: int(np.isinf(days).sum()))
+    _refuse_any(table, columns, np.isinf(best), f"is not a date, or is not written like the others. {_REMEDY}")
+    for other in readings:
+        if not np.isinf(other).any():
+            _refuse_any(table, columns, np.abs(other - best) > 0, f"could be day or month first. {_REMEDY}")
+    return list(best)
+
+
+def _refuse_any(table: Table, columns: Sequence[str], wrong: Array, cause: str) -> None:
+    for column, rows in zip(columns, wrong, strict=True):
+        if rows.any():
+            raise table.refusal(column, rows, cause)
+
+
+def _are_spreadsheet_days(texts: Sequence[str]) -> bool:
+    """A date cell that has lost its format shows as five digits."""
+    return all(key in MISSING or re.fullmatch(r"\d{5}([.,]\d+)?", key) for key in map(cell_key, texts))
+
+
+def _day(cell: str, order: str) -> float:
+    """The day's number if the cell is a date in this order, NaN if it is empty, and otherwise infinity.
+
+    >>> _day("4 March 2021", "dmy") == _day("2021-03-04 00:00:00", "ymd") == _day("3/4/21", "mdy")
+    True
+    """
+    if (key := _TIME_OF_DAY.sub("", cell_key(cell))) in MISSING:
+        return np.nan
+    compact = re.fullmatch(r"(\d{4})(\d\d)(\d\d)", key)
+    parts = compact.groups() if compact else re.findall(r"\d+|[a-z]{3,}", key)
+    if len(parts) != len(order):
+        return np.inf
+    year, month, day = (parts[order.index(letter)] for letter in "ymd")
+    # Years come first only in full, since 04-Mar-21 is how spreadsheets show the year 2021.
+    if len(year) != 4 and (len(year) != 2 or order == "ymd"):
+        return np.inf
+    try:
+        month_number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
+        century = 0 if len(year) == 4 else 2000 if int(year) < 69 else 1900
+        return date(century + int(year), month_number, int(day)).toordinal()
+    except (ValueError, OverflowError):
+        return np.inf

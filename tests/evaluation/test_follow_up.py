@@ -1,0 +1,159 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from habitome import InputError, evaluate, stats
+
+HORIZON = 730
+
+
+@pytest.fixture
+def table():
+    random, count = np.random.default_rng(0), 300
+    marker = random.normal(size=count)
+    hazards = np.exp(marker) / 900
+    until_relapse, followed = np.ceil(random.exponential(1 / hazards)), random.integers(200, 2000, count)
+    return pd.DataFrame(
+        {
+            "days": np.minimum(until_relapse, followed).astype(int),
+            "relapse": (until_relapse <= followed) * 1,
+            "risk": -np.expm1(-hazards * HORIZON),
+            "marker": marker + random.normal(size=count),
+            "set": np.resize(["train", "test"], count),
+        }
+    )
+
+
+def judged(table, **options):
+    return evaluate(table, "relapse", **{"time": "days", "horizon": HORIZON, "score": "risk"} | options)
+
+
+def values(result):
+    return result.metrics.set_index("metric")["value"]
+
+
+def test_each_measure_is_that_of_its_function(table):
+    given = table["days"], table["relapse"], table["risk"]
+    expected = {
+        "c_index": stats.concordance(*given, horizon=HORIZON),
+        "uno_c": stats.concordance(*given, method="uno", horizon=HORIZON),
+        "auc": stats.auc_at(*given, HORIZON),
+        "brier": stats.brier_score_at(*given, HORIZON),
+        "observed_expected": stats.observed_expected_at(*given, HORIZON),
+        "calibration_slope": stats.calibration_slope_at(*given, HORIZON),
+    }
+    metrics = judged(table).metrics.set_index("metric")
+    for name, estimate in expected.items():
+        assert metrics.loc[name, "value"] == pytest.approx(estimate.value)
+        assert metrics.loc[name, "lower"] < estimate.value < metrics.loc[name, "upper"]
+
+
+def test_a_marker_gets_discrimination_only_and_needs_no_horizon(table):
+    assert set(values(judged(table, score="marker")).index) == {"c_index", "uno_c", "auc"}
+    whole = stats.concordance(table["days"], table["relapse"], table["marker"])
+    assert values(judged(table, score="marker", horizon=None)).to_dict() == {"c_index": pytest.approx(whole.value)}
+
+
+def test_models_are_compared_on_the_same_patients(table):
+    pairs = judged(table, score=["risk", "marker"]).comparisons.set_index("metric")
+    (expected,) = stats.compare_aucs_at(table["days"], table["relapse"], [table["risk"], table["marker"]], HORIZON)
+    assert set(pairs.index) >= {"c_index", "uno_c", "auc"}
+    assert pairs.loc["auc", "lower"] == pytest.approx(expected.lower)
+
+
+def test_risk_groups_are_cut_by_the_training_patients_or_the_user_only(table):
+    assert judged(table).assessments[0].risk_groups is None
+    training = table["set"] == "train"
+    tested = judged(table, split="set", train="train").assessments[1]
+    assert tested.threshold == table["risk"][training].median()
+    high = table["risk"][~training] >= tested.threshold
+    (ratio,) = stats.cox(table["days"][~training], table["relapse"][~training], high).hazard_ratios
+    assert tested.metrics["hazard_ratio"][:3] == pytest.approx(ratio[:3])
+    assert judged(table, threshold=0.4).assessments[0].threshold == 0.4
+
+
+def test_each_horizon_judges_its_own_column(table):
+    table = table.assign(risk_at_730=table["risk"], risk_at_365=1 - np.sqrt(1 - table["risk"])).drop(columns="risk")
+    ratios = judged(table, score=None, horizon=[365, 730]).metrics.query("metric == 'observed_expected'")
+    assert ratios["horizon"].tolist() == [365, 730]
+    assert ((ratios["lower"] < 1) & (ratios["upper"] > 1)).all()
+
+
+def with_dates(table, style):
+    start = pd.Timestamp("2015-01-01") + pd.to_timedelta(np.arange(len(table)), "D")
+    end = start + pd.to_timedelta(table["days"].to_numpy(), "D")
+    return table.drop(columns="days").assign(surgery=start.strftime(style), seen=end.strftime(style))
+
+
+@pytest.mark.parametrize("style", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%d-%b-%y", "%Y/%m/%d %H:%M"])
+def test_dates_give_the_same_result_as_times(table, style):
+    dated = judged(with_dates(table, style), time="seen", start="surgery")
+    pd.testing.assert_series_equal(values(dated), values(judged(table)))
+
+
+def test_a_horizon_may_be_in_another_unit_than_the_times(table):
+    in_days = values(judged(table, horizon=730.5))
+    pd.testing.assert_series_equal(values(judged(table, horizon=2, time_unit="years")), in_days)
+    dated = judged(with_dates(table, "%F"), time="seen", start="surgery", horizon=24, time_unit="months")
+    pd.testing.assert_series_equal(values(dated), in_days)
+
+
+def test_events_may_be_words(table):
+    words = table.assign(relapse=table["relapse"].map({1: "Dead", 0: "alive "}))
+    pd.testing.assert_series_equal(values(judged(words, positive="dead")), values(judged(table)))
+    with pytest.raises(InputError, match="--positive"):
+        judged(words)
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        ([0, 1, 2], {}),
+        (["censored", "relapse", "died"], {"positive": "relapse"}),
+        (["well", "local", "distant"], {"positive": "local", "competing": "distant"}),
+    ],
+)
+def test_a_third_value_competes(table, names, options):
+    competing = (table["relapse"] == 0) & (table.index % 2 == 0)
+    result = judged(table.assign(relapse=np.take(names, table["relapse"] + 2 * competing)), **options)
+    given = table["days"], table["relapse"], table["risk"], HORIZON
+    assert values(result)["brier"] == pytest.approx(stats.brier_score_at(*given, competing=competing).value)
+    assert values(result)["brier"] != pytest.approx(stats.brier_score_at(*given).value)
+    assert "c_index" not in values(result)
+
+
+def test_a_third_value_that_may_be_either_is_refused(table):
+    with pytest.raises(InputError, match="--competing"):
+        judged(table.assign(relapse=np.resize(["well", "local", "moved away"], len(table))), positive="local")
+
+
+def test_a_missing_time_leaves_its_row_out(table):
+    result = judged(table.assign(days=table["days"].where(table.index != 7)))
+    assert len(result.left_out) == 1
+    pd.testing.assert_series_equal(values(result), values(judged(table.drop(index=7))))
+
+
+def test_refusals_name_the_rows_and_the_remedy(table):
+    with pytest.raises(InputError, match=r"row.*-3.*negative time"):
+        judged(table.assign(days=table["days"].where(table.index != 7, -3)))
+    with pytest.raises(InputError, match=r"longest follow-up is .* earlier --horizon"):
+        judged(table, horizon=5000)
+    with pytest.raises(InputError, match="only with --time"):
+        judged(table, time=None)
+    dated = with_dates(table, "%F")
+    with pytest.raises(InputError, match="--start"):
+        judged(dated, time="seen")
+    with pytest.raises(InputError, match=r"row.*before the date in 'seen'"):
+        judged(dated, time="surgery", start="seen")
+    with pytest.raises(InputError, match=r"row.*day or month first"):
+        judged(table.assign(surgery="01/02/2015", seen="03/04/2019"), time="seen", start="surgery")
+
+
+def test_the_command_writes_the_curves_of_the_risk_groups(table, command, tmp_path):
+    table.to_csv(tmp_path / "table.csv", index=False)
+    options = ["--outcome", "relapse", "--time", "days", "--horizon", "730", "--split", "set", "--train", "train"]
+    assert command("evaluate", tmp_path / "table.csv", *options, "-o", tmp_path / "out").returncode == 0
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "log-rank" in page.lower()
+    assert "730 days" in page
+    assert list((tmp_path / "out" / "figures").glob("risk_groups*.png"))
