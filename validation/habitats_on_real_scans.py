@@ -1,6 +1,6 @@
 """The default habitats on real gliomas and sarcomas, beside k-means on smoothed intensities.
 
-    python validation/habitats_on_real_scans.py GLIOMAS SARCOMAS [--keep FOLDER] [--only NAME...]
+    python validation/habitats_on_real_scans.py GLIOMAS SARCOMAS [--keep FOLDER] [--only NAME...] [--trials N]
 
 GLIOMAS holds manifest.csv (contrast-enhanced T1 and FLAIR from BraTS) and each subject's parts.nii.gz, with the
 challenge's labels. SARCOMAS holds multimodal.csv and pet.csv (the Soft-tissue-Sarcoma collection, as IBSI gives it).
@@ -25,7 +25,7 @@ from habitome.habitats import HabitatOptions, fit_model, sample_lesions, summari
 from habitome.habitats.choosing import chosen_recipe, suited
 from habitome.screening import ScreenOptions, precise_features
 
-TRIALS, VOXELS = 10, 2000
+VOXELS = 2000
 NECROSIS, OEDEMA, ENHANCING = 1, 2, 4
 MISSES = []
 
@@ -59,10 +59,13 @@ def lesion_voxels(table, smoothing):
     return voxels
 
 
-def k_means(table, count, smoothing):
+def k_means(table, count, smoothing, *, sampled=False):
     """A function from some subjects to everybody's labels: z-scores of smoothed intensities, with PET in logs."""
     points, is_pet = lesion_voxels(table, smoothing), table["modality"].unique() == "PET"
     points = {subject: np.where(is_pet, np.log(np.maximum(each, 0.05)), each) for subject, each in points.items()}
+
+    if sampled:
+        points = {subject: drawn(each) for subject, each in points.items()}
 
     def labels_from(subjects):
         pool = np.concatenate([drawn(points[subject]) for subject in subjects])
@@ -126,47 +129,47 @@ def pet_and_ct(table, keep):
     report("CT's variance explained, median", np.median(ct[0]), 0.18, np.median(ct[1]))
 
 
-def swapped_cohorts(subjects):
+def swapped_cohorts(subjects, trials):
     """Pairs of the largest cohorts that differ in a quarter of their patients."""
     random, quarter = np.random.default_rng(0), len(subjects) // 5
-    orders = [list(random.permutation(subjects)) for _ in range(TRIALS)]
+    orders = [list(random.permutation(subjects)) for _ in range(trials)]
     return [(order[: 4 * quarter], order[quarter : 5 * quarter]) for order in orders]
 
 
 def default_fits(table, cohorts, keep):
-    """The default model of each list of subjects, screen included, and every lesion's labels under it."""
+    """For each list of subjects, the default model's K, screen included, and some labels of each of its lesions."""
     options, screening = HabitatOptions(), ScreenOptions.checked()
     with open_cohort(table, None, CohortOptions(keep=keep)) as cohort:
-        recipes = [chosen_recipe(cohort, precise_features(cohort.only(each), screening), options) for each in cohorts]
-        for subjects, recipe in zip(cohorts, recipes, strict=True):
+        for subjects in cohorts:
+            own = cohort.only(subjects)
+            recipe = chosen_recipe(own, precise_features(own, screening), options)
             candidates = suited(recipe.unscreened(), options)
-            model = fit_model(sample_lesions(cohort.only(subjects), candidates), recipe, options.cohort_method())
-            summaries = summarise_lesions(cohort.only(subjects), candidates)
-            yield model.count, {row.subject: model.label(each)[each.mask] for row, each in summaries}
+            model = fit_model(sample_lesions(own, candidates), recipe, options.cohort_method())
+            summaries = summarise_lesions(own, candidates)
+            yield model.count, {row.subject: drawn(model.label(each)[each.mask]) for row, each in summaries}
 
 
 def agreement(first, second, common):
-    return adjusted_rand_score(
-        *(np.concatenate([drawn(labels[each]) for each in common]) for labels in (first, second))
-    )
+    return adjusted_rand_score(*(np.concatenate([labels[each] for each in common]) for labels in (first, second)))
 
 
-def stability(name, table, keep):
+def stability(name, table, keep, trials):
     result, other_seed = fit_habitats(table, keep=keep), fit_habitats(table, keep=keep, seed=1, stability=False)
     print(result.summary())
     report(f"{name}, change of K with the seed", abs(result.model.count - other_seed.model.count), 0, at_most=True)
     report(f"{name}, median retest Dice", result.stability.dice.median(), 0.82)
-    pairs = swapped_cohorts(table.subject.unique())
+    pairs = swapped_cohorts(table.subject.unique(), trials)
     fits = default_fits(table, [cohort for pair in pairs for cohort in pair], keep)
-    rival_from, held, ours, rival = k_means(table, result.model.count, 2.0), 0, [], []
+    rival_from, held, ours, rival = k_means(table, result.model.count, 2.0, sampled=True), 0, [], []
     for one, other in pairs:
         (count, labels), (other_count, other_labels) = next(fits), next(fits)
         common = [subject for subject in one if subject in other]
         held += count == other_count
         ours.append(agreement(labels, other_labels, common))
         rival.append(agreement(rival_from(one), rival_from(other), common))
-    report(f"{name}, swaps that keep K", held, 8)
-    report(f"{name}, median adjusted Rand", np.median(ours), 0.8, np.median(rival))
+    report(f"{name}, share of {trials} swaps that keep K", held / trials, 0.8)
+    for first in sorted({10, trials}):
+        report(f"{name}, median adjusted Rand in {first} swaps", np.median(ours[:first]), 0.8, np.median(rival[:first]))
 
 
 def main():
@@ -175,6 +178,7 @@ def main():
     parser.add_argument("sarcomas", type=Path)
     parser.add_argument("--keep", type=Path, help="a folder for finished steps, so that a second run is quick")
     parser.add_argument("--only", nargs="+", default=["gliomas", "PET+CT", "CT", "MR", "PET", "all"])
+    parser.add_argument("--trials", type=int, default=30, help="swaps of patients, 10 or more")
     given = parser.parse_args()
     # The MR of STS_019 does not lie where its CT does.
     multimodal = read_table(given.sarcomas / "multimodal.csv").query("subject != 'STS_019'")
@@ -182,13 +186,13 @@ def main():
     cohorts |= {"PET": read_table(given.sarcomas / "pet.csv"), "all": multimodal}
     with tempfile.TemporaryDirectory() as temporary:
         for name in given.only:
-            keep = (given.keep or Path(temporary)) / name
+            keep = given.keep or Path(temporary)
             if name == "gliomas":
                 gliomas(given.gliomas, keep)
             elif name == "PET+CT":
                 pet_and_ct(multimodal, keep)
             else:
-                stability(name, cohorts[name], keep)
+                stability(name, cohorts[name], keep, given.trials)
     return bool(MISSES)
 
 

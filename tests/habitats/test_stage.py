@@ -219,7 +219,7 @@ def test_refusals_that_depend_on_the_scans(fitted, manifest, cases, tmp_path):
         ({"names": ["one"]}, "one for each habitat"),
         ({"centres": [[float("nan")], [1]]}, "centres must be a finite number"),
         ({"centres": [[1, 2]]}, "centres must be any by 1"),
-        ({"scales": [{"zero": 0, "knee": 0, "gain": 1}]}, "positive"),
+        ({"scales": [{"zero": 0, "knee": 0, "gain": 1, "low": 0, "high": 1}]}, "positive"),
         ({"splits": [{"tissue": 0, "column": "CT_intensity", "even": 0, "mottled": 1}]}, "column must be one of"),
         ({"splits": [{"tissue": 5, "column": "CT_original_glcm_Id", "even": 0, "mottled": 1}]}, "its tissues"),
         ({"recipe": {}}, "no recipe.channels"),

@@ -39,8 +39,7 @@ class TissueFit:
     """
 
     def __init__(self, pool: Pool, recipe: Recipe, weights: Array) -> None:
-        smoothed = pool.voxels_of(recipe.intensities)
-        self._values = smoothed.clip(*np.percentile(smoothed[0], (_TAIL, 100 - _TAIL), axis=0))
+        self._values = pool.voxels_of(recipe.intensities)
         families = [FAMILIES[name] for name in recipe.families]
         self._scales = tuple(map(_scale, np.moveaxis(self._values, -1, 0), families, weights.tolist()))
         self._points = contrast(self._values, self._scales)
@@ -121,11 +120,13 @@ def _scale(voxels: Array, family: Family, weight: float) -> Scale:
 
     So a scan that shows only noise, or only differences between patients, has little say.
     """
+    low, high = np.percentile(voxels[0], (_TAIL, 100 - _TAIL)).tolist()
+    values = voxels[0].clip(low, high)
     if family.by_ratio:
-        typical = np.median(np.abs(voxels[0])) or np.abs(voxels[0]).mean() or 1.0
-        scale = Scale(zero=0.0, knee=float(typical) / 2, gain=1.0)
-    else:  # a knee so far out that the scale is linear but for bone and gas
-        scale = Scale(zero=float(np.median(voxels[0])), knee=10 * float(voxels[0].std() or 1.0), gain=1.0)
+        zero, knee = 0.0, (np.median(np.abs(values)) or np.abs(values).mean()) / 2
+    else:  # a knee so far out that the scale is linear
+        zero, knee = np.median(values), 10 * values.std()
+    scale = Scale(float(zero), float(knee or 1), 1.0, low, high)
     points = contrast(voxels[..., None], (scale,))
     variance = points[0].var()
     if variance < 1e-12:

@@ -17,11 +17,16 @@ _CRUMB_ML = 0.027  # a cube of 3 mm, which is about as fine as the smoothing let
 
 
 class Scale(NamedTuple):
-    """Contrast is gain * asinh((value - zero) / knee): linear within the knee, and logarithmic beyond."""
+    """Contrast is gain * asinh((value - zero) / knee): linear within the knee, and logarithmic beyond.
+
+    Values are first held between `low` and `high`, or bone on CT would outvote all that the other scans show.
+    """
 
     zero: float
     knee: float
     gain: float
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -81,7 +86,11 @@ class TissueRule:
     @classmethod
     def from_entry(cls, entry: Entry, recipe: Recipe) -> "TissueRule":
         scales = tuple(
-            Scale(each["zero"].number(), each["knee"].positive(), each["gain"].number())
+            Scale(
+                each["zero"].number(),
+                each["knee"].positive(),
+                *(each[name].number() for name in ("gain", "low", "high")),
+            )
             for each in entry["scales"].each()
         )
         entry["scales"].require(len(scales) == len(recipe.channels), "one for each modality")
@@ -102,8 +111,8 @@ class TissueRule:
 
 def contrast(smoothed: Array, scales: tuple[Scale, ...]) -> Array:
     """Values whose last axis is the modality, on their scales."""
-    zero, knee, gain = np.array(scales, smoothed.dtype).T
-    points: Array = gain * np.arcsinh((smoothed - zero) / knee)
+    zero, knee, gain, low, high = np.array(scales, smoothed.dtype).T
+    points: Array = gain * np.arcsinh((smoothed.clip(low, high) - zero) / knee)
     return points
 
 
