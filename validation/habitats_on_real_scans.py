@@ -178,7 +178,7 @@ def main():
     parser.add_argument("sarcomas", type=Path)
     parser.add_argument("--keep", type=Path, help="a folder for finished steps, so that a second run is quick")
     parser.add_argument("--only", nargs="+", default=["gliomas", "PET+CT", "CT", "MR", "PET", "all"])
-    parser.add_argument("--trials", type=int, default=30, help="swaps of patients, 10 or more")
+    parser.add_argument("--trials", type=int, default=10, help="swaps of patients, 10 or more")
     given = parser.parse_args()
     # The MR of STS_019 does not lie where its CT does.
     multimodal = read_table(given.sarcomas / "multimodal.csv").query("subject != 'STS_019'")
