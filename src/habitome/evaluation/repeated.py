@@ -40,6 +40,7 @@ from habitome.results import Run
 from habitome.stats import Estimate
 from habitome.stats.concordances import pairs_within_folds
 from habitome.stats.refitting import (
+    C_SHARE,
     FoldRanks,
     bootstrap_variance,
     refitted_concordance,
@@ -110,6 +111,7 @@ class Discrimination:
     refitted: Floats
     influence: Floats
     placements: Floats
+    metric: str
 
     @classmethod
     def of(cls, runs: Runs, model: str, metric: str | None = None) -> "Discrimination":
@@ -129,11 +131,12 @@ class Discrimination:
         with np.errstate(invalid="ignore", divide="ignore"):  # a small group may have no pair
             value = right.sum() / every.sum()
             influence = (right - value * every) / (every.sum() / 2) * np.sqrt(classes / np.maximum(classes - 1, 1))
-            return cls(float(value), (again_right / again_every).reshape(-1, 2), influence, right / every)
+            return cls(float(value), (again_right / again_every).reshape(-1, 2), influence, right / every, metric)
 
     def estimate(self, runs: Runs) -> Estimate:
         variance = float(self.influence @ self.influence)
-        auc = refitted_concordance(self.value, self.refitted, variance, len(runs.events), max(1, runs.rarer_count))
+        pairs, share = max(1, runs.rarer_count), C_SHARE if self.metric in _CONCORDANCES else 1
+        auc = refitted_concordance(self.value, self.refitted, variance, len(runs.events), pairs, share)
         return tested_if(runs.can_be_tested, auc) if runs.rarer_count > 1 else Estimate(self.value)
 
     def less(self, other: "Discrimination", runs: Runs) -> Estimate:

@@ -15,6 +15,8 @@ from habitome.stats.intervals import NO_VARIANCE, Estimate, two_sided_p, wilson
 # Of the bootstrap's variance of a difference, and of the two models' own. The first allows for a sample's fewer
 # distinct patients; the second for models that coincide here and would not elsewhere. Both were set by simulation.
 DIFFERENCE_SHARE, OWN_SHARE = 0.8, 0.02
+# Of the bootstrap's variance of a C. With all of it, limits held a C of 0.5 in 99% of cohorts.
+C_SHARE = 0.7
 
 
 class FoldRanks:
@@ -75,27 +77,34 @@ def refitted_estimate(
     *,
     null: float = math.nan,
     scale: Literal["linear", "logit"] = "linear",
+    share: float = 1,
 ) -> Estimate:
     """95% limits by Student's t, from the `refitted` bootstrap values. They are never narrower than for fixed risks."""
+    variance = share * bootstrap_variance(refitted)
     if scale == "linear":
-        return _by_t(value, np.fmax(bootstrap_variance(refitted), fixed_variance), patients, null)
+        return _by_t(value, np.fmax(variance, fixed_variance), patients, null)
     if not 0 < value < 1:
         return Estimate(value)
     # Refitted models do worse than the real ones, so their variance goes to the logit scale at their own level.
     level = _level(refitted)
-    again = bootstrap_variance(refitted) / (level * (1 - level)) ** 2 if 0 < level < 1 else math.nan
+    again = variance / (level * (1 - level)) ** 2 if 0 < level < 1 else math.nan
     logits = _by_t(logit(value), np.fmax(again, fixed_variance / (value * (1 - value)) ** 2), patients, logit(null))
     return Estimate(
         value, float(expit(logits.lower)), float(expit(logits.upper)), logits.p, logits.se * value * (1 - value)
     )
 
 
-def refitted_concordance(value: float, refitted: Floats, fixed_variance: float, patients: int, pairs: int) -> Estimate:
-    """An AUC. It is never surer than if all its independent `pairs` (those that share no patient) had gone one way."""
+def refitted_concordance(
+    value: float, refitted: Floats, fixed_variance: float, patients: int, pairs: int, share: float = 1
+) -> Estimate:
+    """An AUC or C.
+
+    It is never surer than if all its independent `pairs` (those that share no patient) had gone one way.
+    """
     surest = wilson(1, pairs, 0.95)._replace(p=two_sided_p(math.sqrt(pairs)))
     if value in (0, 1):
         return Estimate(value, min(value, surest.lower), max(value, 1 - surest.lower), surest.p)
-    auc = refitted_estimate(value, refitted, fixed_variance, patients, null=0.5, scale="logit")
+    auc = refitted_estimate(value, refitted, fixed_variance, patients, null=0.5, scale="logit", share=share)
     lower, upper = np.minimum(auc.lower, surest.lower), np.maximum(auc.upper, 1 - surest.lower)
     return auc._replace(lower=float(lower), upper=float(upper), p=float(np.maximum(auc.p, surest.p)))
 
