@@ -61,7 +61,9 @@ def altered(path, target, scale, offset=0):
     return str(target)
 
 
-def test_the_planted_effect_is_found_and_volume_does_not_explain_it(study):
+def test_the_planted_effect_is_found_and_volume_does_not_explain_it(run, tmp_path):
+    manifest = write_cohort(tmp_path, 44, diameter=24)  # limits that allow for refitting need more than 24 patients
+    study = run(manifest, tmp_path / "outcomes.csv", repeats=2)
     auc = study.evaluation.metrics.query("metric == 'auc'").set_index("model")
     assert auc.loc["habitat", "lower"] > 0.5 > auc.loc["volume", "lower"]
     assert auc.loc["habitat", "value"] > 0.75
