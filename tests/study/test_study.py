@@ -232,7 +232,7 @@ def test_the_saved_study_has_each_stage_and_a_page_that_tells_the_result(study, 
         assert (saved / name).is_file()
     page = (saved / "report.html").read_text("utf-8")
     auc = study.evaluation.assessments[0].metrics["auc"].value
-    for text in (f"recurrence with an AUC of {auc:.2f}", "allowing for the 4 models tried", "TRIPOD+AI", "site: B"):
+    for text in (f"recurrence with an AUC of {auc:.2f}", "allowing for the 6 models tried", "TRIPOD+AI", "site: B"):
         assert text in page
     assert (page.count("with a simulated retest"), "a retest" in page) == (2, False)
     assert "P001" not in (saved / "model.json").read_text()
@@ -258,7 +258,8 @@ def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path
         assert text in result.summary()
     assert result.failure_table()["subject"].tolist() == ["P004"]
     alone = predict(manifest[:1], saved)
-    assert (list(alone.predictions), "--clinical" in alone.summary()) == (["subject", "habitat", "volume"], True)
+    assert list(alone.predictions) == ["subject", "habitat", "volume", "habitat_radiomics", "radiomics"]
+    assert "--clinical" in alone.summary()
 
 
 def test_what_is_not_a_study_s_model_is_refused(saved, manifest, tmp_path):

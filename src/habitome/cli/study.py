@@ -45,6 +45,14 @@ def command(
         str, typer.Option(metavar="NAME", help="The screen's protocol: strict, or prior2024 as published.")
     ] = "strict",
     bin_widths: options.BinWidths = None,
+    radiomics: Annotated[
+        bool, typer.Option("--radiomics/--no-radiomics", help="Also model the radiomics of lesions and habitats.")
+    ] = True,
+    rings: options.Rings = None,
+    filters: options.Filters = None,
+    compare_modalities: Annotated[
+        bool, typer.Option("--compare-modalities", help="Add a radiomics model for each modality alone.")
+    ] = False,
     seed: options.Seed = 0,
     **shared: Any,
 ) -> None:
@@ -90,6 +98,10 @@ def command(
         features=features,
         protocol=protocol,
         bin_widths=bin_widths,
+        radiomics=radiomics,
+        rings=rings,
+        filters=filters,
+        compare_modalities=compare_modalities,
         seed=seed,
         **shared,
     )

@@ -98,7 +98,7 @@ def _apply_saved(
 ) -> Habitats:
     preparation, manifest = shared.preparation(model.recipe.preparation), shared.read_manifest(source)
     with open_cohort(manifest, preparation, shared) as cohort:
-        _require_modalities(cohort.manifest, model.recipe)
+        require_modalities(cohort.manifest, model.recipe)
         return apply_model(cohort, Fitted(model, model.recipe), options)
 
 
@@ -122,7 +122,7 @@ def _fit(source: ManifestSource, options: HabitatOptions, shared: CohortOptions)
     return replace(result, screen=screen)
 
 
-def _require_modalities(manifest: Manifest, recipe: Recipe) -> None:
+def require_modalities(manifest: Manifest, recipe: Recipe) -> None:
     needed, held = recipe.modalities, manifest.modalities
     if len(matching_modalities(needed, held)) < len(needed):
         raise InputError(

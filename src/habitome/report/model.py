@@ -31,8 +31,7 @@ def build(result: Models) -> Report:
 
 def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()) -> dict[str, object]:
     """What model.html takes. `described` are variables for the table of patients, beyond the clinical ones."""
-    model, splits, repeats = result.model, result.evaluation.splits, result.division.repeats
-    tested = list(splits["split"][~splits["training"]])[:_MOST_SETS]
+    model, tested, repeats = result.model, tested_splits(result), result.division.repeats
     is_short = len(model.columns(model.fullest)) <= _MOST_IN_A_FORMULA
     return {
         "result": result,
@@ -61,6 +60,11 @@ def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()
         "linear": linear,
         "trees": trees,
     }
+
+
+def tested_splits(result: Models) -> list[str]:
+    splits = result.evaluation.splits
+    return list(splits["split"][~splits["training"]])[:_MOST_SETS]
 
 
 def model_figures(result: Models) -> dict[str, Figure]:

@@ -14,7 +14,7 @@ from habitome.stats import Estimate
 
 
 def answer(result: Models, split: str) -> str:
-    """The first model, which was named before any result was seen, beside its plainest rival."""
+    """The first model, which was named before any result was seen, beside its strongest rival."""
     endpoint, evaluation, (first, *rivals) = result.model.endpoint, result.evaluation.last, result.model.risks
     counts, repeats = evaluation.splits.set_index("split").loc[split], result.division.repeats
     where = (
@@ -22,22 +22,36 @@ def answer(result: Models, split: str) -> str:
         if repeats
         else f"the test set '{split}',"
     )
-    against = f", against {_auc(evaluation, split, rivals[0])} for the {rivals[0]} model" if rivals else ""
+    rival = best_conventional(result, split) or next(iter(rivals), None)
+    against = f", against {ranking_text(evaluation, split, rival)} for the {rival} model" if rival else ""
+    if (count := len(_conventional(result))) > 1:
+        against += f", the best of {count} conventional ones"
     return (
         f"In {where} of {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), the {first} model "
         f"predicted {endpoint.by(endpoint.last_horizon)} with {with_article(endpoint.ranking_name)} of "
-        f"{_auc(evaluation, split, first)}{against}."
+        f"{ranking_text(evaluation, split, first)}{against}."
     )
 
 
-def _auc(evaluation: Evaluation, split: str, model: str) -> str:
+def _conventional(result: Models) -> list[str]:
+    return [each.name for each in result.sets if each.role in ("conventional", "baseline")]
+
+
+def best_conventional(result: Models, split: str) -> str | None:
+    """It is picked by its result, which Holm's correction over all pairs of models allows for."""
+    evaluation = result.evaluation.last
+    values = {name: evaluation.ranking(evaluation.assessment(split, name)).value for name in _conventional(result)}
+    return max(values, key=values.__getitem__, default=None)
+
+
+def ranking_text(evaluation: Evaluation, split: str, model: str) -> str:
     return interval(*evaluation.ranking(evaluation.assessment(split, model))[:3])
 
 
 def conclusions(result: Models, split: str) -> Iterator[str]:
     evaluation, measure = result.evaluation.last, result.model.endpoint.ranking_name
     imaging = [each.name for each in result.sets if each.role == "imaging"]
-    rivals = [each.name for each in result.sets if each.role != "imaging"]
+    rivals = [name for name in (best_conventional(result, split), CLINICAL) if name and name in result.model.risks]
     for model in imaging or rivals:
         one = evaluation.assessment(split, model)
         if math.isnan((auc := evaluation.ranking(one)).p):
@@ -45,14 +59,15 @@ def conclusions(result: Models, split: str) -> Iterator[str]:
         else:
             shown = "discriminated" if evaluation.discriminates(one) else "was not shown to discriminate"
             several = f", allowing for the {len(result.model.risks)} models tried" * (len(result.model.risks) > 1)
-            yield f"The {model} model {shown} better than chance{several}: {measure} {_auc(evaluation, split, model)}."
+            estimate = ranking_text(evaluation, split, model)
+            yield f"The {model} model {shown} better than chance{several}: {measure} {estimate}."
     for model in imaging:
         for rival in rivals:
-            yield _comparison(evaluation, split, model, rival)
+            yield comparison(evaluation, split, model, rival)
     if COMBINED in result.model.risks:
         adds = _beats(evaluation, split, COMBINED, CLINICAL)
         yield f"Imaging {'added' if adds else 'was not shown to add'} to the clinical variables."
-        yield _comparison(evaluation, split, COMBINED, CLINICAL)
+        yield comparison(evaluation, split, COMBINED, CLINICAL)
     fullest = evaluation.assessment(split, result.model.fullest)
     yield benefit(evaluation, fullest, f"the {fullest.model} model's")
 
@@ -74,7 +89,7 @@ def _beats(evaluation: Evaluation, split: str, model: str, rival: str) -> bool:
     )
 
 
-def _comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> str:
+def comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> str:
     difference = _difference(evaluation, split, model, rival)
     verb, measure = "was not shown to do better or worse than", evaluation.endpoint.ranking_name
     if _beats(evaluation, split, model, rival):

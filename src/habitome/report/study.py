@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from habitome.report.figures import COLOURS, GREY, new_figure
 from habitome.report.model import model_figures, model_values
 from habitome.report.page import Report
+from habitome.report.study_radiomics import radiomics_values
 from habitome.study import Study
 
 
@@ -14,6 +15,7 @@ def build(result: Study) -> Report:
     values = model_values(result, [("Tumour volume (ml)", np.exp(result.predictors["log_volume"]))])
     values |= {
         "study": result,
+        "radiomics": radiomics_values(result),
         "screen_retest": _retest(result.screen is not None and len(result.screen.retests) > 0),
         "habitat_retest": _habitat_retest(result.habitats.stability),
     }
@@ -25,7 +27,7 @@ def _retest(real: bool) -> str:
 
 
 def _habitat_retest(stability: pd.DataFrame) -> str:
-    kinds = set(stability.loc[stability["dice"].notna(), "retest"])
+    kinds = set(stability.dropna(subset="dice").get("retest", ()))
     if len(kinds) > 1:
         return "a second scan or, where there was none, a simulated retest"
     return _retest(kinds == {"real"})

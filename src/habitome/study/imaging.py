@@ -11,20 +11,23 @@ from habitome.habitats import HabitatOptions, Habitats
 from habitome.learning import Division, Fold, Patients, Validation
 from habitome.screening import Screen, ScreenOptions
 from habitome.study.folds import FoldHabitats, fit_folds
+from habitome.study.radiomics import Radiomics, RadiomicsOptions, RadiomicsRecipe
 
 UNUSABLE = "no usable lesion"
 
 
 @dataclass(frozen=True)
 class ImagingOptions:
-    """How scans are prepared and screened, and how habitats are made."""
+    """How scans are prepared and screened, how habitats are made, and which regions are measured."""
 
     cohort: CohortOptions
     screen: ScreenOptions
     habitats: HabitatOptions
+    radiomics: RadiomicsOptions
 
     def to_json(self) -> dict[str, object]:
-        return {"label": self.cohort.label, **self.habitats.to_json(), "screen": asdict(self.screen)}
+        settings = {"label": self.cohort.label, **self.habitats.to_json(), "screen": asdict(self.screen)}
+        return settings | self.radiomics.to_json()
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +38,7 @@ class Imaging:
     folds: Mapping[Fold, FoldHabitats]
     screen: Screen | None
     habitats: Habitats
+    radiomics: Radiomics | None
     failures: pd.DataFrame
 
 
@@ -44,19 +48,26 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
     planned = validation.divide(patients, twins)  # this refuses before any scan is loaded
     saved = options.cohort.preparation(options.habitats.saved_preparation())
     preparation = saved or options.cohort.preparation_for(enrolled.only(planned.final.train))
-    with open_cohort(enrolled, preparation, options.cohort) as cohort:
+    margin = options.radiomics.margin_mm(preparation)
+    with open_cohort(enrolled, preparation, options.cohort, margin_mm=margin) as cohort:
         if patients.excluded:
             cohort.say_once(f"Left out for want of a scan, an outcome, a split or a site: {listed(patients.excluded)}.")
         usable = _usable(cohort, preparation.analysed)
         division = validation.divide(patients.only(usable, UNUSABLE), twins)
         sites = dict(zip(patients.subjects, patients.groups[patients.site], strict=True)) if patients.site else None
         screen, final, fitted = fit_folds(cohort, division.folds, options.screen, options.habitats, sites)
-    failures = failure_table([*cohort.unusable.values(), *(screen.failures if screen else ()), *final.failures])
+        radiomics = None
+        if options.radiomics.wanted:
+            recipe = RadiomicsRecipe.suited_to(fitted[0].model.recipe.preparation, options.radiomics)
+            models = [(each.model, each.candidates) for each in fitted]
+            radiomics = Radiomics.measure(cohort, recipe, models, final.features)
+    stages = [stage for stage in (screen, final, radiomics) if stage is not None]
+    failures = failure_table([*cohort.unusable.values(), *(each for stage in stages for each in stage.failures)])
     # The screen never met the training patients who have no usable lesion, but its report must name them.
     unscreened = set(planned.final.train) - usable
     unreadable = [failure for failure in cohort.unusable.values() if failure.subject in unscreened]
     screen = screen and replace(screen, failures=(*unreadable, *screen.failures))
-    return Imaging(division, dict(zip(division.folds, fitted, strict=True)), screen, final, failures)
+    return Imaging(division, dict(zip(division.folds, fitted, strict=True)), screen, final, radiomics, failures)
 
 
 def _usable(cohort: Cohort, modalities: Sequence[str]) -> set[str]:

@@ -9,16 +9,25 @@ from habitome.habitats.model import MODEL_FORMAT
 from habitome.learning import Model
 from habitome.learning.model import part_scores_from_risks
 from habitome.study.predictors import habitat_predictors
+from habitome.study.radiomics import RadiomicsRecipe
 
 
 @dataclass(frozen=True, eq=False)
 class StudyModel(Model):
-    """Risk models, and the habitats that give their predictors."""
+    """Risk models, and the habitats and regions that give their predictors."""
 
     habitats: HabitatModel
+    radiomics: RadiomicsRecipe | None = None
 
     def to_json(self) -> dict[str, object]:
-        return super().to_json() | {"habitats": self.habitats.to_json()}
+        radiomics = self.radiomics and self.radiomics.to_json()
+        return super().to_json() | {"habitats": self.habitats.to_json(), "radiomics": radiomics}
+
+    @property
+    def region_columns(self) -> list[str]:
+        """The predictors that are features of regions."""
+        could_give = self.radiomics.could_give if self.radiomics else lambda _: False
+        return [column for column in self.terms_by_column if could_give(column) and column not in self.clinical_columns]
 
 
 def _parse(stored: Entry) -> Model:
@@ -30,11 +39,16 @@ def _parse(stored: Entry) -> Model:
     measured = set(habitat_predictors(habitats.count))
     if unknown := set(model.columns("habitat")) - measured:
         raise ValueError(f"its habitats have no {min(unknown)}")
+    radiomics = stored.get("radiomics").unless_null(RadiomicsRecipe.from_entry)
+    if radiomics and set(radiomics.bins) != set(habitats.recipe.modalities):
+        raise ValueError("its radiomics and its habitats have different modalities")
+    study_model = StudyModel(model.endpoint, model.site, model.scores, model.risks, habitats, radiomics)
+    measured.update(study_model.region_columns)
     for term in model.terms:
         is_known = term.level is None if term.column in measured else term.column in model.clinical_columns
         if not is_known:
             raise ValueError(f"its term '{term.name}' is neither a habitat predictor nor a clinical one")
-    return StudyModel(model.endpoint, model.site, model.scores, model.risks, habitats)
+    return study_model
 
 
 STUDY_FORMAT = Format(

@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from habitome.cohort import CohortOptions, Failure, ManifestSource
+from habitome.cohort import CohortOptions, Failure, Manifest, ManifestSource, open_cohort
 from habitome.errors import InputError
-from habitome.habitats import Habitats, fit_habitats
+from habitome.habitats import Fitted, HabitatOptions, Habitats, apply_model
+from habitome.habitats.stage import require_modalities
 from habitome.learning import Model, Models, Risks, applying
 from habitome.learning.sources import TableSource, read_sources
 from habitome.output import digest
+from habitome.preparation.foci import MARGIN_MM
 from habitome.results import Result, Run
 from habitome.study.model import STUDY_FORMAT, StudyModel
 from habitome.study.predictors import patient_predictors
+from habitome.study.radiomics import Radiomics
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -22,10 +25,7 @@ class Prediction(Risks):
 
     nested: ClassVar[Mapping[str, type[Result]]] = {"habitats": Habitats}
     habitats: Habitats
-
-    @property
-    def failures(self) -> tuple[Failure, ...]:
-        return self.habitats.failures
+    failures: tuple[Failure, ...]
 
 
 def predict(
@@ -50,7 +50,7 @@ def predict(
     ...     manifest = write_cohort(folder, 6, diameter=12)
     ...     study = run_study(manifest, f"{folder}/outcomes.csv", "recurrence", features="Mean", repeats=1)
     ...     predict(write_cohort(folder, 1, seed=1, diameter=12), study).predictions.columns.tolist()
-    ['subject', 'habitat', 'volume']
+    ['subject', 'habitat', 'volume', 'habitat_radiomics', 'radiomics']
     """
     options, inputs = CohortOptions(**shared), {}
     if isinstance(model, Models):
@@ -85,9 +85,27 @@ def _from_scans(
         tables = read_sources(clinical, subject, options.encoding, model.clinical_columns, scans.subjects)
     others = applying.read_others(tables, model, clinical is not None)
     model.sites_of(others.reindex(scans.subjects))  # this refuses before any scan is loaded
-    habitats = fit_habitats(scans, model=model.habitats, stability=False, **shared)
+    habitats, regions = _measure(scans, model, options)
     inputs = {**habitats.run.inputs, **run.inputs, **(tables[0].table.inputs if tables else {})}
     imaging = patient_predictors(habitats.features, model.habitats.count)
+    if regions is not None:
+        imaging = imaging.join(regions.predictors(model.region_columns))
     risks = applying.apply_model(model, imaging, others, replace(run, inputs=inputs))
     cautions = [f"{row.subject}: {row.caution}" for row in habitats.cautions.itertuples()]
-    return Prediction(**vars(replace(risks, cautions=(*cautions, *risks.cautions))), habitats=habitats)
+    risks = replace(risks, cautions=(*cautions, *risks.cautions))
+    failures = (*habitats.failures, *(regions.failures if regions else ()))
+    return Prediction(**vars(risks), habitats=habitats, failures=failures)
+
+
+def _measure(scans: Manifest, model: StudyModel, options: CohortOptions) -> tuple[Habitats, Radiomics | None]:
+    """The habitats, and the regions' features if any model kept one. Scans are cut as wide as in the study."""
+    recipe, radiomics = model.habitats.recipe, model.radiomics
+    margin = radiomics.options.margin_mm(recipe.preparation) if radiomics else MARGIN_MM
+    with open_cohort(scans, options.preparation(recipe.preparation), options, margin_mm=margin) as cohort:
+        require_modalities(cohort.manifest, recipe)
+        habitats = apply_model(
+            cohort, Fitted(model.habitats, recipe), HabitatOptions(model=model.habitats, stability=False)
+        )
+        if radiomics is None or not model.region_columns:
+            return habitats, None
+        return habitats, Radiomics.measure(cohort, radiomics, [(model.habitats, recipe)], habitats.features)

@@ -15,6 +15,7 @@ from habitome.results import Result
 from habitome.screening import Screen
 from habitome.study.folds import FoldHabitats
 from habitome.study.model import StudyModel
+from habitome.study.radiomics import RadiomicsRecipe
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -26,6 +27,7 @@ class Study(Models):
     files = (*Models.files, "figures/habitat_fractions.*")
     nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen, "habitats": Habitats, **Models.nested}
     fold_habitats: Mapping[Fold, FoldHabitats]
+    radiomics: RadiomicsRecipe | None
     screen: Screen | None
     habitats: Habitats
     failures: pd.DataFrame
@@ -34,7 +36,7 @@ class Study(Models):
     def model(self) -> StudyModel:
         """The final model, which `habitome.predict` applies."""
         final = self.fits[0]
-        return StudyModel(**vars(final.model), habitats=self.fold_habitats[final.fold].model)
+        return StudyModel(**vars(final.model), habitats=self.fold_habitats[final.fold].model, radiomics=self.radiomics)
 
     def _choices(self, fit: Fit) -> dict[str, object]:
         habitats = self.fold_habitats[fit.fold]

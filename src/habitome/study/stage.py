@@ -18,6 +18,7 @@ from habitome.screening import PreciseFeatures, Screen, ScreenOptions
 from habitome.study.imaging import UNUSABLE, Imaging, ImagingOptions, describe_cohort
 from habitome.study.patients import enrol, read_clinical
 from habitome.study.predictors import imaging_sets, patient_predictors
+from habitome.study.radiomics import RadiomicsOptions
 from habitome.study.result import Study
 from habitome.tables import read_table
 
@@ -59,6 +60,10 @@ def run_study(
     features: str | Iterable[str] | None = None,
     protocol: str = "strict",
     bin_widths: Sequence[float] | None = None,
+    radiomics: bool = True,
+    rings: float | Sequence[float] | None = None,
+    filters: str | Sequence[str] | None = None,
+    compare_modalities: bool = False,
     seed: int = 0,
     **shared: Any,
 ) -> Study:
@@ -79,6 +84,9 @@ def run_study(
     precise, habitat_features, intensity, model, method, criterion, weights, stability, compare_all, radius,
         bin_width : as for `habitome.fit_habitats`, whose `features` are `habitat_features` here.
     features, protocol, bin_widths : as for `habitome.screen`.
+    radiomics : whether to add the models radiomics, habitat_radiomics and, for PET, suv and suv_max.
+    rings, filters : as for `habitome.extract_features`. Rings add the model ring_radiomics.
+    compare_modalities : add a radiomics model for each modality alone.
     shared : the keywords of `CohortOptions`.
 
     Returns
@@ -91,7 +99,7 @@ def run_study(
     ...     manifest = write_cohort(folder, 6, diameter=12)
     ...     study = run_study(manifest, f"{folder}/outcomes.csv", "recurrence", features="Mean", repeats=1)
     >>> study.predictions.columns.tolist()
-    ['subject', 'split', 'fold', 'recurrence', 'habitat', 'volume']
+    ['subject', 'split', 'fold', 'recurrence', 'habitat', 'volume', 'habitat_radiomics', 'radiomics']
     """
     validation = Validation(split, train, folds, repeats, seed, MOST_FITS)
     screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
@@ -110,7 +118,8 @@ def run_study(
         bin_width=bin_width,
         seed=seed,
     )
-    imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitat_options)
+    radiomics_options = RadiomicsOptions.checked(radiomics, filters, rings, compare_modalities)
+    imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitat_options, radiomics_options)
     jobs = imaging_options.cohort.jobs
     model_options = ModelOptions(
         learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs
@@ -137,6 +146,8 @@ def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: Mod
     described = set.intersection(*(set(table.index) for table in tables.values()))
     patients = patients.only(described, UNUSABLE)
     sets = imaging_sets(tables)
+    if imaging.radiomics is not None:
+        sets += imaging.radiomics.sets(list(imaging.folds))
     if len(clinical.table.columns):
         sets.append(clinical.as_set(CLINICAL, "clinical", imaging.division))
     models = analyse(patients, sets, imaging.division, options, run)
@@ -144,6 +155,7 @@ def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: Mod
     return Study(
         **vars(models),
         fold_habitats=imaging.folds,
+        radiomics=imaging.radiomics.recipe if imaging.radiomics else None,
         screen=screen and replace(screen, run=replace(screen.run, inputs=run.inputs)),
         habitats=replace(habitats, run=replace(habitats.run, inputs=run.inputs)),
         failures=imaging.failures,

@@ -1,0 +1,217 @@
+"""A study's radiomics: of whole lesions and rings, which serve every fold, and of each fold's own habitats."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+
+from habitome.cohort import Cohort, Failure, Row, Task
+from habitome.errors import InputError
+from habitome.formats import Entry, Json
+from habitome.habitats import HabitatModel, Recipe
+from habitome.habitats.lesions import lesion_tasks
+from habitome.learning import Fold, PredictorSet
+from habitome.learning.sources import lesions_combined
+from habitome.preparation import Preparation
+from habitome.regions.measures import MeasureOptions, Measures
+from habitome.regions.rings import checked_widths
+from habitome.regions.scan import WHOLE_LESION, Plan, ScanFeatures, measure_scan
+from habitome.regions.tasks import Neighbours, long_table, margin_for, plans_for, scan_arguments
+from habitome.study.labels import label_under_each
+from habitome.texture.names import PET_NAMES
+
+RADIOMICS, HABITAT_RADIOMICS, RING_RADIOMICS = "radiomics", "habitat_radiomics", "ring_radiomics"
+SUV, SUV_MAX = "suv", "suv_max"
+
+_VOLUME = "original_shape_VoxelVolume"
+_UPTAKES = ("SUVmax", "SUVpeak", "SUVmean", "MTV", "TLG")
+_LEAST_UPTAKE = 1e-3  # so that a cold lesion has a logarithm
+
+
+@dataclass(frozen=True)
+class RadiomicsOptions:
+    """The study's keywords for its radiomics models."""
+
+    wanted: bool = True
+    filters: tuple[str, ...] = ()
+    rings: tuple[float, ...] = ()
+    compare_modalities: bool = False
+
+    @classmethod
+    def checked(
+        cls, wanted: bool, filters: str | Sequence[str] | None, rings: float | Sequence[float] | None, compare: bool
+    ) -> "RadiomicsOptions":
+        options = cls(
+            wanted, (filters,) if isinstance(filters, str) else tuple(filters or ()), checked_widths(rings), compare
+        )
+        options.measures()
+        if not wanted and options != cls(wanted=False):
+            raise InputError("--rings, --filters and --compare-modalities need radiomics. Leave out --no-radiomics.")
+        return options
+
+    def measures(self) -> Measures:
+        return MeasureOptions(filters=self.filters).measures()
+
+    def margin_mm(self, preparation: Preparation) -> float:
+        """The tissue to keep around each lesion."""
+        return margin_for(self.measures(), self.rings, preparation)
+
+    def to_json(self) -> Json:
+        return {"radiomics": self.wanted} | {name: value for name, value in asdict(self).items() if name != "wanted"}
+
+
+@dataclass(frozen=True)
+class Bins:
+    """How one modality is binned, and whether it is a PET in SUV."""
+
+    width: float
+    count: int | None
+    in_suv: bool
+
+
+@dataclass(frozen=True)
+class RadiomicsRecipe:
+    """All that a stored model needs to measure a new patient's regions. Nothing in it is fitted."""
+
+    options: RadiomicsOptions
+    bins: Mapping[str, Bins]
+
+    @classmethod
+    def suited_to(cls, preparation: Preparation, options: RadiomicsOptions) -> "RadiomicsRecipe":
+        plans = plans_for(options.measures(), options.rings, preparation)
+        settings = {modality: plan.measures.images[0][1] for modality, plan in plans.items()}
+        bins = {name: Bins(each.bin_width, each.bin_count, plans[name].has_uptake) for name, each in settings.items()}
+        return cls(options, bins)
+
+    def plans(self, preparation: Preparation, habitat_counts: Sequence[int] = ()) -> dict[str, Plan]:
+        plans = {}
+        for modality, bins in self.bins.items():
+            asked = MeasureOptions(filters=self.options.filters, bin_width=bins.width, bin_count=bins.count)
+            spacing = preparation.of(modality).spacing
+            plans[modality] = Plan(asked.measures(), spacing, bins.in_suv, self.options.rings, tuple(habitat_counts))
+        return plans
+
+    def to_json(self) -> Json:
+        bins = {modality: asdict(each) for modality, each in self.bins.items()}
+        return {"filters": self.options.filters, "rings": self.options.rings, "bins": bins}
+
+    @classmethod
+    def from_entry(cls, entry: Entry) -> "RadiomicsRecipe":
+        rings = [width.positive() for width in entry["rings"].each()]
+        bins = {
+            modality: Bins(each["width"].positive(), each["count"].unless_null(Entry.whole), each["in_suv"].flag())
+            for modality, each in entry["bins"].items()
+        }
+        return cls(RadiomicsOptions.checked(True, entry["filters"].texts(), rings, False), bins)
+
+    def could_give(self, column: str) -> bool:
+        """Whether a predictor's name has the form of one of this recipe's."""
+        modalities = "|".join(re.escape(_prefix(modality)) for modality in self.bins)
+        regions = rf"({WHOLE_LESION}|habitat_\d+|ring_[\d.]+mm)_[\w-]+"
+        return bool(re.fullmatch(rf"({modalities})({regions}|log_({'|'.join(_UPTAKES)}))", column))
+
+
+@dataclass(frozen=True, eq=False)
+class Radiomics:
+    """Every lesion's features in each modality, with the habitats of several models."""
+
+    recipe: RadiomicsRecipe
+    results: Sequence[tuple[Mapping[str, str], ScanFeatures]]
+    failures: tuple[Failure, ...]
+
+    @classmethod
+    def measure(
+        cls,
+        cohort: Cohort,
+        recipe: RadiomicsRecipe,
+        models: Sequence[tuple[HabitatModel, Recipe]],
+        lesions: pd.DataFrame,
+    ) -> "Radiomics":
+        """One pass over each of `lesions` (subject, lesion). Each model comes with the recipe of its summaries."""
+        cohort = cohort.afresh()
+        plans = recipe.plans(cohort.preparation, [model.count for model, _ in models])
+        wanted = set(zip(lesions["subject"], lesions["lesion"], strict=True))
+        neighbours, tasks = Neighbours(list(cohort.profiles)), []
+        modalities: dict[Row, str] = {}
+        for rows, maps in _habitat_maps(cohort, models):
+            for row, modality in zip(rows, models[0][0].recipe.modalities, strict=False):
+                if (row.subject, row.lesion) in wanted:
+                    modalities[row] = modality
+                    arguments = scan_arguments(cohort, neighbours, row, plans[modality], (maps,))
+                    tasks.append(Task(row, measure_scan, arguments, f"It has no {modality or 'scan'} radiomics: "))
+        measured = cohort.run(tasks, "Measuring regions")
+        results = [(task.row.identity | {"modality": modalities[task.row]}, each) for task, each in measured]
+        return cls(recipe, results, tuple(cohort.failures))
+
+    def table(self, regions: str, model: int = 0) -> pd.DataFrame:
+        """A row for each patient, with the features of the regions whose name starts with `regions`."""
+        parts = [
+            values.drop(columns=list(PET_NAMES), errors="ignore").add_prefix(f"{_prefix(modality)}{region}_")
+            for modality, region, values in self._by_patient(regions, model)
+        ]
+        return pd.concat(parts, axis=1) if parts else pd.DataFrame()
+
+    def uptakes(self) -> pd.DataFrame:
+        """The logarithms of PET's measures of the whole lesion."""
+        names = {f"original_pet_{name}": f"log_{name}" for name in _UPTAKES}
+        parts = [
+            np.log(values[list(names)].clip(lower=_LEAST_UPTAKE)).rename(columns=names).add_prefix(_prefix(modality))
+            for modality, _, values in self._by_patient(WHOLE_LESION, 0)
+            if self.recipe.bins[modality].in_suv
+        ]
+        return pd.concat(parts, axis=1) if parts else pd.DataFrame()
+
+    def predictors(self, columns: Sequence[str]) -> pd.DataFrame:
+        """These predictors under the first model of habitats. One that no patient has is NaN."""
+        return pd.concat([self.table(""), self.uptakes()], axis=1).reindex(columns=columns)
+
+    def _by_patient(self, regions: str, model: int) -> Iterator[tuple[str, str, pd.DataFrame]]:
+        if not self.results:
+            return
+        identities, values = long_table(self.results, model)
+        volumes = values[_VOLUME].fillna(0).to_numpy() if _VOLUME in values else np.ones(len(values))
+        chosen = identities[identities["region"].str.startswith(regions)]
+        for (modality, region), rows in chosen.groupby(["modality", "region"], sort=False):
+            subjects = rows["subject"].to_numpy()
+            yield modality, region, lesions_combined(values.loc[rows.index], subjects, volumes[rows.index])
+
+    def sets(self, folds: Sequence[Fold]) -> list[PredictorSet]:
+        """`folds` are in the order of the models that were measured."""
+        options, whole, uptakes = self.recipe.options, self.table(WHOLE_LESION), self.uptakes()
+        conventional = {RADIOMICS: whole, RING_RADIOMICS: self.table("ring_")}
+        if options.compare_modalities and len(self.recipe.bins) > 1:
+            for modality in self.recipe.bins:
+                own = whole.columns.str.startswith(f"{modality}_{WHOLE_LESION}_")
+                conventional[modality_model(modality)] = whole.loc[:, own]
+        baselines = {SUV: uptakes, SUV_MAX: uptakes.filter(regex="log_SUVmax$")}
+        habitats = {fold: self.table("habitat_", number) for number, fold in enumerate(folds)}
+        sets = [PredictorSet(HABITAT_RADIOMICS, "imaging", habitats)]
+        sets += [
+            PredictorSet(name, "conventional", dict.fromkeys(folds, table)) for name, table in conventional.items()
+        ]
+        sets += [PredictorSet(name, "baseline", dict.fromkeys(folds, table)) for name, table in baselines.items()]
+        return [each for each in sets if len(each.tables[folds[0]].columns)]
+
+
+def modality_model(modality: str) -> str:
+    """The name of the model of one modality's radiomics. It also names figures' files."""
+    return re.sub(r"\W", "_", f"{RADIOMICS}_{modality}")
+
+
+def _prefix(modality: str) -> str:
+    return modality and f"{modality}_"
+
+
+def _habitat_maps(
+    cohort: Cohort, models: Sequence[tuple[HabitatModel, Recipe]]
+) -> Iterator[tuple[tuple[Row, ...], Task[object]]]:
+    """Each lesion's row in each modality, and the task that labels it under all the models."""
+    recipes = {recipe.channels: recipe for _, recipe in models}
+    summary_of = tuple(list(recipes).index(recipe.channels) for _, recipe in models)
+    by_recipe = [lesion_tasks(cohort, recipe).values() for recipe in recipes.values()]
+    for alike in zip(*by_recipe, strict=True):
+        first, summaries = alike[0], tuple(each.summary for each in alike)
+        arguments = first.scans, summaries, tuple(model for model, _ in models), summary_of
+        yield first.rows, Task(first.scans.row, label_under_each, arguments)
