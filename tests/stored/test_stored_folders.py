@@ -7,6 +7,7 @@ import json
 import os
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from habitome import InputError
@@ -84,6 +85,7 @@ def test_synthetic_patients_are_replaced_unless_edited(tmp_path):
     (tmp_path / ".synthetic.json").unlink()  # 0.1.0 wrote the same files, but no list of them
     (tmp_path / "SYNTHETIC.txt").unlink()
     outcomes, written = tmp_path / "outcomes.csv", (tmp_path / "manifest.csv").stat().st_mtime
+    pd.read_csv(outcomes).drop(columns="months").to_csv(outcomes, index=False)  # nor any follow-up
     os.utime(outcomes, (written + 9, written + 9))
     with pytest.raises(InputError, match=r"outcomes\.csv has been changed"):
         write_cohort(tmp_path, 1, seed=1, diameter=8)

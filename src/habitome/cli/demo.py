@@ -1,4 +1,5 @@
 import contextlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +33,7 @@ def command(
         with contextlib.chdir(folder.place_of(".")):
             files = "cohort/manifest.csv", "cohort/outcomes.csv"
             study = run_study(*files, "recurrence", clinical="age", seed=seed, jobs=jobs, keep=keep)
+        study = replace(study, run=replace(study.run, settings={**study.run.settings, "synthetic": True}))
         with replacing(folder, study.run):
             study.write(folder)
     options.announce(study, output)

@@ -104,8 +104,8 @@ def find_models(table: Table, taken: Iterable[str]) -> tuple[dict[str, Floats], 
         else:
             passed.append(name)
     if not models:
-        found = f"{table.name} has no column of probabilities between 0 and 1 among {listed(table.columns, 20)}."
-        raise InputError(" ".join([found, "Name the predictions with --score.", *notes[:3]]))
+        cause = f"{table.name} has no column of probabilities between 0 and 1 among {listed(table.columns, 20)}."
+        raise InputError(" ".join([cause, "Name the predictions with --score.", *notes[:3]]))
     _require_few(len(models), MAX_MODELS, "columns of probabilities", table, "--score")
     others = f" Not taken: {listed(passed)}; --score evaluates any numeric column." if passed else ""
     return models, [f"Taken as predictions, because they hold probabilities: {listed(models, 20)}.{others}", *notes]

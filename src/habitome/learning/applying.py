@@ -45,12 +45,23 @@ class Risks(Result):
         endpoint = self.model.endpoint
         first = next(name for name in self.model.risks if self.model.risk_columns(name)[-1] in self.predictions)
         risks = self.predictions[self.model.risk_columns(first)[-1]]
-        span = f"{risks.min():.0%} to {risks.max():.0%}" if len(risks) > 1 else f"{risks.min():.0%}"
+        span = " to ".join(dict.fromkeys(percent(risk, 0) for risk in (risks.min(), risks.max())))
         event = endpoint.by(endpoint.last_horizon)
         return f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {event} at {span}."
 
     def summary(self) -> str:
         return "\n".join([self.verdict(), *self.cautions[:10]])
+
+
+def percent(risk: float, decimals: int) -> str:
+    """A risk is never rounded to a certainty.
+
+    >>> percent(0.9998, 1), percent(0.004, 0), percent(0.25, 0)
+    ('over 99.9%', 'under 1%', '25%')
+    """
+    step = 0.01 / 10**decimals
+    side = "under " if risk < step else "over " if risk > 1 - step else ""
+    return f"{side}{min(max(risk, step), 1 - step):.{decimals}%}"
 
 
 def apply_model(model: Model, imaging: pd.DataFrame, others: pd.DataFrame, run: Run) -> Risks:

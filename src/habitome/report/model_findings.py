@@ -8,7 +8,7 @@ from habitome.evaluation import Evaluation
 from habitome.evaluation.result import LEVEL
 from habitome.learning import Models
 from habitome.learning.predictors import CLINICAL, COMBINED
-from habitome.report.evaluation_findings import benefit, with_article
+from habitome.report.evaluation_findings import benefit
 from habitome.report.page import interval, number, p_value
 from habitome.stats import Estimate
 
@@ -26,9 +26,12 @@ def answer(result: Models, split: str) -> str:
     against = f", against {ranking_text(evaluation, split, rival)} for the {rival} model" if rival else ""
     if (count := len(_conventional(result))) > 1:
         against += f", the best of {count} conventional ones"
+    verdict = (
+        "predicted" if evaluation.discriminates(evaluation.assessment(split, first)) else "was not shown to predict"
+    )
     return (
-        f"In {where} of {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), the {first} model "
-        f"predicted {endpoint.by(endpoint.last_horizon)} with {with_article(endpoint.ranking_name)} of "
+        f"The {first} model {verdict} {endpoint.by(endpoint.last_horizon)} better than chance. In {where} of "
+        f"{counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), its {endpoint.ranking_name} was "
         f"{ranking_text(evaluation, split, first)}{against}."
     )
 

@@ -3,6 +3,7 @@
 import math
 
 from habitome.learning import Risks
+from habitome.learning.applying import percent
 from habitome.report.model_figures import one_patient
 from habitome.report.page import Report
 from habitome.study import Prediction
@@ -10,7 +11,7 @@ from habitome.study import Prediction
 
 def build(result: Risks) -> Report:
     risks = result.predictions.set_index("subject").select_dtypes("number")
-    shown = risks.map(lambda risk: "" if math.isnan(risk) else f"{risk:.1%}")
+    shown = risks.map(lambda risk: "" if math.isnan(risk) else percent(risk, 1))
     highest = risks[result.model.risk_columns(result.explained)[-1]].idxmax()
     values = {
         "result": result,

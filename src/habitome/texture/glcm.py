@@ -100,8 +100,8 @@ def _glcm(tape: Tape, work: _Work, needs_counts: bool, marginals: Marginals, out
             _follow_counts(tape, direction, work.pairs, work.counts, marginals, work.sums)
         _add_features(tape.size[1], work.sums, work.directions_found, out)
     for centre in range(0, tape.size[1], CENTRES):
-        found = load(work.directions_found, centre, CENTRES)
-        share = 1.0 / np.where(found > 0.0, found, np.nan)
+        directions = load(work.directions_found, centre, CENTRES)
+        share = 1.0 / np.where(directions > 0.0, directions, np.nan)
         for row in range(len(out)):
             store(out[row], centre, load(out[row], centre, CENTRES) * share)
 

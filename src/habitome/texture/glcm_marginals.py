@@ -55,7 +55,7 @@ def new_marginals(tape: Tape) -> tuple[MarginalWork, Marginals]:
 
 
 @kernel
-def find_marginals(tape: Tape, work: MarginalWork, found: Marginals) -> None:
+def find_marginals(tape: Tape, work: MarginalWork, marginals: Marginals) -> None:
     for cell in stretches(tape):
         store(work.usable, cell, load(tape.levels, cell, STRETCH) > 0)
     mark_equal_neighbours(tape, work.usable, -1, work.usable_behind)
@@ -68,7 +68,7 @@ def find_marginals(tape: Tape, work: MarginalWork, found: Marginals) -> None:
         _count_next_to_end(tape, column - 1, work, work.usable_ahead, 1)
         _count_end(tape, column, work, work.usable_behind, work.usable_ahead, work.equal_behind, 1)
         if tape.centre_at[column] >= 0:
-            _read_window(tape, tape.centre_at[column], work, found)
+            _read_window(tape, tape.centre_at[column], work, marginals)
 
 
 @step
@@ -95,7 +95,7 @@ def _count_next_to_end(tape: Tape, column: int, work: MarginalWork, outward: Arr
 
 
 @step
-def _read_window(tape: Tape, centre: int, work: MarginalWork, found: Marginals) -> None:
+def _read_window(tape: Tape, centre: int, work: MarginalWork, marginals: Marginals) -> None:
     sum_c_log_c = spread(0, PER_DIRECTION)
     squares, peak = spread(np.int32(0), PER_DIRECTION), spread(np.int32(0), PER_DIRECTION)
     for entry in between(tape.window_starts, centre, centre + 1):
@@ -104,6 +104,6 @@ def _read_window(tape: Tape, centre: int, work: MarginalWork, found: Marginals) 
         equal_pairs = load(work.diagonal, level, PER_DIRECTION) + spread(np.int32(0), PER_DIRECTION)
         squares += equal_pairs * equal_pairs
         peak = np.maximum(peak, equal_pairs)
-    store(found.sum_c_log_c, centre, sum_c_log_c)
-    store(found.diagonal_squares, centre, squares)
-    store(found.diagonal_peak, centre, peak)
+    store(marginals.sum_c_log_c, centre, sum_c_log_c)
+    store(marginals.diagonal_squares, centre, squares)
+    store(marginals.diagonal_peak, centre, peak)

@@ -100,8 +100,8 @@ def _count_segments(tape: Tape, column: int, marks: Array, segments: Array, sign
         cell = tape.cells[entry]
         first_row = signed(level_at(tape, cell)) * (tape.width + 1)
         for extra in range(tape.width - 1):
-            found = from_bits(marks[extra, cell], PER_DIRECTION)
-            store(segments, first_row + extra, load(segments, first_row + extra, PER_DIRECTION) + sign * found)
+            marked = from_bits(marks[extra, cell], PER_DIRECTION)
+            store(segments, first_row + extra, load(segments, first_row + extra, PER_DIRECTION) + sign * marked)
 
 
 @step

@@ -108,8 +108,8 @@ def _define(function: Any, signature: Callable[..., Any], emit: Callable[..., An
     @infer_global(function)
     class Typing(AbstractTemplate):  # type: ignore[misc]
         def generic(self, kinds: Any, keywords: Any) -> Any:
-            found = signature(*kinds) if len(kinds) == signature.__code__.co_argcount else None
-            return found(*kinds) if isinstance(found, types.Type) else found
+            result_type = signature(*kinds) if len(kinds) == signature.__code__.co_argcount else None
+            return result_type(*kinds) if isinstance(result_type, types.Type) else result_type
 
     lower_builtin(function, *matches)(lambda context, builder, typed, values: emit(context, builder, typed, *values))
 
@@ -194,11 +194,11 @@ def _emit_from_bits(context: Any, builder: Any, typed: Any, bits: Any, width: An
 
 def _emit_look_up(context: Any, builder: Any, typed: Any, table: Any, indices: Any) -> Any:
     data = context.make_array(typed.args[0])(context, builder, table).data
-    found = context.get_value_type(typed.return_type)(ir.Undefined)
+    gathered = context.get_value_type(typed.return_type)(ir.Undefined)
     for lane in map(cgutils.int32_t, range(typed.return_type.width)):
         index = builder.zext(builder.extract_element(indices, lane), cgutils.intp_t)
-        found = builder.insert_element(found, builder.load(builder.gep(data, [index])), lane)
-    return found
+        gathered = builder.insert_element(gathered, builder.load(builder.gep(data, [index])), lane)
+    return gathered
 
 
 lower_cast(types.Number, _LanesType)(_broadcast)
