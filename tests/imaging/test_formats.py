@@ -28,7 +28,8 @@ from scan_files import (
 )
 
 from habitome import InputError
-from habitome.imaging import Grid, Volume, check_files, load_lesion, scan_digest, write_volume
+from habitome.imaging import Grid, Volume, load_lesion, scan_digest, write_volume
+from habitome.imaging.lesion import open_pair
 
 IMAGE, MASK = voxels()
 FORMATS = ["nii", "nii.gz", "hdr", "img", "nrrd", "nhdr", "mha", "mhd"]
@@ -185,7 +186,7 @@ def test_detached_voxels_count_in_the_digest_and_are_missed(tmp_path, capfd, suf
     assert scan_digest(saved(placed(IMAGE + 1), path, False)) != before
     next(file for file in tmp_path.iterdir() if file != path).unlink()
     with pytest.raises(InputError, match=r"missing|lacks"):
-        check_files(path, MASK)
+        open_pair(path, MASK)
     assert capfd.readouterr() == ("", "")
 
 
@@ -225,7 +226,7 @@ def test_windows_is_told_that_names_are_utf8(tmp_path, monkeypatch):
     path, told = saved(placed(IMAGE), tmp_path / "Müller.nrrd"), []
     monkeypatch.setattr("habitome.imaging.stored.sys", SimpleNamespace(platform="win32"))
     monkeypatch.setattr(locale, "setlocale", lambda *arguments: told.append(arguments))
-    check_files(path, MASK)
+    open_pair(path, MASK)
     assert told == [(locale.LC_CTYPE, ".UTF-8")]
 
 

@@ -1,7 +1,7 @@
 """Files to checked values: a scan and its mask, aligned in the patient and cut to the lesion."""
 
 from habitome.imaging.geometry import Grid, Volume, bounding_box
-from habitome.imaging.lesion import Lesion, canonical, check_files, load_lesion
+from habitome.imaging.lesion import Lesion, canonical, load_lesion
 from habitome.imaging.nifti import write_planes, write_volume
 from habitome.imaging.resampling import resample, sample
 from habitome.imaging.sources import Source, scan_digest
@@ -13,7 +13,6 @@ __all__ = [
     "Volume",
     "bounding_box",
     "canonical",
-    "check_files",
     "load_lesion",
     "resample",
     "sample",

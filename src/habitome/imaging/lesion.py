@@ -85,11 +85,6 @@ def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) 
     return _finite(lesion, scan.name)
 
 
-def check_files(image: Source, mask: Source) -> None:
-    """Refuse what the headers alone show to be unusable: missing, unreadable, not 3-D or too large."""
-    open_pair(image, mask)
-
-
 def open_pair(image: Source, mask: Source, volume: int | None = None) -> tuple[Stored, Stored]:
     """The headers of an image and its mask, both placed in the patient."""
     scan = open_source(image, volume=volume)
