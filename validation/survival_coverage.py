@@ -14,7 +14,7 @@ import pandas as pd
 
 from habitome import evaluate, fit_models, stats
 
-FIRST_SEED = 300_000
+FIRST_SEED = 400_000
 HORIZON, BASELINE, COMPETING_HAZARD = 24, 1 / 35, 1 / 90
 
 

@@ -15,8 +15,8 @@ from habitome.stats.intervals import NO_VARIANCE, Estimate, two_sided_p, wilson
 # Of the bootstrap's variance of a difference, and of the two models' own. The first allows for a sample's fewer
 # distinct patients; the second for models that coincide here and would not elsewhere. Both were set by simulation.
 DIFFERENCE_SHARE, OWN_SHARE = 0.8, 0.02
-# Of the bootstrap's variance of a C. With all of it, limits held a C of 0.5 in 99% of cohorts.
-C_SHARE = 0.7
+# Of its variance of a C. With all of it, limits held a C of 0.5 in 99% of cohorts; with 0.7, in 92%.
+C_SHARE = 0.85
 
 
 class FoldRanks:
