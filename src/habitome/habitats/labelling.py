@@ -29,12 +29,6 @@ class Labelled:
     pictures: Pictures
 
 
-def label_lesion(summary: Summary, model: HabitatModel) -> Array:
-    """The habitats on the analysis grid. Refuses a lesion that is far from those that the model knows."""
-    model.unlike(summary)
-    return model.label(summary)
-
-
 def label_and_describe(scans: Scans, summary: Summary, model: HabitatModel, shown: bool) -> Labelled:
     unlike, labels = model.unlike(summary), model.label(summary)
     return Labelled(describe(summary, labels, model), unlike, summary.notes, pictures_of(scans, labels, shown))
