@@ -31,6 +31,8 @@ def report_of(kind, demo, folder):
     manifest[["image", "mask"]] = f"{demo}/cohort/" + manifest[["image", "mask"]]
     if kind == "check":
         return check_cohort(manifest).save(folder)
+    if kind == "features":
+        return habitome.extract_features(manifest.assign(modality=MARKUP), rings=3, robustness=True).save(folder)
     if kind == "prediction":
         return habitome.predict(manifest, demo).save(folder)
     if kind == "habitats of odd names":
@@ -40,7 +42,8 @@ def report_of(kind, demo, folder):
 
 
 @pytest.mark.parametrize(
-    "kind", ["study", "screen", "habitats", "evaluation", "check", "prediction", "icc", "habitats of odd names"]
+    "kind",
+    ["study", "screen", "habitats", "evaluation", "check", "prediction", "icc", "features", "habitats of odd names"],
 )
 def test_report(browser, kind, tmp_path, tmp_path_factory):
     address = report_of(kind, demo_folder(tmp_path_factory), tmp_path).as_uri()

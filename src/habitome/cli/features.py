@@ -45,7 +45,7 @@ def command(
     seed: options.Seed = 0,
     **shared: Any,
 ) -> None:
-    """Radiomics of whole lesions, of their habitats, and of the tissue around them."""
+    """Radiomics of lesions, their habitats and the tissue around them."""
     from habitome.regions.result import RegionFeatures
 
     RegionFeatures.require_free(output)
