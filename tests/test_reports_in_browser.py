@@ -63,7 +63,7 @@ def test_report(browser, kind, tmp_path, tmp_path_factory):
     for width in (1280, 375):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].every(image => image.width <= innerWidth)")
+        assert page.evaluate("[...document.querySelectorAll('figure img')].every(image => image.width > 700)")
     page.emulate_media(media="print")
     assert page.locator(".controls:visible").count() == 0
     assert page.pdf().startswith(b"%PDF")

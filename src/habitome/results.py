@@ -81,8 +81,8 @@ class Result(ABC):
             self.write(folder)
         return folder.root / REPORT
 
-    def write(self, folder: OutputFolder) -> None:
-        """Write everything but run.json."""
+    def write(self, folder: OutputFolder, part_of: str | None = None) -> None:
+        """Write everything but run.json. The report comes last, since it links to the rest."""
         from habitome.report import build_report
 
         tables = dict(self.tables())
@@ -90,12 +90,12 @@ class Result(ABC):
             tables[FAILURES] = failures
         for name, table in tables.items():
             folder.write_table(name, self._with_paths_as_typed(table))
-        build_report(self).write(folder)
         self.write_other_files(folder)
         for name in self.nested:
             if (result := getattr(self, name)) is not None:
                 with recorded(folder.within(name), result.run):
-                    result.write(folder.within(name))
+                    result.write(folder.within(name), part_of=self.page)
+        build_report(self).write(folder, part_of)
 
     def _with_paths_as_typed(self, table: "pd.DataFrame") -> "pd.DataFrame":
         def as_typed(cell: object) -> object:

@@ -124,7 +124,7 @@ def test_the_event_s_name_is_in_the_model_and_all_that_is_made_from_it(run, mani
     for text in (page, *others, study.summary(), risks.summary()):
         assert "recurrence = Alive" in text
     assert {*study.predictions["risk_of"], *risks.predictions["risk_of"]} == {"recurrence = Alive"}
-    methods = page.partition("<h2>Methods</h2>")[2]
+    methods = page.partition(">Methods</h2>")[2]
     assert ("a clinical model (age)" in methods, "scanner" in methods) == (True, False)
     assert "scanner" in study.summary().partition("want of variation")[2]
 

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -19,6 +19,16 @@ from habitome.errors import counted, listed
 from habitome.output import OutputFolder
 from habitome.preparation.wording import methods_text
 from habitome.report.figures import as_png, as_svg, printable
+from habitome.report.links import with_contents, without_dead_links
+
+LONG_TABLE = 20  # rows, beyond which a table scrolls and can be searched
+MOST_ROWS = 10_000
+_RELATED = {
+    "screen/report.html": "The screen's report",
+    "habitats/report.html": "The habitats' report",
+    "evaluation/report.html": "The evaluation's report",
+    "manuscript.docx": "manuscript.docx",
+}
 
 
 @dataclass(frozen=True)
@@ -34,22 +44,28 @@ class Report:
     as_typed: Callable[[str], str] = str
 
     def html(self) -> str:
-        return self._fill(self._drawings())
+        """The page on its own, as in a notebook, with no link to any file."""
+        return self._fill(self._drawings(), files=(), related={})
 
-    def write(self, folder: OutputFolder) -> None:
+    def write(self, folder: OutputFolder, part_of: str | None = None) -> None:
+        """The page links to the files written so far, and to the report of any stage that it is `part_of`."""
         drawings = self._drawings()
         for name, figure in self.figures.items():
             folder.write_bytes(f"figures/{name}.svg", drawings[name])
             folder.write_bytes(f"figures/{name}.png", as_png(figure))
-        folder.write_bytes("report.html", self._fill(drawings).encode())
+        files = {"run.json", *folder.written()}
+        related = {"../report.html": f"← The {part_of}'s report"} if part_of else {}
+        related |= {file: title for file, title in _RELATED.items() if file in files}
+        folder.write_bytes("report.html", self._fill(drawings, {*files, *related}, related).encode())
 
     def _drawings(self) -> dict[str, bytes]:
         return {name: as_svg(figure) for name, figure in self.figures.items()}
 
-    def _fill(self, drawings: Mapping[str, bytes]) -> str:
+    def _fill(self, drawings: Mapping[str, bytes], files: Collection[str], related: Mapping[str, str]) -> str:
         figures = {name: data_uri(svg, "image/svg+xml") for name, svg in drawings.items()}
         template = _TEMPLATES.overlay(finalize=self._shown).get_template(self.template)
-        return printable(template.render(self.values, figures=figures, version=__version__))
+        page = template.render(self.values, figures=figures, files=files, related=related, version=__version__)
+        return printable(without_dead_links(with_contents(page), files))
 
     def _shown(self, value: object) -> object:
         is_text = isinstance(value, str | PurePath) and not isinstance(value, Markup)
@@ -98,4 +114,4 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.filters |= {"number": number, "p_value": p_value, "listed": listed, "counted": counted}
 _TEMPLATES.filters |= {"methods_text": methods_text}
-_TEMPLATES.globals |= {"interval": interval}
+_TEMPLATES.globals |= {"interval": interval, "LONG_TABLE": LONG_TABLE, "MOST_ROWS": MOST_ROWS}
