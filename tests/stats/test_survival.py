@@ -157,3 +157,13 @@ def test_the_roc_band_is_wilson_s_where_the_curve_is_flat():
     times, scores = [1] * 20 + [3] * 200, [2] * 10 + [-1] * 10 + list(np.linspace(0, 1, 200))
     (height,) = stats.sensitivities_at(times, [1] * 220, scores, 2, [0.5])
     assert height[:3] == pytest.approx([0.5, *binomtest(10, 20).proportion_ci(method="wilson")])
+
+
+def test_transposed_predictors_and_missing_groups_are_refused():
+    time, predictors = np.arange(6), np.array([[1, 0, 1, 1, 0, 0], [3, 1, 2, 5, 4, 1]])
+    fit = stats.cox(time, [1] * 6, predictors.T, ridge=1)
+    assert fit.risk(predictors[:, 0], 3) == pytest.approx(fit.risk(predictors.T, 3)[:1])
+    with pytest.raises(ValueError, match="shape"):
+        fit.risk(predictors, 3)
+    with pytest.raises(ValueError, match="a group for every row"):
+        stats.log_rank_test(time, [1] * 6, [0, 1, 0, 1, 0, np.nan])

@@ -47,9 +47,10 @@ class CoxFit:
         """Each row's probability of the event by `horizon`."""
         if checked_horizon(horizon) > self.times[-1]:
             raise ValueError(f"The horizon of {horizon:g} lies beyond the follow-up, which ends at {self.times[-1]:g}.")
-        log_hazards = (
-            np.reshape(np.asarray(predictors, dtype=np.float64), (-1, len(self.coefficients))) @ self.coefficients
-        )
+        values, terms = np.asarray(predictors, dtype=np.float64), len(self.coefficients)
+        if values.shape[-1:] != (terms,) and (values.ndim > 1 or terms > 1):
+            raise ValueError(f"Expected predictors of shape (rows, {terms}), not {values.shape}.")
+        log_hazards = values.reshape(-1, terms) @ self.coefficients
         return risk_from_hazard(float(self._cumulative_hazard_at(horizon)), log_hazards - self.reference)
 
     def _cumulative_hazard_at(self, times: ArrayLike) -> Floats:

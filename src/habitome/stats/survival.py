@@ -112,8 +112,8 @@ def log_rank_test(time: ArrayLike, event: ArrayLike, groups: ArrayLike) -> LogRa
     if np.shape(groups) != (len(line),):
         raise ValueError(f"Expected {len(line)} groups, one for each row, not shape {np.shape(groups)}.")
     names, group = np.unique(np.asarray(groups).take(line.order), return_inverse=True)
-    if len(names) < 2:
-        raise ValueError("The log-rank test needs at least two groups.")
+    if len(names) < 2 or names[-1] != names[-1]:  # NaN sorts last
+        raise ValueError("The log-rank test needs at least two groups, and a group for every row.")
     leaving = np.stack([line.per_step(group == number) for number in range(len(names))], axis=1)
     shares = totals_from_here(leaving) / line.at_risk[:, None]
     observed, expected = np.bincount(group, line.event).astype(np.float64), line.events @ shares
