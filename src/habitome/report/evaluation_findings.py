@@ -56,7 +56,7 @@ def cautions(result: Evaluation) -> Iterator[str]:
     rarer = result.splits[["with_event", "without_event"]].min(axis=1)
     scarce = result.splits[rarer < ENOUGH_EVENTS]
     if len(scarce):
-        when = f" at {result.endpoint.duration(last)}" if (last := result.endpoint.last_horizon) else ""
+        when = result.endpoint.duration(last) if (last := result.endpoint.last_horizon) else ""
         counts = listed(_scarcity(split, when, named=len(result.splits) > 1) for split in scarce.itertuples())
         effect = (
             "the limits and p-values are themselves unreliable"
@@ -72,9 +72,11 @@ def cautions(result: Evaluation) -> Iterator[str]:
 
 
 def _scarcity(split: Any, when: str, *, named: bool) -> str:
-    kind = "with" if split.with_event <= split.without_event else "without"
+    kind = "with the event" if split.with_event <= split.without_event else "without the event"
+    if when:
+        kind = f"{kind} by {when}" if split.with_event <= split.without_event else f"followed to {when} {kind}"
     place = f" in '{split.split}'" if named else ""
-    return f"{counted(min(split.with_event, split.without_event), 'patient')} {kind} the event{when}{place}"
+    return f"{counted(min(split.with_event, split.without_event), 'patient')} {kind}{place}"
 
 
 def findings(result: Evaluation, one: Assessment) -> str:
@@ -85,7 +87,8 @@ def findings(result: Evaluation, one: Assessment) -> str:
     elif one.risks:
         sentences += [_slope(one) if result.repeats else _calibration(one), benefit(result, one)]
     if (ratio := one.metrics.get("hazard_ratio")) and not math.isnan(ratio.value):
-        sentences.append(f"The hazard ratio of high to low risk was {interval(*ratio[:3])}.")
+        kind = "cause-specific hazard ratio" if result.endpoint.competing else "hazard ratio"
+        sentences.append(f"Over all follow-up, the {kind} of high to low risk was {interval(*ratio[:3])}.")
     return " ".join(filter(None, sentences))
 
 
