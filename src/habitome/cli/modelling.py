@@ -4,6 +4,14 @@ from typing import Annotated
 
 import typer
 
+
+def _horizon(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise typer.BadParameter(f"{text!r}. Write bare numbers with spaces between, such as 12 18.5 36.") from None
+
+
 Outcome = Annotated[str, typer.Option(metavar="COL", help="Column of outcomes.")]
 Clinical = Annotated[list[str] | None, typer.Option(metavar="COL...", help="Columns of clinical predictors.")]
 Learner = Annotated[
@@ -38,7 +46,7 @@ Time = Annotated[
 ]
 Horizon = Annotated[
     list[float] | None,
-    typer.Option(metavar="T", help="With --time: the time by which risks are meant; may be repeated."),
+    typer.Option(metavar="T...", parser=_horizon, help="With --time: the times by which risks are meant."),
 ]
 Start = Annotated[str | None, typer.Option(metavar="COL", help="Column of starting dates, if --time holds dates.")]
 TimeUnit = Annotated[
