@@ -151,9 +151,102 @@ def test_refusals_name_the_rows_and_the_remedy(table):
 
 def test_the_command_writes_the_curves_of_the_risk_groups(table, command, tmp_path):
     table.to_csv(tmp_path / "table.csv", index=False)
-    options = ["--outcome", "relapse", "--time", "days", "--horizon", "730", "--split", "set", "--train", "train"]
+    options = [
+        "--outcome",
+        "relapse",
+        "--time",
+        "days",
+        "--horizon",
+        "365",
+        "730",
+        "--split",
+        "set",
+        "--train",
+        "train",
+    ]
     assert command("evaluate", tmp_path / "table.csv", *options, "-o", tmp_path / "out").returncode == 0
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "log-rank" in page.lower()
     assert "730 days" in page
+    assert "365 days" in page
+    tested = table.query("set == 'test'")
+    assert f"{len(tested.query('relapse == 1 and days <= 730'))} of them by 730 days" in page
+    assert f"{len(tested.query('days > 730'))} patients followed to 730 days without the event" in page
     assert list((tmp_path / "out" / "figures").glob("risk_groups*.png"))
+
+
+def test_a_table_that_would_lose_the_censored_or_the_events_is_refused(table):
+    relapsed = table["relapse"] == 1
+    with pytest.raises(InputError, match=r"row.*no row is marked as censored"):
+        judged(table.assign(relapse=table["relapse"].where(relapsed)))
+    with pytest.raises(InputError, match=r"row.*most rows without the event"):
+        judged(table.assign(days=table["days"].where(relapsed)))
+    with pytest.raises(InputError, match=r"row.*most rows with the event"):
+        judged(table.assign(days=table["days"].where(~relapsed | (table.index % 9 == 0))))
+    assert len(judged(table.assign(days=table["days"].where(table.index % 3 == 0))).left_out) == 200
+
+
+def test_a_column_of_censoring_is_not_taken_for_one_of_events(table):
+    flipped, options = table.assign(Censored=1 - table["relapse"]), {"time": "days", "horizon": HORIZON}
+    with pytest.raises(InputError, match=r"may mean censored.*--positive"):
+        evaluate(flipped, "Censored", **options)
+    pd.testing.assert_series_equal(values(evaluate(flipped, "Censored", positive=0, **options)), values(judged(table)))
+    assert evaluate(table.rename(columns={"relapse": "0=censored"}), "0=censored", **options).assessments
+
+
+def test_a_second_word_for_death_does_not_compete_with_the_first(table):
+    with pytest.raises(InputError, match="every death"):
+        judged(table.assign(relapse=np.resize(["Alive", "Dead", "Died"], len(table))), positive="dead")
+
+
+@pytest.mark.parametrize("mark", ["{}+", ">{}", "{}+ days"])
+def test_a_censored_time_may_be_marked(table, mark):
+    marked = table["days"].map(mark.format)
+    typed = table.assign(days=marked.where(table["relapse"] == 0, table["days"].astype(str)))
+    pd.testing.assert_series_equal(values(judged(typed)), values(judged(table)))
+    with pytest.raises(InputError, match=r"row.*marks a censored time"):
+        judged(table.assign(days=marked))
+
+
+@pytest.mark.parametrize(
+    ("heading", "first_cell", "unit"),
+    [
+        ("5-year OS time", "100", ""),
+        ("OS days (5 yr)", "100", "days"),
+        ("pfs2_days", "100", "days"),
+        ("days", "3 months", "days"),
+    ],
+)
+def test_the_horizon_is_in_the_unit_of_the_heading(table, heading, first_cell, unit):
+    typed = table.assign(**{heading: [first_cell, *table["days"][1:].astype(str)]})
+    result = judged(typed, time=heading)
+    assert result.endpoint.unit == unit
+    assert values(result)["brier"] == pytest.approx(values(judged(table))["brier"], abs=0.01)
+
+
+def test_days_without_a_unit_are_not_relabelled_as_months(table):
+    with pytest.raises(InputError, match=r"too long to be months.*heading"):
+        judged(table.rename(columns={"days": "time"}), time="time", horizon=24, time_unit="months")
+    assert judged(table.assign(time=table["days"].map("{}m".format)), time="time").endpoint.unit == "months"
+
+
+def test_risks_by_another_time_are_not_judged_at_the_horizon(table):
+    both = table.assign(cox_at_365=table["risk"] / 2, cox_at_730=table["risk"]).drop(columns="risk")
+    pd.testing.assert_series_equal(values(judged(both, score=None)), values(judged(table)))
+    with pytest.raises(InputError, match="another time"):
+        judged(both, score="cox_at_365")
+    with pytest.raises(InputError, match="--horizon 365"):
+        judged(table.assign(risk_of="relapse by 365 days"))
+    for stated in ("relapse by 730 days", "relapse by 2 years"):
+        assert "brier" in values(judged(table.assign(risk_of=stated)))
+
+
+def test_converted_times_are_not_saved_under_their_old_unit(table):
+    assert judged(table, horizon=2, time_unit="years").endpoint.time == "years"
+
+
+def test_a_score_that_is_mostly_zero_still_gives_two_risk_groups(table):
+    points = table.assign(points=3 * (table["marker"] > 1))
+    groups = judged(points, score="points", split="set", train="train").risk_groups
+    tested = points.loc[points["set"] == "test", "points"]
+    assert groups["patients"].tolist() == [(tested == 0).sum(), (tested == 3).sum()]

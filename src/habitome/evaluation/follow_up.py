@@ -17,7 +17,7 @@ from habitome.stats._horizon import AtHorizon
 from habitome.stats._timeline import Timeline, totals_from_here
 from habitome.stats.discrimination import share_estimate
 from habitome.tables import Table, name_key
-from habitome.tables.durations import read_durations
+from habitome.tables.durations import read_durations, unit_in_heading
 from habitome.tables.statuses import read_statuses
 
 MAX_HORIZONS = 10
@@ -79,11 +79,30 @@ def read_outcome(table: Table, column: str, positive: object, timing: Timing | N
     if len({name_key(name) for name in (column, *timing.columns)}) <= len(timing.columns):
         raise InputError("--outcome, --time and --start must name different columns.")
     statuses = read_statuses(table, column, positive, timing.competing)
-    times, unit = read_durations(table, timing.time, timing.start, timing.unit)
-    heading = table.heading(timing.time) if timing.start is None else unit
+    ended = (statuses.events == 1) | statuses.is_competing
+    times, unit = read_durations(table, timing.time, timing.start, timing.unit, ended)
+    _require_both_kinds(table, column, timing.time, statuses.events, times)
+    heading = table.heading(timing.time)
+    if timing.start is not None or unit_in_heading(heading) not in ("", unit):
+        heading = unit  # the times are saved under it, converted
     endpoint = Endpoint(table.heading(column), statuses.event, heading, unit, timing.horizons, statuses.competing)
     events = np.where(np.isnan(times), np.nan, statuses.events)
     return FollowUp(endpoint, events, times, statuses.is_competing, horizon=endpoint.last_horizon)
+
+
+def _require_both_kinds(table: Table, column: str, time: str, events: Floats, times: Floats) -> None:
+    """A date of death, or a mark for death alone, is empty for the living. Leaving them out would bias every risk."""
+    is_untimed = np.isnan(times)
+    if not (events == 0).any() and (unmarked := np.isnan(events) & ~is_untimed).any() and (events == 1).any():
+        cause = "says nothing, and no row is marked as censored. Mark each censored patient, or delete the row"
+        raise table.refusal(column, unmarked, cause)
+    for kind, own, other in (("without", events == 0, events == 1), ("with", events == 1, events == 0)):
+        if (own & is_untimed).sum() > 1 and other.any() and is_untimed[own].mean() - is_untimed[other].mean() > 0.5:
+            cause = (
+                f"gives no time, like most rows {kind} the event. The column needs, for every patient, "
+                "the time of the event or else of the last visit"
+            )
+            raise table.refusal(time, own & is_untimed, cause)
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +171,8 @@ class FollowUp(Outcome):
         if self.endpoint.competing:
             raise InputError(
                 f"'{self.endpoint.name}' has a competing event ({listed(self.endpoint.competing)}), and a Cox model "
-                "would overstate the risks. Make the two one event, or judge another program's risks with `evaluate`."
+                "would overstate the risks. Make the two one event, or judge another program's risks with `evaluate`. "
+                "If they were lost to follow-up, mark those patients as censored."
             )
         if not self.endpoint.horizons:
             raise InputError(

@@ -1,5 +1,6 @@
 """From a table to the cases that are judged: which columns are models, who is in which split, who is left out."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation.follow_up import FollowUp
-from habitome.evaluation.outcome import Outcome
+from habitome.evaluation.outcome import Endpoint, Outcome
 from habitome.tables import Table, as_text, name_key, patient_columns, read_quantities, read_subjects
 
 MAX_MODELS = 100
@@ -18,6 +19,8 @@ MAX_SPLITS = 100
 WHOLE_TABLE = "all"
 
 _SETS = ("split", "set", "dataset", "subset", "cohort", "partition", "group")
+_NAMED_TIME = re.compile(r"._at_([\d.]+)\Z")
+_STATED_TIME = re.compile(r" by (?:time )?([\d.]+) ?([a-z]*)\Z")  # in the column risk_of of a saved prediction
 
 Codes = NDArray[np.intp]
 
@@ -109,6 +112,22 @@ def find_models(table: Table, taken: Iterable[str]) -> tuple[dict[str, Floats], 
     _require_few(len(models), MAX_MODELS, "columns of probabilities", table, "--score")
     others = f" Not taken: {listed(passed)}; --score evaluates any numeric column." if passed else ""
     return models, [f"Taken as predictions, because they hold probabilities: {listed(models, 20)}.{others}", *notes]
+
+
+def for_other_times(table: Table, models: Mapping[str, Floats], endpoint: Endpoint) -> list[str]:
+    """The risks that were made for none of the horizons, such as `habitat_at_12`. Some model must remain."""
+    stated = _STATED_TIME.search(table.text("risk_of").iloc[0]) if table.has("risk_of") else None
+    if stated and endpoint.unit and not endpoint.unit.startswith(stated[2]):
+        stated = None  # 1 year is 12 months
+    asked = [f"{horizon:g}" for horizon in endpoint.horizons]
+    made_for = {name: _NAMED_TIME.search(name) or stated for name in models if asked and are_risks(models[name])}
+    others = {name: time[1] for name, time in made_for.items() if time and time[1] not in asked}
+    if len(others) == len(models):
+        raise InputError(
+            f"{table.name}: by the name or by 'risk_of', {listed(others)} holds risks by another time than the "
+            f"horizon. Give --horizon {min(others.values())}, in the unit that they were made in."
+        )
+    return list(others)
 
 
 def read_patients(table: Table, identifier: str | None, *, repeats: bool) -> tuple[Codes, NDArray[np.object_]]:

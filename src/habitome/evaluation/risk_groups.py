@@ -53,6 +53,13 @@ def risk_groups(outcome: FollowUp, is_high: Array, clusters: Array | None = None
     return RiskStrata(curves, marks, {"hazard_ratio": ratio, **log_rank})
 
 
+def median_cut(scores: Floats) -> float:
+    """The median or, if most patients share the lowest score, the next score up, so that both groups have some."""
+    higher = scores[scores > scores.min()]
+    median = float(np.median(scores))
+    return median if median > scores.min() or not len(higher) else float(higher.min())
+
+
 def _curve(group: FollowUp, marks: Floats) -> GroupCurve:
     steps = np.unique(group.times)
     if len(steps) > _MOST_POINTS:

@@ -26,6 +26,7 @@ from habitome.evaluation.result import (
     difference_rows,
     over_horizons,
 )
+from habitome.evaluation.risk_groups import median_cut
 from habitome.results import Run
 from habitome.stats.discrimination import unpaired_difference
 from habitome.tables import Table, read_table
@@ -86,6 +87,9 @@ def evaluate(
     models, notes = (
         (predictions.named_models(source, asked, taken), []) if asked else predictions.find_models(source, taken)
     )
+    if others := predictions.for_other_times(source, models, outcomes.endpoint):
+        models = {name: scores for name, scores in models.items() if name not in others}
+        notes.append(f"Not judged, as risks by another time than the horizon: {listed(others)}.")
     identifier = subject or predictions.identifier_column(source, [*taken, *models])
     splits, left_out = _divide(source, outcomes, models, split, train, identifier, repeats=subject is not None)
     if train is None:
@@ -202,7 +206,7 @@ def _chosen(first: Split) -> dict[str, float]:
     if not first.training:
         return {}
     if first.follow_up is not None:  # a cut that is not searched for cannot be overfitted
-        return {model: float(np.median(scores)) for model, scores in first.scores.items()}
+        return {model: median_cut(scores) for model, scores in first.scores.items()}
     return {model: stats.youden_threshold(first.events, scores) for model, scores in first.scores.items()}
 
 
@@ -283,7 +287,8 @@ def _notes_on_time(models: Mapping[str, Floats], endpoint: Endpoint) -> Iterator
     if endpoint.competing:
         yield (
             f"The event is {endpoint}, and {listed(endpoint.competing)} competes with it: those patients count as not "
-            "having it. The C-index, the calibration slope and the smooth calibration curve do not allow for that."
+            "having it. The C-index, the calibration slope and the smooth curve cannot allow for that, and are left "
+            "out. --positive chooses which is the event."
         )
     if not endpoint.horizons:
         yield "Without --horizon there is only Harrell's C, over all the follow-up."

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
 
 import numpy as np
@@ -17,20 +18,25 @@ DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _TIME_OF_DAY = re.compile(r"[t ]\d\d?:\d\d.*")
+_OPEN_END = re.compile(r"\A[>≥]=? ?(?=\d)|(?<=\d) ?\+")  # 36+ and >36 mark a censored time
+_FIXED_SPAN = re.compile(r"(?<![^\W_])\d+[ _-]?[^\W\d_]+(?<!s)(?![^\W\d_])")  # "5-year" names no unit
+_LONGEST_FOLLOW_UP = 75 * DAYS_IN["years"]
 _ORDERS = ("ymd", "dmy", "mdy")
+_IS_A_DATE = "is a date, not a time. Name the column of starting dates with --start"
 _REMEDY = "Write the dates as 2021-03-04"
 
 
-def read_durations(table: Table, time: str, start: str | None = None, unit: str | None = None) -> tuple[Floats, str]:
+def read_durations(table: Table, time: str, start: str | None, unit: str | None, ended: Array) -> tuple[Floats, str]:
     """Each row's follow-up, NaN where it is missing, and its unit ("" if the table does not say).
 
     With `start`, both columns hold dates, and the time between them is in `unit` or else in days.
+    `ended` marks the rows that are not censored.
     """
     wanted = _unit_name(unit or "")
     if unit and not wanted:
         raise InputError(f"There is no time unit {unit!r}. Choose {', '.join(DAYS_IN)}.")
     if start is None:
-        durations, wanted = _written_times(table, time, wanted)
+        durations, wanted = _written_times(_without_open_ends(table, time, ended), time, wanted)
         cause = "is a negative time. Correct it, or empty the cell"
     else:
         first, last = _days(table, [start, time])
@@ -42,29 +48,45 @@ def read_durations(table: Table, time: str, start: str | None = None, unit: str 
     return durations, wanted
 
 
+def unit_in_heading(heading: str) -> str:
+    spaced = _FIXED_SPAN.sub("", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).lower())
+    return next(filter(None, map(_unit_name, reversed(re.findall(r"[^\W\d_]{2,}", spaced)))), "")
+
+
 def _unit_name(text: str) -> str:
-    name = f"{unit_key(text)}s"
+    name = "months" if unit_key(text) == "m" else f"{unit_key(text)}s"
     return name if name in DAYS_IN else ""
 
 
+def _without_open_ends(table: Table, column: str, ended: Array) -> Table:
+    if table.holds_bare_numbers(column):
+        return table
+    texts = table.text(column)
+    if (dated := texts.map(is_date).to_numpy(bool)).any():
+        raise table.refusal(column, dated, _IS_A_DATE)
+    plain = texts.str.replace(_OPEN_END, "", regex=True)
+    if (contradicted := (plain != texts).to_numpy() & ended).any():
+        raise table.refusal(column, contradicted, "marks a censored time, but the outcome is an event. Correct one")
+    return replace(table, columns=(table.heading(column),), cells=[plain.to_numpy().astype(np.dtypes.StringDType())])
+
+
 def _written_times(table: Table, column: str, unit: str) -> tuple[Floats, str]:
-    """The unit is the one asked for, or else that in the cells, or else that in the heading."""
-    codes, texts = table.distinct(column)
-    date_remedy = "is a date, not a time. Name the column of starting dates with --start"
-    if (dated := np.array([is_date(text) for text in texts])[codes]).any():
-        raise table.refusal(column, dated, date_remedy)
+    """The unit is the one asked for, or else that in the heading, or else the commonest in the cells."""
     times, written = read_quantities(table, column)
     if are_date_numbers(table.heading(column), times):
-        raise table.refusal(column, ~np.isnan(times), date_remedy)
+        raise table.refusal(column, ~np.isnan(times), _IS_A_DATE)
     if written and not _unit_name(written):
         raise table.refusal(
             column, times > 0, f"is not in {listed(DAYS_IN).replace(' and ', ' or ')}. Correct its unit"
         )
-    words = re.findall(r"[^\W\d_]{2,}", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", table.heading(column)))
-    own = _unit_name(written) or next(filter(None, map(_unit_name, reversed(words))), "")
-    if own and unit:
-        return times * (DAYS_IN[own] / DAYS_IN[unit]), unit
-    return times, own or unit
+    headed = unit_in_heading(table.heading(column))
+    if own := _unit_name(written) or headed:
+        unit = unit or headed or own
+        return (times if own == unit else times * DAYS_IN[own] / DAYS_IN[unit]), unit
+    if unit and (too_long := times * DAYS_IN[unit] > _LONGEST_FOLLOW_UP).any():
+        cause = f"is too long to be {unit}. Put the column's own unit in its heading, as in '{column} (days)'"
+        raise table.refusal(column, too_long, cause)
+    return times, unit
 
 
 def _days(table: Table, columns: Sequence[str]) -> list[Floats]:
