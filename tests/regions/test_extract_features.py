@@ -282,6 +282,7 @@ def test_one_image_and_mask_on_the_command_line(tmp_path, command):
     assert row[4:].to_dict() == pytest.approx(expected.to_dict(), rel=1e-12)
     refused = command("features", *files, "-o", tmp_path / "out", "--rings", 5)
     assert (refused.returncode, "cannot take --rings" in refused.stderr) == (2, True)
+    assert "Give its mask after it" in command("features", files[0], "-o", tmp_path / "out").stderr
 
 
 @pytest.mark.parametrize(

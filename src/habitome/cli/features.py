@@ -4,6 +4,7 @@ from typing import Annotated, Any
 import typer
 
 from habitome.cli import options
+from habitome.errors import InputError
 
 
 @options.cohort_command()
@@ -61,6 +62,8 @@ def command(
         "intensity_shift": intensity_shift,
     }
     regions: dict[str, Any] = {"habitats": habitats, "rings": rings, "robustness": robustness}
+    if mask is None and source.name.lower().endswith((".nii", ".nii.gz", ".nrrd", ".mha", ".mhd", ".dcm")):
+        raise InputError(f"{source} is an image. Give its mask after it, or give a manifest in its place.")
     if mask is None:
         from habitome.regions.stage import extract_features
 
