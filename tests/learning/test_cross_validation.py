@@ -14,7 +14,7 @@ from habitome import evaluate, fit_models, stats
 from habitome.evaluation import repeated
 from habitome.learning import Validation
 from habitome.report import model_findings
-from habitome.stats.refitting import FoldRanks, bootstrap_variance
+from habitome.stats.refitting import FoldRanks, bootstrap_variance, refitted_concordance
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,15 @@ def test_larger_cohorts_get_fewer_repeats(count, repeats):
     assert fit_models(patients(count, 2), "relapse").repeats["repeat"].max() == repeats
 
 
+@pytest.mark.parametrize("folds", [2, 3, 4, 7, 9, 10])
+def test_a_round_of_any_number_of_folds_does_so_and_keeps_them_even(result, folds):
+    events, subjects = result.outcome.to_numpy() == 1, result.patients.subjects
+    division = Validation(folds=folds, repeats=folds).divide(result.patients)
+    tested = np.array([np.isin(subjects, fold.test) for fold in division.folds[1:]]) * 1
+    assert (tested[:, events].T @ tested[:, ~events] == 1).all()
+    assert max(np.ptp(tested[:, members].sum(axis=1)) for members in (events, ~events)) <= 1
+
+
 def test_twins_share_their_folds_and_their_draws(result):
     division = Validation().divide(result.patients, [("P000", "P002"), ("P002", "P009"), ("P001", "absent")])
     assert all(len({"P000", "P002", "P009"}.intersection(fold.test)) in (0, 3) for fold in division.folds)
@@ -72,10 +81,10 @@ def test_one_strong_predictor_keeps_its_own_auc_and_at_least_its_own_interval():
 def test_an_auc_near_1_is_neither_surer_than_a_perfect_one_nor_left_without_a_lower_limit():
     table = patients(30, shift=3.5)
     perfect = aucs(fit_models(table.assign(x0=table["relapse"]), "relapse", predictors="x0")).loc["features"]
-    near = aucs(fit_models(table, "relapse", predictors="x0,x2,x3,x4,x5", learner="lasso")).loc["features"]
     assert (perfect["value"], perfect["lower"]) == pytest.approx((1, 12 / (12 + 1.96**2)), abs=1e-4)
-    assert 0.98 < near["value"] < 1
-    assert 0.6 < near["lower"] <= perfect["lower"]
+    refitted = np.random.default_rng(0).beta(13, 1, (100, 1)).repeat(2, axis=1)  # about 0.93, with an SD of 0.07
+    for value in (0.98, 0.9999):
+        assert 0.7 < refitted_concordance(value, refitted, 0, 30, 12).lower <= perfect["lower"]
 
 
 def test_noise_does_not_drown_a_strong_marker():

@@ -111,7 +111,7 @@ class Validation:
         return {"split": self.split, "train": self.train, "folds": self.folds, "repeats": self.repeats}
 
     def _repeats(self, patients: Patients, groups: Array) -> Iterator[tuple[Fold, ...]]:
-        """Each round deals the patients out afresh; within it, those without the event move on one fold a repeat.
+        """Each round deals the patients out afresh; within it, they move on through the folds at their `_speeds`.
 
         So a round tests every pair of an event and a non-event exactly once, and chance decides little.
         Over time, two events are a pair too, so each repeat is dealt afresh.
@@ -126,8 +126,8 @@ class Validation:
         strata = has_event * (sites.max() + 1) + sites
         for repeat in range(int(self.repeats or self._usual_repeats(len(patients), count))):
             round_number, shift = (repeat, 0) if outcome.endpoint.is_timed else divmod(repeat, count)
-            dealt = stratified_folds(strata, count, [self.seed, 0, round_number])
-            numbers = ((dealt + shift * ~has_event) % count + 1)[groups]
+            places = _shuffled_places(strata, [self.seed, 0, round_number])
+            numbers = ((places + shift * _speeds(places, has_event, count)) % count + 1)[groups]
             folds = []
             for number in np.unique(numbers).tolist():
                 require_both_outcomes(outcome.take(numbers != number), f"training set of fold {number}", 1)
@@ -203,8 +203,23 @@ def stratified_folds(strata: Array, count: int, seed: int | Sequence[int]) -> Ar
     >>> stratified_folds(np.array([0.0, 0, 0, 0, 1, 1]), 2, seed=0)[4:].tolist() in ([0, 1], [1, 0])
     True
     """
-    order = np.lexsort((np.random.default_rng(seed).permutation(len(strata)), strata))
-    return np.argsort(order) % count
+    return _shuffled_places(strata, seed) % count
+
+
+def _shuffled_places(strata: Array, seed: int | Sequence[int]) -> Array:
+    return np.argsort(np.lexsort((np.random.default_rng(seed).permutation(len(strata)), strata)))
+
+
+def _speeds(places: Array, has_event: Array, folds: int) -> Array:
+    """By how many folds each patient moves on in a repeat.
+
+    Two patients meet once a round if their speeds differ by less than any factor of `folds`, so the
+    outcomes share out those speeds. Patients who were dealt one to each fold move together, which keeps
+    the folds even. Were all of one outcome to do so, the same ones would always be held out together.
+    """
+    speeds = next(factor for factor in range(2, folds + 1) if folds % factor == 0)
+    hands, slow = (places - has_event * np.count_nonzero(~has_event)) // folds, (speeds + 1) // 2
+    return np.where(has_event, hands % slow, slow + hands % (speeds - slow))
 
 
 def require_both_outcomes(outcome: Outcome, what: str, fewest: int) -> None:
