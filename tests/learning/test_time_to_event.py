@@ -111,3 +111,10 @@ def test_the_nomogram_gives_the_model_s_risks(saved):
 def test_refusals(changes, options, cause):
     with pytest.raises(InputError, match=cause):
         fit_models(followed_patients().assign(**changes), "relapse", **TIMED | options)
+
+
+@pytest.mark.parametrize("copy", ["months * 30.4", "relapse + 1", "months - months * (x0 > 0) * (x1 > 0) * 0.9"])
+def test_follow_up_under_another_name_is_refused_as_a_default_feature(copy):
+    table = followed_patients()
+    with pytest.raises(InputError, match="extra repeats the follow-up"):
+        fit_models(table.assign(extra=table.eval(copy)), "relapse", **TIMED)

@@ -6,18 +6,25 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+import numpy as np
+import pandas as pd
+
 from habitome.errors import InputError, counted, listed
+from habitome.evaluation.follow_up import FollowUp
+from habitome.learning.patients import Patients
 from habitome.learning.predictors import Columns
 from habitome.learning.sources import MOST_PREDICTORS, Reader, Source, file_prefix
 from habitome.tables import Table, is_identifier, name_key, read_measurements, read_predictor
 
 FEWEST_RETESTED = 5
+_FEWEST_TIMES = 20  # among fewer, a feature could match by chance
 
 # PyRadiomics' record of its run, and the row numbers that pandas and R write.
 _BOOKKEEPING = ("diagnostics_", "general_info_", "unnamed:")
 # Follow-up is known only once the outcome is, so a model that took it for a feature would look far too good.
 _FOLLOW_UP = re.compile(
     r"(?<![a-z])(os|pfs|dfs|rfs|dss|efs|dmfs|survival|follow[ _-]?up|censor(ed)?)(?![a-z])"
+    r"|\A(event|status|vital[ _]status|death|dead|died|recur(rence)?|relapse|progression)\Z"
     r"|\A(time|(time[ _]?)?\(?(day|week|month|year)s\)?)\Z"
 )
 
@@ -83,6 +90,25 @@ def _named_apart(sources: Sequence[Source], chosen: Sequence[Sequence[str]]) -> 
 def read_features(sources: Sequence[Source], names: Sequence[dict[str, str]], read: Reader | None = None) -> Columns:
     read = read or (lambda table, heading, _: read_predictor(table, heading))
     return Columns.joined([source.features(own, read) for source, own in zip(sources, names, strict=True) if own])
+
+
+def refuse_follow_up(features: Columns, patients: Patients) -> None:
+    """Find, by their values, a time to another event, and the outcome in another unit or coding."""
+    outcome = patients.outcome
+    if not isinstance(outcome, FollowUp) or len(set(outcome.times)) < _FEWEST_TIMES:
+        return
+    values = features.table[list(features.units)].reindex(patients.subjects).reset_index(drop=True)
+    values = values.loc[:, (values.count() >= _FEWEST_TIMES) & (values.nunique() > 1)]
+    times, events = pd.Series(outcome.times), pd.Series(outcome.events)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        is_copy = (values.corrwith(times).abs() > 0.99) | (values.corrwith(events).abs() > 0.999)
+    # Two times of follow-up are equal for everyone who had neither event.
+    is_copy |= (values.eq(times, axis=0).mean() > 1 / 3) & (values.nunique() >= _FEWEST_TIMES)
+    if is_copy.any():
+        raise InputError(
+            f"{listed(values.columns[is_copy])} repeats the follow-up time or the outcome, so a model would look far "
+            "too good. Delete all that was learnt during follow-up, or name the features with --predictors."
+        )
 
 
 def with_retests(features: Columns, retests: Sequence[Source]) -> Columns:

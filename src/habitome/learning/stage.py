@@ -8,7 +8,7 @@ from habitome.errors import InputError, listed
 from habitome.evaluation import Timing
 from habitome.learning.analysis import analyse
 from habitome.learning.division import Validation
-from habitome.learning.features import choose_features, describe_choice, read_features, with_retests
+from habitome.learning.features import choose_features, describe_choice, read_features, refuse_follow_up, with_retests
 from habitome.learning.options import ModelOptions
 from habitome.learning.patients import Patients, Roles
 from habitome.learning.predictors import CLINICAL, Columns, free_headings, names_of
@@ -97,6 +97,8 @@ def fit_models(
         raise InputError("--min-icc needs features that were measured twice: give --retest, or a column 'rater'.")
 
     patients = _in_every_table(patients, sources, features)
+    if not asked:
+        refuse_follow_up(features, patients)
     division = validation.divide(patients)
     sets = [features.as_set(FEATURES, "imaging", division), variables.as_set(CLINICAL, "clinical", division)]
     settings = roles.to_json() | {"predictors": asked, "clinical": list(variables.table), "subject": subject}
