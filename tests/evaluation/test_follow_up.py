@@ -250,3 +250,8 @@ def test_a_score_that_is_mostly_zero_still_gives_two_risk_groups(table):
     groups = judged(points, score="points", split="set", train="train").risk_groups
     tested = points.loc[points["set"] == "test", "points"]
     assert groups["patients"].tolist() == [(tested == 0).sum(), (tested == 3).sum()]
+
+
+def test_a_model_s_own_predictions_cannot_be_reversed_by_repeating_its_positive(table):
+    with pytest.raises(InputError, match="the event is always 1"):
+        judged(table.assign(risk_of="status = 0"), positive=0)

@@ -103,7 +103,8 @@ def paired_comparisons(areas: Sequence[float], influences: Sequence[Floats], con
         gap = influences[a] - influences[b]
         variance = float(gap @ gap)
         result = wald(areas[a] - areas[b], variance, confidence, null=0)
-        results.append(result._replace(p=1.0) if variance <= NO_VARIANCE and result.value == 0 else result)
+        is_tied = result.value == 0 and not variance > NO_VARIANCE
+        results.append(result._replace(p=1.0) if is_tied else result)
     adjusted = holm([result.p for result in results]).tolist()
     return [
         Comparison(*pair, *result[:4], p_holm, result.value / result.se)
