@@ -6,7 +6,7 @@ import shutil
 import pandas as pd
 import pytest
 from demo_folder import demo_folder
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import habitome
 from habitome.cohort.checking import check_cohort
@@ -22,6 +22,40 @@ def browser():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def many_risks():
+    table = pd.DataFrame({"subject": [f"病人{row:04}" for row in range(2500)], "size": range(2500)})
+    training = table[::125].assign(relapse=[0] * 8 + [1, 0] * 2 + [1] * 8)
+    return habitome.predict(table, habitome.fit_models(training, "relapse", repeats=1, jobs=1))
+
+
+@pytest.mark.parametrize("width", [1280, 375])
+def test_a_long_table_is_whole_keeps_its_headings_and_can_be_searched(browser, many_risks, width, tmp_path):
+    page = browser.new_page(offline=True, viewport={"width": width, "height": 800})
+    page.goto(many_risks.save(tmp_path).as_uri())
+    page.click("#contents >> text=Risks under each model")
+    last = page.locator(".long tbody tr").last
+    last.scroll_into_view_if_needed()
+    expect(last).to_contain_text("病人2499")
+    expect(last).to_be_in_viewport()
+    expect(page.locator(".long th").first).to_be_in_viewport()
+    for typed, count in (("病人249", "10 of 2,500 rows"), ("% 病人0007 ", "1 of 2,500 rows"), ("", "2,500 rows")):
+        page.fill(".long input", typed)
+        assert page.inner_text(".long output") == count
+        assert page.locator(".long tbody tr:not([hidden])").count() == int(count.split()[0].replace(",", ""))
+    page.locator(".long input").fill("nobody")
+    expect(last).to_be_hidden()
+
+
+def test_the_contents_stay_within_a_notebook_s_frame(browser, many_risks, tmp_path):
+    (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8>{many_risks._repr_html_()}", "utf-8")
+    page = browser.new_page(offline=True)
+    page.goto((tmp_path / "notebook.html").as_uri())
+    frame = page.frame_locator("iframe")
+    frame.locator("#contents >> text=Methods").click()
+    expect(frame.locator(".methods")).to_be_in_viewport()
 
 
 def report_of(kind, demo, folder):

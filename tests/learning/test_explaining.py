@@ -38,8 +38,8 @@ def test_the_nomogram_s_points_give_the_model_s_own_risk(options):
 
 def test_the_printed_formula_gives_the_model_s_own_risk():
     result = fitted(clinical="age,stage")
-    names = result.predictors.iloc[0].to_dict() | {"exp": math.exp}
-    for line in reversed(explaining.formula(result.model, "combined")):
+    names = result.predictors.iloc[0].to_dict() | result.clinical.iloc[0].to_dict() | {"exp": math.exp}
+    for line in reversed(explaining.formula(result.model, "combined", result.term_names)):
         code = line.replace(" score", "_score").replace("log odds", "log_odds")
         exec(code.replace("[stage = ", "(stage == '").replace("]", "')"), names)
     assert names["risk"] == pytest.approx(result.model.predict(result.predictors)["combined"].iloc[0], rel=1e-5)

@@ -57,7 +57,7 @@ def test_changing_test_patients_changes_nothing_fitted():
     other = followed_patients(seed=9).assign(set=table["set"])
     changed = table.where(table["set"] == "train", other)
     first, second = (fit_models(each, "relapse", **TIMED, split="set", train="train") for each in (table, changed))
-    assert first.model.to_json() == second.model.to_json()
+    assert first.fits[0].model.to_json() == second.fits[0].model.to_json()
     cuts = [[one.threshold for one in each.evaluation.assessments] for each in (first, second)]
     assert cuts[0] == cuts[1]
     assert not first.evaluation.metrics.equals(second.evaluation.metrics)

@@ -8,6 +8,7 @@ import SimpleITK as sitk
 
 from habitome import InputError, predict, run_study
 from habitome.learning.predictors import side_by_side
+from habitome.report import build_report
 from habitome.study.predictors import patient_predictors
 from habitome.synthetic import write_cohort
 
@@ -145,7 +146,8 @@ def test_the_screen_s_report_names_a_lesion_that_failed(run, manifest, outcomes)
     manifest.loc[7, "image"] = "absent.nii"
     screen = run(manifest[:8], outcomes).screen
     assert screen.failure_table()["subject"].tolist() == ["P008"]
-    assert "P008" in screen._repr_html_()
+    page = screen._repr_html_()
+    assert ("P008" in page, "No lesion was left out" in page) == (True, False)
 
 
 def test_neither_order_nor_cores_nor_a_kept_folder_change_the_risks(run, manifest, outcomes):
@@ -232,7 +234,7 @@ def test_the_saved_study_has_each_stage_and_a_page_that_tells_the_result(study, 
         assert (saved / name).is_file()
     page = (saved / "report.html").read_text("utf-8")
     auc = study.evaluation.assessments[0].metrics["auc"].value
-    for text in (f"recurrence with an AUC of {auc:.2f}", "allowing for the 6 models tried", "TRIPOD+AI", "site: B"):
+    for text in (f"its AUC was {auc:.2f}", "allowing for the 6 models tried", "TRIPOD+AI", "site: B"):
         assert text in page
     assert (page.count("with a simulated retest"), "a retest" in page) == (2, False)
     assert "P001" not in (saved / "model.json").read_text()
@@ -257,6 +259,9 @@ def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path
     for text in ("lacks P003", "'age' is missing for P001", "'site' holds z", "'age' is over 5 SDs"):
         assert text in result.summary()
     assert result.failure_table()["subject"].tolist() == ["P004"]
+    page = build_report(result).html()
+    assert "1 patient got no risk" in page
+    assert "<td>P004</td>" in page.partition('id="no-risk"')[2].partition("<h2")[0]
     alone = predict(manifest[:1], saved)
     assert list(alone.predictions) == ["subject", "habitat", "volume", "habitat_radiomics", "radiomics"]
     assert "--clinical" in alone.summary()

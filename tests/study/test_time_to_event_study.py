@@ -46,7 +46,7 @@ def test_changing_test_patients_changes_nothing_fitted(cohort, outcomes):
     changed = outcomes.assign(months=outcomes["months"] + 3 * is_test)
     first = run(cohort, outcomes, split="set", train="train")
     second = run(cohort, changed, "changed.csv", split="set", train="train")
-    assert first.model.to_json() == second.model.to_json()
+    assert first.model.to_json() | {"performance": []} == second.model.to_json() | {"performance": []}
     final = first.division.final
     assert first.fold_habitats[final].model.to_json() == second.fold_habitats[final].model.to_json()
     assert not first.predictions.equals(second.predictions)

@@ -41,10 +41,14 @@ class Risks(Result):
         parts = {"scores.csv": self.scores, "contributions.csv": self.contributions}
         return {"predictions.csv": self.predictions} | {name: table.reset_index() for name, table in parts.items()}
 
+    @property
+    def lead(self) -> str:
+        """The first model that could be applied."""
+        return next(name for name in self.model.risks if self.model.risk_columns(name)[-1] in self.predictions)
+
     def verdict(self) -> str:
-        endpoint = self.model.endpoint
-        first = next(name for name in self.model.risks if self.model.risk_columns(name)[-1] in self.predictions)
-        risks = self.predictions[self.model.risk_columns(first)[-1]]
+        endpoint, first = self.model.endpoint, self.lead
+        risks = self.predictions[self.model.risk_columns(first)[-1]].dropna()
         span = " to ".join(dict.fromkeys(percent(risk, 0) for risk in (risks.min(), risks.max())))
         event = endpoint.by(endpoint.last_horizon)
         return f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {event} at {span}."

@@ -20,7 +20,7 @@ _MOST_ORDERS, _SCORINGS = 16, 100_000
 _RISKS = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999)
 
 
-def formula(model: Model, name: str) -> list[str]:
+def formula(model: Model, name: str, term_names: Mapping[str, str]) -> list[str]:
     """The log odds, and each linear score in them, in the predictors' own units. [x = a] is 1 or 0."""
     risk, endpoint = model.risks[name], model.endpoint
     weighted = [(weight, f"{part} score") for part, weight in risk.weights.items()]
@@ -34,7 +34,7 @@ def formula(model: Model, name: str) -> list[str]:
         encoding, scorer = model.scores[part].encoding, model.scores[part].scorer
         if isinstance(scorer, Linear):
             slopes = scorer.coefficients / encoding.scale
-            names = [term.name if term.level is None else f"[{term.name}]" for term in encoding.terms]
+            names = [term.name if term.level is None else f"[{term_names[term.name]}]" for term in encoding.terms]
             lines.append(_sum(f"{part} score", float(-slopes @ encoding.centre), list(zip(slopes, names, strict=True))))
     return lines
 

@@ -1,7 +1,7 @@
 """A fitted model as plain numbers: a score from each set of predictors, and risks from those scores."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from habitome.learning.estimators import Estimator
 from habitome.learning.learners import read_scorer
 from habitome.learning.linear import Linear
 from habitome.learning.patients import site_keys
+from habitome.learning.performance import Performance
 from habitome.learning.predictors import CLINICAL, COMBINED
 from habitome.learning.tuning import Scorer
 
@@ -77,13 +78,14 @@ class Risk:
 class Model:
     """Everything that one fit learnt. Each of the `risks` is a model that the report judges.
 
-    `site` is the column by which predictors are harmonised, if any are.
+    `site` is the column by which predictors are harmonised, if any are. `performance` is empty where it is not known.
     """
 
     endpoint: Endpoint
     site: str | None
     scores: Mapping[str, Score]
     risks: Mapping[str, Risk]
+    performance: tuple[Performance, ...] = field(default=(), kw_only=True)
 
     @property
     def terms(self) -> list[Term]:
@@ -198,6 +200,7 @@ class Model:
             "event": self.endpoint.event,
             "follow_up": _follow_up_json(self.endpoint),
             "site": self.site,
+            "performance": [each._asdict() for each in self.performance],
             "risks": {name: asdict(risk) for name, risk in self.risks.items()},
             "scores": {name: score.to_json() for name, score in self.scores.items()},
         }
@@ -211,7 +214,8 @@ class Model:
         site = stored["site"].unless_null(Entry.text)
         is_harmonised = any(score.encoding.sites for score in scores.values())
         stored["site"].require(site is not None or not is_harmonised, "the column of the stored sites")
-        return Model(endpoint, site, scores, risks)
+        performance = tuple(map(Performance.from_json, stored.get("performance", []).each()))
+        return Model(endpoint, site, scores, risks, performance=performance)
 
 
 def _follow_up_json(endpoint: Endpoint) -> Json | None:

@@ -17,6 +17,7 @@ from habitome.learning.division import Division
 from habitome.learning.fitting import Fit
 from habitome.learning.model import Model
 from habitome.learning.patients import Patients
+from habitome.learning.performance import performance_in
 from habitome.learning.predictors import PredictorSet
 from habitome.output import OutputFolder
 from habitome.results import Result
@@ -60,7 +61,11 @@ class Models(Result):
     @property
     def model(self) -> Model:
         """The final model, which `habitome.predict` applies."""
-        return self.fits[0].model
+        return self._judged_model
+
+    @cached_property
+    def _judged_model(self) -> Model:
+        return replace(self.fits[0].model, performance=tuple(performance_in(self.evaluation)))
 
     @property
     def outcome(self) -> pd.Series:
@@ -93,6 +98,19 @@ class Models(Result):
         """A category as the user wrote it, where a model has it in lower case."""
         spellings = next((each.spellings[column] for each in self.sets if column in each.spellings), {})
         return spellings.get(value, value) if isinstance(value, str) else value
+
+    @cached_property
+    def term_names(self) -> dict[str, str]:
+        """The final model's terms, with each category as the user wrote it."""
+        return {
+            term.name: term.name if term.level is None else f"{term.column} = {self.spelt(term.column, term.level)}"
+            for term in self.model.terms
+        }
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        table = self.model.coefficients
+        return table.assign(term=[self.term_names.get(term, term) for term in table["term"]])
 
     @property
     def clinical(self) -> pd.DataFrame:
@@ -192,7 +210,7 @@ class Models(Result):
         return {
             "predictions.csv": self.predictions,
             "predictors.csv": self.predictors.reset_index(),
-            "coefficients.csv": self.model.coefficients,
+            "coefficients.csv": self.coefficients,
             "scores.csv": self.model.score_table(self.predictors).reset_index(),
             "contributions.csv": self.contributions.reset_index(),
             "folds.csv": self.folds,

@@ -3,17 +3,24 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from copy import deepcopy
+from functools import cache
 
 import matplotlib
+from matplotlib import font_manager
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
+from matplotlib.ft2font import FT2Font
+from matplotlib.text import Text
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
 GREY = "#767676"
 PAGE_WIDTH = 7.2  # inches: two journal columns
 PRINT_DPI = 300
+_FONT = "DejaVu Sans"  # which comes with Matplotlib
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
 
@@ -49,7 +56,46 @@ def printable(text: str) -> str:
 
 
 def as_png(figure: Figure) -> bytes:
-    return _rendered(figure, format="png", dpi=PRINT_DPI, pil_kwargs={"compress_level": 1})
+    """Characters that our font lacks come from an installed one, or else are written as code points."""
+    options = {"format": "png", "dpi": PRINT_DPI, "pil_kwargs": {"compress_level": 1}}
+    characters = frozenset("".join(text.get_text() for text in figure.findobj(Text))) - {"\n"}
+    if not (foreign := characters - _drawable(font_manager.findfont(_FONT), characters)):
+        return _rendered(figure, **options)
+    figure, (families, undrawable) = deepcopy(figure), _fonts_for(foreign)
+    if undrawable:
+        codes = {ord(character): f"[U+{ord(character):04X}]" for character in undrawable}
+        reword(figure, lambda text: text.translate(codes))
+        figure.text(0, 0, "No installed font has the characters shown as [U+…]. The SVG has them.", va="top", size=7)
+    for text in figure.findobj(Text):
+        text.set_fontfamily([_FONT, *families])
+    return _rendered(figure, bbox_inches="tight", **options)
+
+
+def reword(figure: Figure, change: Callable[[str], str]) -> None:
+    for axis in figure.findobj(Axis):  # its labels are made anew at each drawing
+        labels = [tick.label1.get_text() for tick in axis.majorTicks]
+        if list(map(change, labels)) != labels:
+            axis.set_ticklabels([change(label.get_text()) for label in axis.get_ticklabels()])
+    for text in figure.findobj(Text):
+        text.set_text(change(text.get_text()))
+
+
+@cache
+def _fonts_for(characters: frozenset[str]) -> tuple[tuple[str, ...], frozenset[str]]:
+    """Installed families that have these characters, and the characters that none has."""
+    families = []
+    for path in sorted(font_manager.findSystemFonts()):
+        with suppress(OSError, RuntimeError):  # FreeType cannot draw every font
+            if "LastResort" not in path and (drawable := _drawable(path, characters)):  # that font is all boxes
+                font_manager.fontManager.addfont(path)
+                families.append(font_manager.get_font(path).family_name)
+                characters -= drawable
+    return tuple(families), characters
+
+
+def _drawable(font_path: str, characters: frozenset[str]) -> frozenset[str]:
+    glyphs = FT2Font(font_path).get_charmap()
+    return frozenset(character for character in characters if ord(character) in glyphs)
 
 
 def _rendered(figure: Figure, **options: object) -> bytes:

@@ -14,6 +14,7 @@ from habitome.report import model_findings as words
 from habitome.report.evaluation import evaluation_values
 from habitome.report.evaluation_figures import evaluation_figures
 from habitome.report.page import Report, interval, number, p_value
+from habitome.report.words import in_words
 
 _MOST_SETS = 6
 _MOST_IN_A_FORMULA = 60
@@ -48,8 +49,8 @@ def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()
         "folds": _folds(result.folds),
         "final": result.folds.iloc[0],
         "imaging": list(_imaging(result)),
-        "coefficients": _coefficients(model.coefficients),
-        "formula": explaining.formula(model, model.fullest) if is_short else [],
+        "coefficients": _coefficients(result.coefficients),
+        "formula": explaining.formula(model, model.fullest, result.term_names) if is_short else [],
         "is_linear": all(
             isinstance(model.scores[name].scorer, linear.Linear) for name in model.risks[model.fullest].weights
         ),
@@ -73,7 +74,7 @@ def model_figures(result: Models) -> dict[str, Figure]:
         figures.pop(name, None)
     first = next(iter(model.risks))
     if isinstance(model.scores[first].scorer, linear.Linear):
-        terms = model.coefficients.query("model == @first")[max(1, len(model.endpoint.horizons)) :]
+        terms = result.coefficients.query("model == @first")[max(1, len(model.endpoint.horizons)) :]
         figures["coefficients"] = draw.coefficients(terms.set_index("term")["coefficient"], model.endpoint)
     for name, path in final.paths.items():
         figures[f"lasso_path_{name}"] = draw.lasso_path(path, model.scores[name].settings["penalty"])
@@ -157,7 +158,7 @@ def _folds(folds: pd.DataFrame) -> pd.DataFrame:
 
 def _coefficients(table: pd.DataFrame) -> pd.DataFrame:
     shown = table[["model", "term"]].join(table[["coefficient", "centre", "scale"]].map(_rounded))
-    return shown.rename(columns=str.capitalize)
+    return shown.assign(term=shown["term"].map(in_words)).rename(columns=str.capitalize)
 
 
 def _ratio(value: float, lower: float, upper: float) -> str:

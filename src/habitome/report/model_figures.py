@@ -1,33 +1,42 @@
 """The figures that explain a model: its coefficients, selection, contributions, nomogram and subgroups."""
 
+from unicodedata import east_asian_width
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from habitome.evaluation import Endpoint
+from habitome.learning.applying import percent
 from habitome.learning.explaining import Nomogram, round_marks
 from habitome.learning.tuning import LassoPath
 from habitome.report.figures import COLOURS, GREY, new_figure
 from habitome.report.panels import panel_grid, shortened
+from habitome.report.words import in_words
 
 MOST_BARS = 20
 MOST_SUBGROUPS = 30
 
 _RAISES, _LOWERS = COLOURS[5], COLOURS[0]
-_LONGEST_NAME = 46
+_LONGEST_NAME = 62
 _MOST_AXES = 25
 
 
 def _rows_of(names: list[str], label: str, row_height: float = 0.17) -> tuple[Figure, Axes]:
     """A panel with a row for each name, the first on top."""
-    labels = [shortened(name, _LONGEST_NAME) for name in names]
-    height, left = 0.75 + row_height * len(names), 0.06 + 0.0088 * max(map(len, labels), default=0)
+    labels = [shortened(in_words(name), _LONGEST_NAME) for name in names]
+    height, left = 0.75 + row_height * len(names), min(0.66, 0.06 + 0.0082 * max(map(_width, labels), default=0))
     figure = new_figure(height)
     axes = figure.add_axes((left, 0.5 / height, 0.96 - left, 1 - 0.6 / height))
     axes.set_yticks(range(len(names)), labels)
     axes.set(xlabel=label, ylim=(max(len(names), 1) - 0.4, -0.6))
     return figure, axes
+
+
+def _width(text: str) -> int:
+    """In Latin letters, of which a Chinese character takes two."""
+    return sum(2 if east_asian_width(character) in "WF" else 1 for character in text)
 
 
 def _signed_bars(values: pd.Series, label: str) -> tuple[Figure, Axes]:
@@ -92,7 +101,7 @@ def one_patient(row: pd.Series, endpoint: Endpoint) -> Figure:
     if len(rest := parts[10:]):
         shown = pd.concat([shown, pd.Series({f"the {len(rest):,} others": rest.sum()})])
     average, own = endpoint.risk_of([row.iloc[0], row.sum()])
-    label = f"Contribution to the {endpoint.scale_name}, from a risk of {average:.0%} to one of {own:.0%}"
+    label = f"Contribution to the {endpoint.scale_name} (risk {percent(average, 0)} → {percent(own, 0)})"
     return _signed_bars(shown, label)[0]
 
 
@@ -122,7 +131,7 @@ def _ruler(axes: Axes, row: int, places: np.ndarray, labels: list[str]) -> None:
     axes.plot(np.sort(places), np.full(len(places), row), "|-", color="black", linewidth=0.7, markersize=5)
     free_from = {-0.12: -np.inf, 0.14: -np.inf}
     for place, label in sorted(zip(places, labels, strict=True)):
-        reach = 0.75 * len(label) + 0.5
+        reach = 0.75 * _width(label) + 0.5
         side = next((side for side, start in free_from.items() if place - reach >= start), None)
         if side is not None:
             axes.text(place, row + side, label, ha="center", va="bottom" if side < 0 else "top", fontsize=7)

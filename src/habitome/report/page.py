@@ -20,6 +20,7 @@ from habitome.output import OutputFolder
 from habitome.preparation.wording import methods_text
 from habitome.report.figures import as_png, as_svg, printable
 from habitome.report.links import with_contents, without_dead_links
+from habitome.report.words import in_words, model_names_in_words
 
 LONG_TABLE = 20  # rows, beyond which a table scrolls and can be searched
 MOST_ROWS = 10_000
@@ -69,7 +70,9 @@ class Report:
 
     def _shown(self, value: object) -> object:
         is_text = isinstance(value, str | PurePath) and not isinstance(value, Markup)
-        return self.as_typed(str(value)) if is_text and not str(value).startswith("data:") else value
+        if not is_text or str(value).startswith("data:"):
+            return value
+        return model_names_in_words(self.as_typed(str(value)))
 
 
 def data_uri(content: bytes, media_type: str) -> str:
@@ -113,5 +116,5 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {"number": number, "p_value": p_value, "listed": listed, "counted": counted}
-_TEMPLATES.filters |= {"methods_text": methods_text}
+_TEMPLATES.filters |= {"in_words": in_words, "methods_text": methods_text}
 _TEMPLATES.globals |= {"interval": interval, "LONG_TABLE": LONG_TABLE, "MOST_ROWS": MOST_ROWS}

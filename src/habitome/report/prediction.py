@@ -2,26 +2,53 @@
 
 import math
 
-from habitome.learning import Risks
+import numpy as np
+import pandas as pd
+
+from habitome.learning import Model, Risks
 from habitome.learning.applying import percent
 from habitome.report.model_figures import one_patient
-from habitome.report.page import Report
+from habitome.report.page import Report, interval
 from habitome.study import Prediction
 
 
 def build(result: Risks) -> Report:
+    model, failures = result.model, result.failure_table()
     risks = result.predictions.set_index("subject").select_dtypes("number")
-    shown = risks.map(lambda risk: "" if math.isnan(risk) else percent(risk, 1))
-    highest = risks[result.model.risk_columns(result.explained)[-1]].idxmax()
+    shown = risks.map(lambda risk: "not in the clinical table" if math.isnan(risk) else percent(risk, 1))
+    headings = {
+        model.endpoint.column(name, horizon): f"{name}, by {model.endpoint.duration(horizon)}"
+        for name in model.risks
+        for horizon in model.endpoint.horizons
+    }
+    highest = risks[model.risk_columns(result.explained)[-1]].idxmax()
+    has_risk = failures.get("subject", pd.Series()).isin(risks.index)
     values = {
         "result": result,
-        "risks": shown.reset_index().rename(columns=str.capitalize),
-        "failures": result.failure_table().rename(columns=str.capitalize),
+        "risks": shown.rename(columns=headings).rename_axis("Subject").reset_index(),
+        "without_risk": failures[~has_risk].rename(columns=str.capitalize),
+        "failures": failures[has_risk].rename(columns=str.capitalize),
+        "cautions": pd.DataFrame({"Caution": result.cautions}),
+        "performance": _performance(model),
+        "unproven": [
+            each.judged_in for each in model.performance if each.model == result.lead and not each.beat_chance
+        ],
         "habitats": result.habitats if isinstance(result, Prediction) else None,
         "highest": highest,
     }
-    return Report(
-        "prediction.html",
-        values,
-        {"one_patient": one_patient(result.contributions.loc[highest], result.model.endpoint)},
-    )
+    figures = {"one_patient": one_patient(result.contributions.loc[highest], model.endpoint)}
+    return Report("prediction.html", values, figures)
+
+
+def _performance(model: Model) -> pd.DataFrame:
+    rows = [
+        {
+            "Model": each.model,
+            f"{model.endpoint.ranking_name} (95% CI)": interval(*np.array([each.value, each.lower, each.upper], float)),
+            "Better than chance": "yes" if each.beat_chance else "not shown",
+            "Judged in": each.judged_in,
+            "Patients (events)": f"{each.patients:,} ({each.events:,})",
+        }
+        for each in model.performance
+    ]
+    return pd.DataFrame(rows)

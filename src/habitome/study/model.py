@@ -19,6 +19,11 @@ class StudyModel(Model):
     habitats: HabitatModel
     radiomics: RadiomicsRecipe | None = None
 
+    @classmethod
+    def of(cls, model: Model, habitats: HabitatModel, radiomics: RadiomicsRecipe | None) -> "StudyModel":
+        fitted = model.endpoint, model.site, model.scores, model.risks
+        return cls(*fitted, habitats, radiomics, performance=model.performance)
+
     def to_json(self) -> dict[str, object]:
         radiomics = self.radiomics and self.radiomics.to_json()
         return super().to_json() | {"habitats": self.habitats.to_json(), "radiomics": radiomics}
@@ -42,7 +47,7 @@ def _parse(stored: Entry) -> Model:
     radiomics = stored.get("radiomics").unless_null(RadiomicsRecipe.from_entry)
     if radiomics and set(radiomics.bins) != set(habitats.recipe.modalities):
         raise ValueError("its radiomics and its habitats have different modalities")
-    study_model = StudyModel(model.endpoint, model.site, model.scores, model.risks, habitats, radiomics)
+    study_model = StudyModel.of(model, habitats, radiomics)
     measured.update(study_model.region_columns)
     for term in model.terms:
         is_known = term.level is None if term.column in measured else term.column in model.clinical_columns

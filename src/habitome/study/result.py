@@ -35,8 +35,7 @@ class Study(Models):
     @cached_property
     def model(self) -> StudyModel:
         """The final model, which `habitome.predict` applies."""
-        final = self.fits[0]
-        return StudyModel(**vars(final.model), habitats=self.fold_habitats[final.fold].model, radiomics=self.radiomics)
+        return StudyModel.of(super().model, self.fold_habitats[self.fits[0].fold].model, self.radiomics)
 
     def _choices(self, fit: Fit) -> dict[str, object]:
         habitats = self.fold_habitats[fit.fold]

@@ -1,0 +1,49 @@
+"""Habitome's own column names as a reader sees them. CSV files and formulas keep the names."""
+
+import re
+
+_PREDICTORS = {
+    "log_volume": "Tumour volume (log)",
+    "log_pieces": "Number of habitat pieces (log)",
+    "shannon": "Shannon diversity",
+    "ith_score": "ITH score",
+    r"habitat_(\d+)_fraction": r"Share of habitat \1",
+    r"msi_0_(\d+)": r"Habitat \1 touching the surroundings",
+    r"msi_(\d+)_\1": r"Habitat \1 touching itself",
+    r"msi_(\d+)_(\d+)": r"Habitat \1 touching habitat \2",
+    r"(?:(.+)_)?log_(SUVmax|SUVpeak|SUVmean|MTV|TLG)": r"\1 \2 (log)",
+}
+_RADIOMIC = re.compile(r"(.+)_(firstorder|shape|shape2D|pet|glcm|glrlm|glszm|gldm|ngtdm)_([A-Za-z\d]+)")
+_CLASSES = {"firstorder": "", "shape": "", "shape2D": "2D", "pet": ""}
+_WORD = re.compile(r"SUV[a-z]+|\dD|[A-Z]+\d*(?![a-z])|[A-Z][a-z]+\d(?!D)|[A-Za-z][a-z]*|\d+")
+# A name in quotes or in a path is the user's own.
+_MODEL = re.compile(r"(?<![\w'/\\.-])((habitat|ring)_radiomics|radiomics_[A-Z]\w*|suv_max)(?![\w/\\]|\.\w)")
+
+
+def in_words(column: str) -> str:
+    """A predictor. A name of any other form is left as it is.
+
+    >>> in_words("msi_0_4"), in_words("log_pieces"), in_words("tumour_grade")
+    ('Habitat 4 touching the surroundings', 'Number of habitat pieces (log)', 'tumour_grade')
+    >>> in_words("CT_habitat_2_original_glrlm_LongRunEmphasis"), in_words("original_shape_Maximum3DDiameter")
+    ('CT habitat 2: GLRLM long run emphasis', 'maximum 3D diameter')
+    """
+    for pattern, words in _PREDICTORS.items():
+        if known := re.fullmatch(pattern, column):
+            return known.expand(words).strip()
+    if not (feature := _RADIOMIC.fullmatch(column)):
+        return model_names_in_words(column) if column.endswith(" score") else column
+    source, feature_class, name = feature.groups()
+    place = " ".join(part for part in source.split("_") if part != "original")
+    parts = [word.lower() if word[1:].islower() else word for word in _WORD.findall(name)]
+    measure = " ".join([_CLASSES.get(feature_class, feature_class.upper()), *parts]).strip()
+    return f"{place}: {measure}" if place else measure
+
+
+def model_names_in_words(text: str) -> str:
+    """Any text, with the names of a study's models in words.
+
+    >>> model_names_in_words("The habitat_radiomics model beat suv_max.")
+    'The habitat radiomics model beat SUVmax.'
+    """
+    return _MODEL.sub(lambda name: "SUVmax" if name[0] == "suv_max" else name[0].replace("_", " "), text)

@@ -1,0 +1,134 @@
+"""What the reports say and link to. Their controls are worked in test_reports_in_browser.py."""
+
+import json
+import re
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from demo_folder import demo_folder
+from fontTools.ttLib import TTFont
+from matplotlib import font_manager
+
+from habitome import fit_models, predict
+from habitome.report import build_report, figures
+from habitome.report.page import MOST_ROWS
+from habitome.study.predictors import habitat_predictors
+
+
+def patients(count=40):
+    random = np.random.default_rng(0)
+    relapse = np.arange(count) % 2
+    return pd.DataFrame(
+        {
+            "subject": [f"P{number:05}" for number in range(count)],
+            "relapse": relapse,
+            "CT_original_glcm_JointEntropy": random.normal(2.0 * relapse),
+            "noise": np.arange(count) // 2 % 5 * 1.5,
+            "stage": random.choice(["II", "IIIa"], count),
+        }
+    )
+
+
+@pytest.fixture(scope="module")
+def models():
+    return fit_models(patients(), "relapse", predictors="CT*", clinical="stage", repeats=1, jobs=1)
+
+
+def text_of(page):
+    return " ".join(re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL).split())
+
+
+def test_each_link_of_a_study_leads_somewhere_and_its_stages_link_back(tmp_path_factory):
+    demo = demo_folder(tmp_path_factory)
+    links = {}
+    for stage in ("", "screen", "habitats", "evaluation"):
+        page = (demo / stage / "report.html").read_text("utf-8")
+        links[stage] = set(re.findall(r'<a href="([^"]+)"', page))
+        for link in links[stage]:
+            assert f'id="{link[1:]}"' in page if link.startswith("#") else (demo / stage / link).is_file()
+        assert page.count('<li><a href="#') >= page.count("<h2") > 1
+        assert page.count('.png">PNG</a>') == page.count('<figure id="figure-') > 0
+        assert not stage or (f"{stage}/report.html" in links[""] and "../report.html" in links[stage])
+    assert {"coefficients.csv", "evaluation/comparisons.csv"} <= links[""]
+
+
+def test_the_demo_says_that_it_is_synthetic_and_its_figures_use_words(tmp_path_factory):
+    demo = demo_folder(tmp_path_factory)
+    assert '"answer">These patients are synthetic' in (demo / "report.html").read_text("utf-8")
+    drawn = " ".join(text_of(file.read_text("utf-8")) for file in demo.glob("figures/*.svg"))
+    assert "habitat radiomics" in drawn
+    assert [name for name in (*habitat_predictors(9), "_radiomics", "original_") if name in drawn] == []
+
+
+def test_a_notebook_s_page_links_to_no_file(models):
+    page = build_report(models).html()
+    assert {link[0] for link in re.findall(r'<a href="([^"]+)"', page)} == {"#"}
+    assert "run.json" not in page
+
+
+def test_categories_keep_their_spelling_and_the_formula_its_columns(models):
+    text = text_of(build_report(models).html())
+    for expected in ("[stage = IIIa]", "clinical stage = II ", "* CT_original_glcm_Joint", "CT: GLCM joint entropy"):
+        assert expected in text
+    assert "= ii" not in text + models.tables()["coefficients.csv"].to_csv()
+
+
+def test_the_verdict_comes_first_in_a_model_s_report_and_reaches_its_predictions(models):
+    useless = fit_models(patients(), "relapse", predictors="noise", repeats=1, jobs=1)
+    assert '"answer">The features model predicted relapse better' in build_report(models).html()
+    assert '"answer">The features model was not shown to predict' in build_report(useless).html()
+    for result in (models, useless):
+        page = build_report(predict(patients(), result)).html()
+        assert ("That model was not shown to do better than chance" in page) == (result is useless)
+
+
+def test_predictions_show_the_stored_performance_or_say_that_it_is_not_known(models, tmp_path):
+    stored = models.model.to_json()
+    (tmp_path / "model.json").write_text(json.dumps(stored))
+    auc = models.evaluation.metrics.query("metric == 'auc' and model == 'features'").iloc[0]
+    row = f"features {auc['value']:.2f} ({auc['lower']:.2f} to {auc['upper']:.2f}) yes cross-validation 40 (20)"
+    assert row in text_of(build_report(predict(patients(), tmp_path)).html())
+    del stored["performance"]
+    (tmp_path / "model.json").write_text(json.dumps(stored))
+    assert "That is not known" in build_report(predict(patients(), tmp_path)).html()
+
+
+def test_no_risk_is_shown_as_a_certainty(models):
+    report = build_report(predict(patients(2).assign(CT_original_glcm_JointEntropy=[-90, 90]), models))
+    text = text_of(report.html()) + text_of(figures.as_svg(report.figures["one_patient"]).decode())
+    assert "under 0.1%" in text
+    assert "over 99.9%" in text
+    assert "→ over 99%" in text
+    assert not re.search(r"\b(100|0)(\.0)?%", text)
+
+
+def test_a_huge_table_states_its_limit(models):
+    result = predict(patients(), models)
+    page = build_report(replace(result, cautions=tuple(f"C{row}." for row in range(MOST_ROWS + 1)))).html()
+    assert (f"C{MOST_ROWS - 1}." in page, f"C{MOST_ROWS}." in page) == (True, False)
+    assert "first 10,000 rows of a table. This one has 10,001" in page
+
+
+@pytest.mark.parametrize("has_font", [True, False])
+def test_a_png_has_no_box_for_a_chinese_name(has_font, tmp_path, monkeypatch):
+    font = TTFont(font_manager.findfont("DejaVu Sans"))
+    for table in font["cmap"].tables:
+        if table.isUnicode():
+            table.cmap |= {ord("分"): "X", ord("期"): "Y"}
+    for record in font["name"].names:
+        record.string = "Made Up"
+    font.save(tmp_path / "made_up.ttf")
+    monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [str(tmp_path / "made_up.ttf")] * has_font)
+    monkeypatch.setattr(font_manager.fontManager, "ttflist", list(font_manager.fontManager.ttflist))
+    figures._fonts_for.cache_clear()
+    pictures = []
+    for name in ("分", "期"):  # Matplotlib draws the same box for both
+        figure = figures.new_figure(1)
+        figure.add_axes((0.3, 0.3, 0.6, 0.6)).set_yticks([0, 1], [name, "age"])
+        pictures.append(figures.as_png(figure))
+        assert name in figures.as_svg(figure).decode()
+    assert pictures[0] != pictures[1]
+    assert figures._fonts_for(frozenset("分")) == ((("Made Up",), set()) if has_font else ((), {"分"}))
+    figures._fonts_for.cache_clear()
