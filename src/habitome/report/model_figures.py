@@ -30,7 +30,8 @@ def _rows_of(names: list[str], label: str, row_height: float = 0.17) -> tuple[Fi
     figure = new_figure(height)
     axes = figure.add_axes((left, 0.5 / height, 0.96 - left, 1 - 0.6 / height))
     axes.set_yticks(range(len(names)), labels)
-    axes.set(xlabel=label, ylim=(max(len(names), 1) - 0.4, -0.6))
+    axes.set_xlabel(label, loc="right" if left > 0.4 else "center")
+    axes.set_ylim(max(len(names), 1) - 0.4, -0.6)
     return figure, axes
 
 
