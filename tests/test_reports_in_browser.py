@@ -106,6 +106,7 @@ def test_report(browser, kind, tmp_path, tmp_path_factory):
 
 def work_the_viewer(page):
     panes = page.locator("#viewer .panes")
+    page.wait_for_selector("#viewer .panes:not(.empty)")
     pictures = [panes.screenshot()]
     for act in (
         lambda: page.select_option("#lesion", index=1),
@@ -113,6 +114,7 @@ def work_the_viewer(page):
         lambda: page.fill("#opacity", "1"),
     ):
         act()
+        page.wait_for_selector("#viewer .panes:not(.empty)")
         pictures.append(panes.screenshot())
     assert len(set(pictures)) == 4
     assert "slice 2 of" in page.inner_text("#shown")
@@ -130,7 +132,8 @@ def test_the_viewer_s_picture_is_of_the_patient_that_it_names(browser, way, tmp_
     page.goto((demo / "habitats/report.html").as_uri())
 
     def picture():
-        return page.eval_on_selector_all("#viewer .pane > div", "layers => layers.map(l => l.style.backgroundImage)")
+        page.wait_for_selector("#viewer .panes:not(.empty)")
+        return page.eval_on_selector_all("#viewer canvas", "all => all.map(canvas => canvas.toDataURL())")
 
     pictures = {}
     for name in ("P001", "P003", "P007"):
@@ -148,5 +151,5 @@ def test_the_viewer_s_picture_is_of_the_patient_that_it_names(browser, way, tmp_
     for _ in range(2):
         name = page.input_value("#lesion")
         assert (page.inner_text("#shown").partition(",")[0], picture()) == (name, pictures[name])
-        page.fill("#slice", "1")
+        page.dispatch_event("#slice", "input")
     assert way != "restored late" or name == "P003"

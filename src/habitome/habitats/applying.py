@@ -21,7 +21,6 @@ from habitome.habitats.result import Habitats
 from habitome.habitats.samples import Sample
 from habitome.habitats.trust import assess, resampled_models
 
-_MOST_SHOWN = 48  # scans in the report's viewer
 _MOST_COMPARED = 40  # lesions that the resampled models label
 _NO_RETEST = "Its stability is unknown. "
 
@@ -57,8 +56,7 @@ def apply_model(
     cohort, model = cohort.afresh(), fitted.model
     findings, lesions = Findings(cohort, fitted.candidates), lesion_tasks(cohort, fitted.candidates)
     labelling = [
-        Task(row, label_and_describe, (lesion.scans, lesion.summary, model, _is_shown(number, model.recipe)))
-        for number, (row, lesion) in enumerate(lesions.items())
+        Task(row, label_and_describe, (lesion.scans, lesion.summary, model)) for row, lesion in lesions.items()
     ]
     labelled = []
     for task, result in cohort.run(labelling, "Mapping habitats"):
@@ -112,8 +110,7 @@ def cluster_each(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOpti
         for row, lesion in lesions.items()
     }
     describing = [
-        Task(row, describe_own_habitats, (lesions[row].scans, clustered, _is_shown(number, recipe)))
-        for number, (row, clustered) in enumerate(clustering.items())
+        Task(row, describe_own_habitats, (lesions[row].scans, clustered)) for row, clustered in clustering.items()
     ]
     retesting, curves = [], []
     for task, described in cohort.run(describing, "Clustering lesions"):
@@ -127,7 +124,3 @@ def cluster_each(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOpti
     for retested, agreement in cohort.run(retesting, "Retesting lesions"):
         findings.add_retest(retested.row, agreement, rescanned=any(lesions[retested.row].rescans))
     return replace(findings.result(options), bic=np.array(curves))
-
-
-def _is_shown(number: int, recipe: Recipe) -> bool:
-    return number * len(recipe.channels) < _MOST_SHOWN

@@ -37,8 +37,7 @@ class Findings:
         stem = f"{first.subject}_{first.lesion}" if self._lesion_counts[first.subject] > 1 else first.subject
         names = [self._free_name(stem), *(self._free_name(f"{stem}_{row.modality}") for row in rows[1:])]
         self._maps.update(zip(names, pictures.maps, strict=True))
-        if pictures.view:
-            self._views[names[0]] = pictures.view
+        self._views[names[0]] = pictures.view
         self._labelled[first], self._remarks[first] = descriptors, list(filter(None, remarks))
 
     def add_retest(self, row: Row, agreement: Agreement, *, rescanned: bool) -> None:

@@ -29,9 +29,9 @@ class Labelled:
     pictures: Pictures
 
 
-def label_and_describe(scans: Scans, summary: Summary, model: HabitatModel, shown: bool) -> Labelled:
+def label_and_describe(scans: Scans, summary: Summary, model: HabitatModel) -> Labelled:
     unlike, labels = model.unlike(summary), model.label(summary)
-    return Labelled(describe(summary, labels, model), unlike, summary.notes, pictures_of(scans, labels, shown))
+    return Labelled(describe(summary, labels, model), unlike, summary.notes, pictures_of(scans, labels))
 
 
 def layouts(summary: Summary, models: Sequence[HabitatModel]) -> tuple[dict[str, float], ...]:

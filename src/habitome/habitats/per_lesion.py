@@ -45,10 +45,10 @@ def cluster_lesion(scans: Scans, recipes: Sequence[Recipe], count: int | None, s
     return OwnHabitats(*cluster_voxels(scans, pruned[0], count, jobs, seed), pruned)
 
 
-def describe_own_habitats(scans: Scans, own: OwnHabitats, shown: bool) -> Description:
+def describe_own_habitats(scans: Scans, own: OwnHabitats) -> Description:
     layout = describe_map(own.labels, scans.mosaic.voxel_volume / 1000)
     descriptors = {name: layout[name] for name in _DESCRIPTORS}
-    return Description(descriptors, scans.notes, own.bic, pictures_of(scans, own.labels, shown))
+    return Description(descriptors, scans.notes, own.bic, pictures_of(scans, own.labels))
 
 
 def retest_own_habitats(

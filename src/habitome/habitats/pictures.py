@@ -1,59 +1,139 @@
 """Habitats laid over the scans: label maps to save, and slices for the report."""
 
-from dataclasses import dataclass, replace
+import io
+import math
+import zlib
+from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from habitome.arrays import Array
 from habitome.habitats.label_maps import LabelMap, label_maps
-from habitome.imaging import Grid, Volume, bounding_box, sample
+from habitome.imaging import Grid, Lesion, Volume, bounding_box, sample
+from habitome.imaging.geometry import affine_of
 from habitome.preparation import Scans
+from habitome.preparation.scans import reference_of
 
-_SLICES, _PIXELS = 12, 128
-_FRAME = 1.25  # times the lesion's width
+_MOST_SLICES, _MOST_PIXELS = 32, 160
+_MARGIN_MM = 10.0
+_JPEG_BLOCK = 8  # pixels; a block must not reach into the next slice
+_THICK = 1.5  # times the other spacings: the scan was acquired in such slices
+# The grid's axes through, down and across a picture, with their signs: axial, coronal, sagittal.
+_PLANES = (([0, 1, 2], [1, 1, 1]), ([1, 0, 2], [1, -1, 1]), ([2, 0, 1], [1, -1, 1]))
+_TOWARDS = ("RL", "AP", "IS")  # the low and high ends of x, y and z
+_OBLIQUE = 0.25  # a direction with this much of a second axis names that too
 
 
-@dataclass(frozen=True, eq=False)
-class View:
-    """Evenly spaced square slices. `greys` is (modality, slice, y, x) and `labels` is (slice, y, x)."""
+@dataclass(frozen=True)
+class Greys:
+    """One scan's slices, one below the other in a JPEG. `level` and `width` are a window that suits the lesion.
 
-    greys: Array
-    labels: Array
+    Bytes run evenly over `span` in asinh(2 (value - level) / width): fine steps near the lesion's values, and coarse
+    ones out to air and bone, so that any window can be set.
+    """
+
+    jpeg: bytes
+    level: float
+    width: float
+    span: tuple[float, float]
+    units: str
+
+    def windowed(self) -> Array:
+        """Bytes (slice, y, x) under the lesion's window."""
+        picture = Image.open(io.BytesIO(self.jpeg))
+        brightness = np.clip(0.5 + np.sinh(np.linspace(*self.span, 256)) / 2, 0, 1)
+        pixels: Array = (255 * brightness).astype(np.uint8)[np.asarray(picture)]
+        return pixels.reshape(-1, picture.width, picture.width)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Square slices through one focus. `sides` are the patient's at the top, right, bottom and left."""
+
+    scans: tuple[Greys, ...]
+    deflated_labels: bytes
+    pixels: int
+    pixel_mm: float
+    positions: tuple[str, ...]
+    sides: tuple[str, ...]
+
+    def labels(self) -> Array:
+        return np.frombuffer(zlib.decompress(self.deflated_labels), np.uint8).reshape(-1, self.pixels, self.pixels)
+
+
+View = tuple[Stack, ...]  # a lesion's foci, the largest first
 
 
 @dataclass(frozen=True, eq=False)
 class Pictures:
-    """A lesion's label map in each modality, and its slices if the report shows them."""
+    """A lesion's label map in each modality, and its slices. All are compressed, as thousands wait in memory."""
 
     maps: tuple[LabelMap, ...]
-    view: View | None
+    view: View
 
 
-def pictures_of(scans: Scans, labels: Array, shown: bool) -> Pictures:
-    return Pictures(label_maps(scans, labels), _view(scans, labels) if shown else None)
+def pictures_of(scans: Scans, labels: Array) -> Pictures:
+    tiles = sorted(scans.mosaic.volumes(labels), key=lambda tile: -np.count_nonzero(tile.array))
+    return Pictures(label_maps(scans, labels), tuple(_stack(scans, tile) for tile in tiles))
 
 
-def _view(scans: Scans, labels: Array) -> View:
-    """The largest focus, with each scan windowed to the lesion."""
-    tile = max(scans.mosaic.volumes(labels), key=lambda tile: np.count_nonzero(tile.array))
-    grid = _slice_grid(tile)
-    greys = []
-    for prepared, image in zip(scans.prepared, scans.images, strict=True):
-        low, high = np.percentile(image[scans.mask], (1, 99))
-        width = 1.5 * (high - low) or 1.0
-        scan = prepared.focus_under(tile.grid).image
-        values = sample(scan, grid, interpolator="linear").array
-        scanned = sample(Volume(np.ones(scan.grid.shape, bool), scan.grid), grid, interpolator="nearest").array
-        brightness = 0.5 + (values - (low + high) / 2) / width
-        greys.append(np.clip(255 * brightness, 0, 255).astype(np.uint8) * scanned)
-    return View(np.array(greys), sample(tile, grid, interpolator="nearest").array)
+def _stack(scans: Scans, tile: Volume) -> Stack:
+    foci = [prepared.focus_under(tile.grid) for prepared in scans.prepared]
+    finest = min(min(each.spacing) for each in (tile.grid, *(focus.image.grid for focus in foci)))
+    grid = _slice_grid(reference_of(scans.prepared).focus_under(tile.grid), finest)
+    through, down, across = (grid.affine[:3, :3] / grid.spacing).T
+    count, pixels, _ = grid.shape
+    centres = grid.points([(number, (pixels - 1) / 2, (pixels - 1) / 2) for number in range(count)])
+    axis = np.abs(through).argmax()
+    return Stack(
+        scans=tuple(_greys(focus, image[scans.mask], grid) for focus, image in zip(foci, scans.images, strict=True)),
+        deflated_labels=zlib.compress(sample(tile, grid, interpolator="nearest").array.astype(np.uint8).tobytes()),
+        pixels=pixels,
+        pixel_mm=grid.spacing[2],
+        positions=tuple(f"{_TOWARDS[axis][mm >= 0]}: {abs(mm):.1f} mm" for mm in centres[:, axis].tolist()),
+        sides=tuple(map(_side, (-down, across, down, -across))),
+    )
 
 
-def _slice_grid(tile: Volume) -> Grid:
-    start, stop = np.array([(side.start, side.stop) for side in bounding_box(tile.array > 0)]).T
-    extent, spacing = stop - start, np.array(tile.grid.spacing)
-    shape = np.array([min(_SLICES, extent[0]), _PIXELS, _PIXELS])
-    pixel = _FRAME * (extent * spacing)[1:].max() / _PIXELS
-    steps = np.array([extent[0] / shape[0] * spacing[0], pixel, pixel])
-    origin = tile.grid.points((start + stop - 1) / 2 - (shape - 1) / 2 * steps / spacing)
-    return replace(tile.grid, shape=tuple(shape.tolist()), spacing=tuple(steps.tolist()), origin=tuple(origin.tolist()))
+def _slice_grid(focus: Lesion, finest_mm: float) -> Grid:
+    """The scan's own slices through the focus: all of them, or every second, third and so on."""
+    grid = focus.image.grid
+    spacing = np.where(np.array(grid.shape) == 1, np.inf, grid.spacing)
+    axes, signs = _PLANES[spacing.argmax() if spacing.max() > _THICK * np.median(spacing) else 0]
+    start, stop = np.array([(side.start, side.stop) for side in bounding_box(focus.mask)]).T
+    extent, own_mm = (stop - start)[axes], np.array(grid.spacing)[axes]
+
+    stride = math.ceil(extent[0] / _MOST_SLICES)
+    count = math.ceil(extent[0] / stride)
+    frame_mm = (extent * own_mm)[1:].max() + 2 * _MARGIN_MM
+    pixels = min(_JPEG_BLOCK * math.ceil(frame_mm / finest_mm / _JPEG_BLOCK), _MOST_PIXELS)
+    steps = grid.affine[:3, axes] * signs * [stride, *(frame_mm / pixels / own_mm[1:])]
+
+    middle = (start + stop - 1) / 2
+    middle[axes[0]] = start[axes[0]] + (extent[0] - 1) % stride // 2  # of the first slice
+    origin = grid.points(middle) - steps[:, 1:].sum(axis=1) * (pixels - 1) / 2
+    return Grid.from_affine((count, pixels, pixels), affine_of(steps, origin))
+
+
+def _greys(focus: Lesion, lesion_values: Array, grid: Grid) -> Greys:
+    low, high = np.percentile(lesion_values, (1, 99)).tolist()
+    level, width = (low + high) / 2, 1.5 * (high - low) or 1.0
+    scan = focus.image
+    values = np.arcsinh(2 * (sample(scan, grid, interpolator="linear").array - level) / width)
+    scanned = sample(Volume(np.ones(scan.grid.shape, bool), scan.grid), grid, interpolator="nearest").array
+    darkest, brightest = min(float(values.min()), -1.0), max(float(values.max()), 1.0)
+    coded = np.rint(255 * (values - darkest) / (brightest - darkest)).astype(np.uint8) * scanned
+    jpeg = io.BytesIO()
+    Image.fromarray(np.concatenate(coded)).save(jpeg, "jpeg", quality=85, optimize=True)
+    return Greys(jpeg.getvalue(), level, width, (darkest, brightest), focus.units or "")
+
+
+def _side(direction: Array) -> str:
+    """Where a direction points in the patient.
+
+    >>> _side(np.array([-1, 0, 0])), _side(np.array([0, 0.6, 0.8]))
+    ('R', 'SP')
+    """
+    axes = [axis for axis in np.argsort(-np.abs(direction)) if abs(direction[axis]) > _OBLIQUE]
+    return "".join(_TOWARDS[axis][int(direction[axis] > 0)] for axis in axes)

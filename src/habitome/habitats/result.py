@@ -26,10 +26,11 @@ from habitome.screening import Screen
 class Habitats(Result):
     """`features` and `stability` have a row for each lesion. `model` is None where each was clustered alone.
 
-    `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and `views` holds slices
-    of some lesions by name. `maps` has the labels on each scan's own grid, by the name of their file.
+    `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and `views` holds every
+    lesion's slices by name. `maps` has the labels on each scan's own grid, by the name of their file.
     `trust` says how far a cohort's model survives other patients, and `bic` has the curve of each lesion that was
-    clustered alone. `screen` is any screen that was run first.
+    clustered alone. `screen` is any screen that was run first. In a study or a prediction, `risks` has a sentence for
+    each patient, which the viewer shows.
     """
 
     stage = "habitats"
@@ -41,6 +42,9 @@ class Habitats(Result):
         "trust.csv",
         "model.json",
         "maps/*.nii.gz",
+        "colours_slicer.ctbl",
+        "colours_itksnap.txt",
+        "slices/*.js",
         "figures/habitat_*",
     )
     nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen}
@@ -55,6 +59,7 @@ class Habitats(Result):
     trust: Trust | None = None
     bic: Array = field(default_factory=lambda: np.zeros(0))
     screen: Screen | None = None
+    risks: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def retest_name(self) -> str:

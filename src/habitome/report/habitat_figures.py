@@ -56,13 +56,14 @@ def _short(name: str, most: int = 18) -> str:
 def gallery(views: Mapping[str, View], count: int) -> Figure:
     """The largest slice of the first lesions: each scan, and below them the habitats."""
     shown = dict(islice(views.items(), _GALLERY_COLUMNS))
-    rows, side = len(next(iter(shown.values())).greys) + 1, PAGE_WIDTH / _GALLERY_COLUMNS
+    rows, side = len(next(iter(shown.values()))[0].scans) + 1, PAGE_WIDTH / _GALLERY_COLUMNS
     height = rows * side + 0.55
     figure = new_figure(height)
     for column, (name, view) in enumerate(shown.items()):
-        largest = np.count_nonzero(view.labels, axis=(1, 2)).argmax()
-        greys = [np.dstack([grey] * 3) for grey in view.greys[:, largest]]
-        colours = coloured(view.labels[largest])
+        labels = view[0].labels()
+        largest = np.count_nonzero(labels, axis=(1, 2)).argmax()
+        greys = [np.dstack([scan.windowed()[largest]] * 3) for scan in view[0].scans]
+        colours = coloured(labels[largest])
         opacity = 0.55 * colours[..., 3:] / 255
         overlay = (greys[0] * (1 - opacity) + colours[..., :3] * opacity).astype(np.uint8)
         left = (column + (_GALLERY_COLUMNS - len(shown)) / 2) / _GALLERY_COLUMNS

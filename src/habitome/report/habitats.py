@@ -1,14 +1,13 @@
 """The habitat report: what each habitat is like, where it lies, and how stable it is."""
 
-import numpy as np
 import pandas as pd
 
 from habitome.cohort import failure_table
 from habitome.habitats import HabitatModel, Habitats, per_lesion
 from habitome.habitats.names import fractions_of, typical_values
-from habitome.habitats.pictures import View
 from habitome.report import habitat_figures as draw
-from habitome.report.page import Report, number, picture_uri
+from habitome.report.page import Report, number
+from habitome.report.viewer import viewer
 
 _PRESENT = 0.05  # share of a lesion from which a habitat counts as found in it
 
@@ -16,14 +15,14 @@ _PRESENT = 0.05  # share of a lesion from which a habitat counts as found in it
 def build(result: Habitats) -> Report:
     model, stability, features = result.model, result.stability, result.features
     count = model.count if model else int(features.habitats.max())
-    figures = {"habitat_slices": draw.gallery(result.views, count)} if result.views else {}
+    figures = {"habitat_slices": draw.gallery(result.views, count)}
     kinds_of_dice = stability.filter(regex="^dice") if len(stability) else {}
+    viewer_values, files = viewer(result, _names(features), count)
     values: dict[str, object] = {
         "result": result,
         "model": model,
         "source": result.run.settings.get("source", "screen"),
-        "colours": draw.PALETTE[:count],
-        "views": [_view(name, view) for name, view in result.views.items()],
+        "viewer": viewer_values,
         "lesions": _lesion_table(result),
         "cautions": result.cautions.rename(columns=str.capitalize),
         "failures": failure_table(result.failures).rename(columns=str.capitalize),
@@ -43,7 +42,7 @@ def build(result: Habitats) -> Report:
         figures["habitat_count"] = draw.bic_curves(result.bic)
     if len(stability):
         figures["habitat_stability"] = draw.stability(stability, result.retest_name)
-    return Report("habitats.html", values, figures)
+    return Report("habitats.html", values, figures, other_files=files)
 
 
 def _names(table: pd.DataFrame) -> list[str]:
@@ -82,15 +81,3 @@ def _signed_rank_p(stability: pd.DataFrame) -> float | None:
     from scipy.stats import wilcoxon
 
     return float(wilcoxon(stability.dice, stability.dice_all).pvalue)
-
-
-def _view(name: str, view: View) -> dict[str, object]:
-    """Each stack of slices as one tall picture."""
-    labels = view.labels
-    scans = [picture_uri(np.dstack([np.concatenate(grey)] * 3), "jpeg", quality=80) for grey in view.greys]
-    return {
-        "name": name,
-        "slices": len(labels),
-        "scans": scans,
-        "labels": picture_uri(draw.coloured(np.concatenate(labels)), "png"),
-    }

@@ -43,6 +43,7 @@ class Report:
     values: Mapping[str, object]
     figures: Mapping[str, Figure] = field(default_factory=dict)
     as_typed: Callable[[str], str] = str
+    other_files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)  # made one at a time, on saving
 
     def html(self) -> str:
         """The page on its own, as in a notebook, with no link to any file."""
@@ -54,6 +55,8 @@ class Report:
         for name, figure in self.figures.items():
             folder.write_bytes(f"figures/{name}.svg", drawings[name])
             folder.write_bytes(f"figures/{name}.png", as_png(figure))
+        for name, content in self.other_files.items():
+            folder.write_bytes(name, content())
         files = {"run.json", *folder.written()}
         related = {"../report.html": f"← The {part_of}'s report"} if part_of else {}
         related |= {file: title for file, title in _RELATED.items() if file in files}

@@ -17,6 +17,7 @@ from habitome.results import Result, Run
 from habitome.study.model import STUDY_FORMAT, StudyModel
 from habitome.study.predictors import patient_predictors
 from habitome.study.radiomics import Radiomics
+from habitome.study.risk_sentences import risk_sentences
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -94,6 +95,7 @@ def _from_scans(
     cautions = [f"{row.subject}: {row.caution}" for row in habitats.cautions.itertuples()]
     risks = replace(risks, cautions=(*cautions, *risks.cautions))
     failures = (*habitats.failures, *(regions.failures if regions else ()))
+    habitats = replace(habitats, risks=risk_sentences(model, risks.predictions))
     return Prediction(**vars(risks), habitats=habitats, failures=failures)
 
 

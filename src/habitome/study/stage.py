@@ -20,6 +20,7 @@ from habitome.study.patients import enrol, read_clinical
 from habitome.study.predictors import imaging_sets, patient_predictors
 from habitome.study.radiomics import RadiomicsOptions
 from habitome.study.result import Study
+from habitome.study.risk_sentences import risk_sentences
 from habitome.tables import read_table
 
 MOST_FITS = 25  # by default; each screens and finds habitats afresh
@@ -152,7 +153,7 @@ def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: Mod
         sets.append(clinical.as_set(CLINICAL, "clinical", imaging.division))
     models = analyse(patients, sets, imaging.division, options, run)
     screen, habitats = imaging.screen, imaging.habitats
-    return Study(
+    study = Study(
         **vars(models),
         fold_habitats=imaging.folds,
         radiomics=imaging.radiomics.recipe if imaging.radiomics else None,
@@ -160,3 +161,5 @@ def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: Mod
         habitats=replace(habitats, run=replace(habitats.run, inputs=run.inputs)),
         failures=imaging.failures,
     )
+    risks = risk_sentences(study.model, study.predictions, study.fits[0].fold.train)
+    return replace(study, habitats=replace(study.habitats, risks=risks))
