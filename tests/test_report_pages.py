@@ -73,6 +73,7 @@ def test_categories_keep_their_spelling_and_the_formula_its_columns(models):
     for expected in ("[stage = IIIa]", "clinical stage = II ", "* CT_original_glcm_Joint", "CT: GLCM joint entropy"):
         assert expected in text
     assert "= ii" not in text + models.tables()["coefficients.csv"].to_csv()
+    assert "'stage' holds IVb," in predict(patients(2).assign(stage=["ii", "IVb"]), models).summary()
 
 
 def test_the_verdict_comes_first_in_a_model_s_report_and_reaches_its_predictions(models):

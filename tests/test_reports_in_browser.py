@@ -49,6 +49,14 @@ def test_a_long_table_is_whole_keeps_its_headings_and_can_be_searched(browser, m
     expect(last).to_be_hidden()
 
 
+def test_a_page_says_so_only_if_the_device_cannot_draw_its_chinese(browser, many_risks, tmp_path):
+    page = browser.new_page(offline=True)
+    page.set_content("<p>病</p><p>人</p>")
+    are_boxes = len({each.screenshot() for each in page.locator("p").all()}) == 1
+    page.goto(many_risks.save(tmp_path).as_uri())
+    assert page.is_visible("#no-font") == are_boxes
+
+
 def test_the_contents_stay_within_a_notebook_s_frame(browser, many_risks, tmp_path):
     (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8>{many_risks._repr_html_()}", "utf-8")
     page = browser.new_page(offline=True)

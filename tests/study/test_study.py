@@ -256,7 +256,7 @@ def test_predict_says_where_the_model_is_on_new_ground(saved, manifest, tmp_path
     clinical = pd.DataFrame({"subject": ["P001", "P002"], "age": [np.nan, 900], "site": ["Z", "a"]})
     result = predict(manifest[:4], saved, clinical=clinical)
     assert result.predictions["combined"].isna().tolist() == [False, False, True]
-    for text in ("lacks P003", "'age' is missing for P001", "'site' holds z", "'age' is over 5 SDs"):
+    for text in ("lacks P003", "'age' is missing for P001", "'site' holds Z", "'age' is over 5 SDs"):
         assert text in result.summary()
     assert result.failure_table()["subject"].tolist() == ["P004"]
     page = build_report(result).html()

@@ -1,7 +1,7 @@
 """A stored model applied to new patients' predictors, and where it is then on new ground."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
@@ -142,7 +142,10 @@ def _read(model: Model, table: Table, heading: str, name: str) -> Predictor:
     first, *_ = terms = model.terms_by_column[name]
     if first.level is None:
         return read_measurements(table, heading, unit=first.unit)
-    return read_categories(table, heading, levels=[str(term.level) for term in terms])
+    levels = [str(term.level) for term in terms]
+    read = read_categories(table, heading, levels=levels)
+    unknown = {key: text for key, text in read.spellings.items() if key not in levels}  # cautions quote these
+    return replace(read, values=np.array([unknown.get(key, key) for key in read.values], dtype=object))
 
 
 def _gaps(model: Model, predictors: pd.DataFrame) -> Iterator[str]:

@@ -35,6 +35,7 @@ def in_words(column: str) -> str:
         return model_names_in_words(column) if column.endswith(" score") else column
     source, feature_class, name = feature.groups()
     place = " ".join(part for part in source.split("_") if part != "original")
+    name = name.upper() if re.fullmatch(r"Idm?n?|Imc\d", name) else name
     parts = [word.lower() if word[1:].islower() else word for word in _WORD.findall(name)]
     measure = " ".join([_CLASSES.get(feature_class, feature_class.upper()), *parts]).strip()
     return f"{place}: {measure}" if place else measure
