@@ -35,7 +35,7 @@ class Evaluation(Result):
     page = "evaluation"
     files = (
         *("metrics.csv", "comparisons.csv", "split_comparisons.csv", "splits.csv"),
-        *("calibration_groups.csv", "decision_curves.csv", "left_out.csv"),
+        *("calibration_groups.csv", "decision_curves.csv", "gains.csv", "left_out.csv"),
         *("figures/roc.*", "figures/precision_recall.*", "figures/scores_by_outcome.*"),
         *("figures/calibration.*", "figures/decision_curves.*"),
         *("risk_groups.csv", "survival_curves.csv", "figures/risk_groups.*", "figures/*_at_*"),
@@ -132,6 +132,17 @@ class Evaluation(Result):
         return self._table(rows, ["split", "model", "threshold", "net_benefit", "treat_all", *limits])
 
     @property
+    def gains(self) -> pd.DataFrame:
+        """At the one threshold that is tested, how far the net benefit lies above each default."""
+        rows = [
+            (one.split, one.model, one.risks.gains_at, default, *gain[:3], one.horizon)
+            for one in self.assessments
+            if one.risks
+            for default, gain in zip(("treat none", "treat all"), one.risks.gains, strict=True)
+        ]
+        return self._table(rows, ["split", "model", "threshold", "over", "value", "lower", "upper"])
+
+    @property
     def risk_groups(self) -> pd.DataFrame:
         """The patients below and from each model's cut, with their median time to the event."""
         rows = [
@@ -162,7 +173,7 @@ class Evaluation(Result):
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
         names = ["metrics", "comparisons", "split_comparisons", "splits", "calibration_groups", "decision_curves"]
-        names += ["left_out", *(["risk_groups", "survival_curves"] if self.endpoint.is_timed else [])]
+        names += ["gains", "left_out", *(["risk_groups", "survival_curves"] if self.endpoint.is_timed else [])]
         return {f"{name}.csv": getattr(self, name) for name in names}
 
     def summary(self) -> str:

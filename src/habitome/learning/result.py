@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from habitome.arrays import Array, Floats
 from habitome.errors import counted, listed
 from habitome.evaluation import Evaluation, Outcome
 from habitome.learning import explaining, ratios
+from habitome.learning.characteristics import describe_patients
 from habitome.learning.division import Division
 from habitome.learning.fitting import Fit
 from habitome.learning.model import Model
@@ -41,6 +42,7 @@ class Models(Result):
         *("predictions.csv", "repeats.csv", "predictors.csv", "folds.csv", "excluded.csv", "model.json"),
         *("coefficients.csv", "scores.csv", "contributions.csv", "selection.csv", "nomogram.csv", "odds_ratios.csv"),
         *("subgroups.csv", "sites.csv", "site_effects.csv", "hazard_ratios.csv", "proportional_hazards.csv"),
+        *("characteristics.csv", "filtering.csv", "manuscript.docx"),
         *("figures/roc.*", "figures/calibration.*", "figures/decision_curves.*", "figures/coefficients.*"),
         *("figures/contributions.*", "figures/one_patient.*", "figures/nomogram.*", "figures/subgroups.*"),
         *("figures/lasso_path_*", "figures/selection_*"),
@@ -118,6 +120,15 @@ class Models(Result):
         columns = {name: self.predictors[name].map(partial(self.spelt, name)) for name in self.model.clinical_columns}
         return pd.DataFrame(columns, index=self.predictors.index)
 
+    @cached_property
+    def characteristics(self) -> pd.DataFrame:
+        """The patients by set or, in a cross-validation, by outcome."""
+        seed = cast(int, self.run.settings["seed"])
+        return describe_patients(self.patients, self._described(), seed, by_set=not self.division.repeats)
+
+    def _described(self) -> dict[str, pd.Series]:
+        return dict(self.clinical.items())
+
     @property
     def excluded(self) -> pd.DataFrame:
         return pd.DataFrame(self.patients.excluded.items(), columns=["subject", "reason"])
@@ -154,6 +165,15 @@ class Models(Result):
         """What a fit chose for its first model."""
         score = next(iter(fit.model.scores.values()))
         return {"learner": score.learner, "terms": len(score.encoding.terms), **score.settings}
+
+    @property
+    def filtering(self) -> pd.DataFrame:
+        """How many of each model's terms were left after each step of the final fit."""
+        rows = [
+            (name, kept.candidates, kept.varying, kept.reliable, kept.uncorrelated, len(kept.used))
+            for name, kept in self.fits[0].selections.items()
+        ]
+        return pd.DataFrame(rows, columns=["model", "candidates", "varying", "reliable", "uncorrelated", "used"])
 
     @cached_property
     def selection(self) -> pd.DataFrame:
@@ -199,6 +219,8 @@ class Models(Result):
     def tables(self) -> Mapping[str, pd.DataFrame]:
         optional = {
             "repeats.csv": self.repeats if self.division.repeats else (),
+            "characteristics.csv": self.characteristics,
+            "filtering.csv": self.filtering,
             "selection.csv": self.selection,
             "nomogram.csv": self.nomogram.table() if self.nomogram else (),
             "hazard_ratios.csv" if self.model.endpoint.is_timed else "odds_ratios.csv": self.ratios,

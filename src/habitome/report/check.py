@@ -29,7 +29,7 @@ def build(result: CohortCheck) -> Report:
         "problems": serious.assign(kind=serious["kind"].str.capitalize()).rename(columns=str.capitalize),
         "notes": notes[["where", "problem"]].set_axis(["Where", "Note"], axis=1),
         "flagged": set(serious["where"]),
-        "scanners": _scanners(result.scanners),
+        "scanners": scanners_in_words(result.scanners),
         "groups": _cards_by_lesion(result),
     }
     return Report("check.html", values, {"cohort": _overview(result.lesions)})
@@ -57,7 +57,7 @@ def _cards_by_lesion(result: CohortCheck) -> list[list[Card]]:
     return list(groups.values())
 
 
-def _scanners(table: pd.DataFrame) -> pd.DataFrame:
+def scanners_in_words(table: pd.DataFrame) -> pd.DataFrame:
     def span(*values: object) -> str:
         return " to ".join(dict.fromkeys(f"{value:.3g}" for value in values))
 

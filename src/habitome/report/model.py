@@ -1,7 +1,8 @@
 """The page of fitted models, from patient flow to conclusion. A study's page extends it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -27,11 +28,11 @@ _HEADINGS = {
 
 
 def build(result: Models) -> Report:
-    return Report("model.html", model_values(result), model_figures(result))
+    return Report("model.html", model_values(result), model_figures(result), has_manuscript=True)
 
 
-def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()) -> dict[str, object]:
-    """What model.html takes. `described` are variables for the table of patients, beyond the clinical ones."""
+def model_values(result: Models) -> dict[str, object]:
+    """What model.html takes."""
     model, tested, repeats = result.model, tested_splits(result), result.division.repeats
     is_short = len(model.columns(model.fullest)) <= _MOST_IN_A_FORMULA
     return {
@@ -42,7 +43,7 @@ def model_values(result: Models, described: Sequence[tuple[str, pd.Series]] = ()
         "conclusions": [(split, list(words.conclusions(result, split))) for split in tested],
         "reasons": result.excluded["reason"].value_counts(sort=False),
         "sets": result.outcome.groupby(list(result.patients.sets), sort=False).agg(["size", "sum"]),
-        "characteristics": _characteristics(result, described),
+        "characteristics": _characteristics(result.characteristics),
         "repeats": len(repeats),
         "fold_count": len(repeats[0]) if repeats else 0,
         "bootstraps": BOOTSTRAPS,
@@ -104,32 +105,25 @@ def _imaging(result: Models) -> Iterator[dict[str, object]]:
         }
 
 
-def _characteristics(result: Models, described: Sequence[tuple[str, pd.Series]]) -> pd.DataFrame:
-    """The patients by outcome or, where there is a split, by set."""
-    event, sets, variables = result.outcome == 1, result.patients.sets, list(described)
-    groups = {"All": event | ~event, "No event": ~event, "Event": event}
-    if not result.division.repeats:
-        variables.append(("Event", event))
-        groups = {name: sets == name for name in sets.unique()[:_MOST_SETS]}
-    columns = {name: pd.Series(values, event.index) for name, values in result.patients.groups.items()}
-    columns |= dict(result.clinical.items())
-    for name, values in columns.items():
-        if values.dtype.kind == "f":
-            variables.append((name, values))
-        else:
-            variables += [(f"{name}: {level}", values == level) for level in sorted(values.dropna().unique())]
-        if values.isna().any():
-            variables.append((f"{name}: missing", values.isna()))
-    rows = [[name, *(_summarised(values[members]) for members in groups.values())] for name, values in variables]
-    return pd.DataFrame(rows, columns=["", *(f"{name} (n = {members.sum():,})" for name, members in groups.items())])
+def _characteristics(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each variable and level, and a column for each group."""
+    groups = table.drop_duplicates("group")
+    rows = []
+    for start in range(0, len(table), len(groups) or 1):
+        first, *_ = own = list(table[start : start + len(groups)].itertuples())
+        name = f"{first.variable}: {first.level}" if first.level else first.variable
+        rows.append([name, *map(_summarised, own[:_MOST_SETS]), "" if math.isnan(first.p) else p_value(first.p)])
+    headings = [f"{each.group} (n = {each.patients:,})" for each in groups[:_MOST_SETS].itertuples()]
+    shown = pd.DataFrame(rows, columns=["", *headings, "p"])
+    return shown if table["p"].notna().any() else shown.iloc[:, :-1]
 
 
-def _summarised(values: pd.Series) -> str:
-    if values.dtype.kind == "b":
-        return f"{values.sum():,} ({values.mean():.0%})"
-    if values.isna().all():
+def _summarised(row: Any) -> str:
+    if not math.isnan(row.count):
+        return f"{row.count:,.0f} ({row.count / row.patients:.0%})"
+    if math.isnan(row.median):
         return "none known"
-    return "{} ({} to {})".format(*map(_rounded, values.quantile([0.5, 0.25, 0.75])))
+    return f"{_rounded(row.median)} ({_rounded(row.lower_quartile)} to {_rounded(row.upper_quartile)})"
 
 
 def _rounded(value: float) -> str:

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 import numpy as np
@@ -20,6 +20,7 @@ from habitome.output import OutputFolder
 from habitome.preparation.wording import methods_text
 from habitome.report.figures import as_png, as_svg, printable
 from habitome.report.links import with_contents, without_dead_links
+from habitome.report.manuscript import manuscript
 from habitome.report.words import in_words, model_names_in_words
 
 LONG_TABLE = 20  # rows, beyond which a table scrolls and can be searched
@@ -44,6 +45,7 @@ class Report:
     figures: Mapping[str, Figure] = field(default_factory=dict)
     as_typed: Callable[[str], str] = str
     other_files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)  # made one at a time, on saving
+    has_manuscript: bool = False
 
     def html(self) -> str:
         """The page on its own, as in a notebook, with no link to any file."""
@@ -52,9 +54,14 @@ class Report:
     def write(self, folder: OutputFolder, part_of: str | None = None) -> None:
         """The page links to the files written so far, and to the report of any stage that it is `part_of`."""
         drawings = self._drawings()
-        for name, figure in self.figures.items():
+        pictures = {name: as_png(figure) for name, figure in self.figures.items()}
+        for name in self.figures:
             folder.write_bytes(f"figures/{name}.svg", drawings[name])
-            folder.write_bytes(f"figures/{name}.png", as_png(figure))
+            folder.write_bytes(f"figures/{name}.png", pictures[name])
+        if self.has_manuscript:
+            outline = replace(self, template="manuscript.html")._fill(drawings, files=(), related={})
+            page = self._fill(drawings, files=(), related={})
+            folder.write_bytes("manuscript.docx", manuscript(outline, page, pictures))
         for name, content in self.other_files.items():
             folder.write_bytes(name, content())
         files = {"run.json", *folder.written()}

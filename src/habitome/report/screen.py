@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -165,12 +166,25 @@ class Section:
         )
 
 
+def methods_values(result: Screen) -> dict[str, Any]:
+    """What the macros of screen_methods.html take."""
+    table = result.table
+    return {
+        "sections": [
+            Section(verdict, table[table["modality"] == verdict.modality], result.examples.get(verdict.modality))
+            for verdict in result.verdicts
+        ],
+        "options": result.options,
+        "included": [short_name(name) for name in result.options.include],
+        "excluded": [short_name(name) for name in result.options.exclude],
+        "resamples": RESAMPLES,
+        "change_mm": CHANGE_MM,
+    }
+
+
 def build(result: Screen) -> Report:
-    table, preparation = result.table, result.preparation
-    sections = [
-        Section(verdict, table[table["modality"] == verdict.modality], result.examples.get(verdict.modality))
-        for verdict in result.verdicts
-    ]
+    screening = methods_values(result)
+    sections = screening["sections"]
     figures = {f"forest{section.suffix}": forest_figure(section.verdict) for section in sections}
     figures |= {f"examples{section.suffix}": section.example[1] for section in sections if section.example}
     noted = defaultdict(list)
@@ -178,16 +192,12 @@ def build(result: Screen) -> Report:
         for note in notes:
             noted[note].append(row.name)
     values = {
-        "sections": sections,
-        "options": result.options,
+        **screening,
+        "screening": screening,
         "other": PROTOCOLS[1 - PROTOCOLS.index(result.options.protocol)],
-        "preparation": preparation,
-        "included": [short_name(name) for name in result.options.include],
-        "excluded": [short_name(name) for name in result.options.exclude],
+        "preparation": result.preparation,
         "failures": failure_table(result.failures).rename(columns=str.capitalize),
         "notes": pd.DataFrame([(note, listed(names)) for note, names in noted.items()], columns=["Note", "Where"]),
         "edge_bound": EDGE_BOUND,
-        "resamples": RESAMPLES,
-        "change_mm": CHANGE_MM,
     }
     return Report("screen.html", values, figures)

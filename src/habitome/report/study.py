@@ -4,33 +4,33 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from habitome.report.check import scanners_in_words
 from habitome.report.figures import COLOURS, GREY, new_figure
 from habitome.report.model import model_figures, model_values
 from habitome.report.page import Report
+from habitome.report.screen import methods_values
 from habitome.report.study_radiomics import radiomics_values
 from habitome.study import Study
 
 
 def build(result: Study) -> Report:
-    values = model_values(result, [("Tumour volume (ml)", np.exp(result.predictors["log_volume"]))])
+    values = model_values(result)
     values |= {
         "study": result,
         "radiomics": radiomics_values(result),
-        "screen_retest": _retest(result.screen is not None and len(result.screen.retests) > 0),
+        "screening": result.screen and methods_values(result.screen),
+        "scanners": scanners_in_words(result.scanners),
         "habitat_retest": _habitat_retest(result.habitats.stability),
     }
-    return Report("study.html", values, model_figures(result) | {"habitat_fractions": _fractions(result)})
-
-
-def _retest(real: bool) -> str:
-    return "a second scan" if real else "a simulated retest"
+    figures = model_figures(result) | {"habitat_fractions": _fractions(result)}
+    return Report("study.html", values, figures, has_manuscript=True)
 
 
 def _habitat_retest(stability: pd.DataFrame) -> str:
     kinds = set(stability.dropna(subset="dice").get("retest", ()))
     if len(kinds) > 1:
         return "a second scan or, where there was none, a simulated retest"
-    return _retest(kinds == {"real"})
+    return "a second scan" if kinds == {"real"} else "a simulated retest"
 
 
 def _fractions(result: Study) -> Figure:

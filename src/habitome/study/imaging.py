@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 import pandas as pd
 
 from habitome.cohort import Cohort, CohortOptions, Failure, Manifest, failure_table, first_rows, open_cohort
+from habitome.cohort.effects import scanners_table
 from habitome.errors import listed
 from habitome.habitats import HabitatOptions, Habitats
 from habitome.learning import Division, Fold, Patients, Validation
@@ -40,6 +41,7 @@ class Imaging:
     habitats: Habitats
     radiomics: Radiomics | None
     failures: pd.DataFrame
+    scanners: pd.DataFrame
 
 
 def describe_cohort(manifest: Manifest, patients: Patients, validation: Validation, options: ImagingOptions) -> Imaging:
@@ -67,7 +69,9 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
     unscreened = set(planned.final.train) - usable
     unreadable = [failure for failure in cohort.unusable.values() if failure.subject in unscreened]
     screen = screen and replace(screen, failures=(*unreadable, *screen.failures))
-    return Imaging(division, dict(zip(division.folds, fitted, strict=True)), screen, final, radiomics, failures)
+    scanners = scanners_table(cohort.only(final.features["subject"]).profiles)
+    folds = dict(zip(division.folds, fitted, strict=True))
+    return Imaging(division, folds, screen, final, radiomics, failures, scanners)
 
 
 def _usable(cohort: Cohort, modalities: Sequence[str]) -> set[str]:

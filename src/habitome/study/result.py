@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
 import pandas as pd
 
 from habitome.errors import counted
@@ -24,13 +25,14 @@ class Study(Models):
 
     stage = "study"
     page = "study"
-    files = (*Models.files, "figures/habitat_fractions.*")
+    files = (*Models.files, "scanners.csv", "figures/habitat_fractions.*")
     nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen, "habitats": Habitats, **Models.nested}
     fold_habitats: Mapping[Fold, FoldHabitats]
     radiomics: RadiomicsRecipe | None
     screen: Screen | None
     habitats: Habitats
     failures: pd.DataFrame
+    scanners: pd.DataFrame
 
     @cached_property
     def model(self) -> StudyModel:
@@ -47,6 +49,12 @@ class Study(Models):
             "habitats": habitats.model.count,
             **super()._choices(fit),
         }
+
+    def _described(self) -> dict[str, pd.Series]:
+        return {"Tumour volume (ml)": np.exp(self.predictors["log_volume"]), **super()._described()}
+
+    def tables(self) -> Mapping[str, pd.DataFrame]:
+        return {**super().tables(), "scanners.csv": self.scanners}
 
     def summary(self) -> str:
         final = self.folds.iloc[0]

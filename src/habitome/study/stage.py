@@ -160,6 +160,7 @@ def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: Mod
         screen=screen and replace(screen, run=replace(screen.run, inputs=run.inputs)),
         habitats=replace(habitats, run=replace(habitats.run, inputs=run.inputs)),
         failures=imaging.failures,
+        scanners=imaging.scanners,
     )
     risks = risk_sentences(study.model, study.predictions, study.fits[0].fold.train)
     return replace(study, habitats=replace(study.habitats, risks=risks))

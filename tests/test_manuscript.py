@@ -1,0 +1,305 @@
+"""manuscript.docx is read back, and its numbers are held to the saved tables."""
+
+import io
+import json
+import re
+import zipfile
+from functools import partial
+from unittest import mock
+
+import docx
+import numpy as np
+import pandas as pd
+import pytest
+from feature_tables import followed_patients, patients
+from matplotlib.image import imsave
+from scipy import stats
+
+from habitome import __version__, fit_models, run_study
+from habitome.report.words import in_words
+from habitome.synthetic import write_cohort
+
+NUMBER = r"(?<![\w.-])-?\d(?:[\d,]*\d)?(?:\.\d+)?(?:e[-+]\d+)?(?!\w|\.\d)"
+ESTIMATE = rf"({NUMBER}) \(({NUMBER}) to ({NUMBER})\)"
+# Numbers that no run changes: those of citations, numbering, names and the methods' own constants.
+FIXED = (
+    rf"{re.escape(__version__)}|PyRadiomics 3\.0\.1|3-D|(Figure|Table) \d+|[A-Z]\w+ (19|20)\d\d|95%"
+    r"|[Hh]abitat \d|\(\d\)"
+    r"|one of (up to )?\d+ values|100 bootstrap|1,000 bootstrap|0\.\d+ of it|plus 0\.02|at least 100 of|p < 0\.05"
+    r"|0\.1 is worth 10 true positives in 100|ln\(1|g - 2|0\.5°|27 (mm³|voxels)|where 0 is|ideal [01]"
+)
+MEASURES = {
+    "Harrell's C-index": "c_index",
+    "Uno's C-index": "uno_c",
+    "Integrated calibration index": "ici",
+    "Brier score": "brier",
+    "Scaled Brier score": "scaled_brier",
+    "Hazard ratio, high to low risk": "hazard_ratio",
+}
+SETS = {"split": "site", "train": "North"}
+
+
+def save(result, folder):
+    """With one small picture for every figure, since drawing is most of the cost."""
+    imsave(picture := io.BytesIO(), np.eye(4), format="png")
+    with mock.patch.multiple("habitome.report.page", as_png=lambda _: picture.getvalue(), as_svg=lambda _: b""):
+        return Saved(result.save(folder).parent)
+
+
+class Saved:
+    def __init__(self, folder):
+        self.folder, self.document = folder, docx.Document(folder / "manuscript.docx")
+        self.prose, self.references, self.tables = [], [], []
+        for block in self.document.iter_inner_content():
+            if not isinstance(block, docx.table.Table):
+                (self.references if block.style.name == "List" else self.prose).append(block.text)
+            elif len(rows := [[cell.text for cell in row.cells] for row in block.rows]) > 1:
+                self.tables.append((self.prose[-1], *rows))
+            else:  # a box of the flow
+                self.prose.append(rows[0][0])
+        self.text = "\n".join(self.prose)
+
+    def csv(self, name):
+        """At the last horizon, if it has any."""
+        table = self.whole(name)
+        return table[table.horizon == table.horizon.max()] if "horizon" in table else table
+
+    def whole(self, name):
+        return pd.read_csv(self.folder / f"{name}.csv")
+
+
+@pytest.fixture(scope="module")
+def binary(tmp_path_factory):
+    table = patients(shift=1.8).assign(sex=np.resize(["F", "M"], 60))
+    table.loc[3, "relapse"] = table.loc[5, "age"] = np.nan
+    result = fit_models(table, "relapse", clinical="age,stage", subgroup="sex", threshold=0.3, **SETS)
+    return save(result, tmp_path_factory.mktemp("binary"))
+
+
+@pytest.fixture(scope="module")
+def timed(tmp_path_factory):
+    options = {"time": "months", "horizon": [12, 36], "clinical": "age", "site": "site", "repeats": 1, "folds": 3}
+    return save(fit_models(followed_patients(60, 3), "relapse", **options), tmp_path_factory.mktemp("timed"))
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    manifest = write_cohort(folder := tmp_path_factory.mktemp("study"), 12, diameter=12)
+    (folder / pd.read_csv(manifest)["image"][0]).write_bytes(b"damaged")
+    options = {"features": "Mean", "bin_widths": (14, 31), "repeats": 1, "folds": 2, "radiomics": False, "jobs": 1}
+    return save(run_study(manifest, folder / "outcomes.csv", "recurrence", **options), folder / "out")
+
+
+@pytest.fixture(params=["binary", "timed", "study"])
+def saved(request):
+    return request.getfixturevalue(request.param)
+
+
+def rounds_to(value, shown):
+    mantissa, _, exponent = shown.replace(",", "").partition("e")
+    last_place = 10.0 ** (int(exponent or 0) - len(mantissa.partition(".")[2]))
+    return abs(float(shown.replace(",", "")) - value) <= 0.5001 * last_place
+
+
+def shows(cells, values):
+    """Whether the cells have these values, in order, and no others."""
+    text, values = " ".join(cells), [value for value in values if pd.notna(value)]
+    numbers = re.findall(rf"(< )?({NUMBER})", text)
+    return len(numbers) == len(values) and all(
+        value < float(shown) if is_bound else rounds_to(value, shown)
+        for (is_bound, shown), value in zip(numbers, values, strict=True)
+    )
+
+
+def performance(saved, caption, heading, rows):
+    metrics = saved.whole("evaluation/metrics")
+    if horizon := re.search(r"at (\d+) months", caption):
+        metrics = metrics[metrics.horizon == int(horizon[1])]
+    metrics = metrics[metrics.split == re.search(r"cross-validation|(?<=')\w+(?=')", caption)[0]]
+    for name, *_ in rows:
+        metric = MEASURES.get(name) or re.sub(r"\W", "_", re.sub(r" (\(ideal .\)|χ²|z)$", "", name).lower())
+        values = []
+        for model in heading[1:]:
+            own = metrics[metrics.model == model]
+            if metric == "threshold":
+                values += list(own.threshold.dropna()[:1])
+            for row in own[own.metric == metric].dropna(subset="value").itertuples():
+                if not name.endswith(("χ²", " z")):
+                    values += [row.value, row.lower, row.upper]
+                elif pd.notna(row.p):
+                    values += [row.value, row.df, row.p]
+        yield values
+
+
+def characteristics(saved, heading):
+    table = saved.csv("characteristics")
+    assert shows(heading, table.drop_duplicates("group").patients)
+    table.insert(5, "percent", 100 * table["count"] / table.patients)
+    for _, own in table.groupby(["variable", "level"], sort=False, dropna=False):
+        yield [*own.loc[:, "count":"upper_quartile"].to_numpy().ravel(), own.p.iloc[0]]
+
+
+def by_group(table, keys):
+    for _, own in table.groupby(keys, sort=False):
+        values = [*own.iloc[0][["patients", "events"]], *own.loc[:, "events":"upper"].iloc[:, 1:].to_numpy().ravel()]
+        yield [*values, *own.iloc[0].filter(like="observed_expected")]
+
+
+def expected_rows(saved, caption, heading, rows):
+    """The values of each row, from the file that the caption implies."""
+    title = caption.split(". ", 1)[1]
+    if title.startswith("Performance"):
+        return performance(saved, caption, heading, rows)
+    if title.startswith("Patients by"):
+        return characteristics(saved, heading)
+    if title.startswith("Differences"):
+        table = saved.csv("evaluation/comparisons" if "models" in title else "evaluation/split_comparisons")
+        return (table.query("metric == 'c_index'") if "metric" in table else table).loc[:, "difference":"p_holm"].values
+    if title.startswith("Clinical variables"):
+        table = saved.csv(f"{heading[1].split()[0].lower()}_ratios")
+        return table.drop(columns=["variable", "patients", "adjusted_patients"]).values
+    if title.startswith("Score tests"):
+        return saved.csv("proportional_hazards").iloc[:, 1:].values
+    if title.startswith("Acquisition"):
+        return saved.csv("scanners")[["scans", "pixel_most_mm", "slice_most_mm"]].values
+    if title.startswith("The final models"):
+        return saved.csv("coefficients")[["coefficient", "centre", "scale"]].values
+    return (
+        by_group(saved.csv("sites"), "site")
+        if "site" in title
+        else by_group(saved.csv("subgroups"), ["split", "group"])
+    )
+
+
+def test_each_cell_of_each_table_is_that_of_its_file(saved):
+    for caption, heading, *rows in saved.tables[:-2]:  # the last two are the checklists
+        names = 2 if "Term" in heading[1:] else 1
+        for row, values in zip(rows, expected_rows(saved, caption, heading, rows), strict=True):
+            assert shows(row[names:], values), (caption, row, values)
+
+
+def estimates(saved):
+    tables = [saved.csv(f"evaluation/{name}") for name in ("metrics", "gains", "comparisons")]
+    reverse = -tables[-1][["difference", "upper", "lower"]].to_numpy(float)
+    return [*(row for table in tables for row in table.loc[:, :"upper"].iloc[:, -3:].to_numpy(float)), *reverse]
+
+
+def facts(saved):
+    """For each phrase that holds numbers, the rows of values that it may have."""
+    splits, metrics, final = saved.csv("evaluation/splits"), saved.csv("evaluation/metrics"), saved.csv("folds")[:1]
+    terms, left_out, total = saved.csv("filtering"), saved.csv("excluded"), splits.patients.sum()
+    sizes, horizons = splits[["patients", "events"]], saved.whole("evaluation/metrics").get("horizon", pd.Series())
+    used = saved.csv("contributions").shape[1] - 2
+    yield r"# \(# to #\)", estimates(saved)
+    yield r"p = #", saved.csv("evaluation/comparisons").p_holm
+    yield r"error in risk of up to #", metrics.query("metric == 'ici'").upper
+    yield r"threshold of #%", 100 * saved.csv("evaluation/gains").threshold
+    yield r"threshold of #", metrics.threshold
+    yield r"# patients, # events \(#%\)", sizes.assign(share=100 * splits.events / splits.patients)
+    yield r"has # predictors?, for # patients and # events", [(used, *final.iloc[0][["training", "training_events"]])]
+    yield r"(?:; |of |: )#(?: patients)?(?: \(|, )# events", sizes
+    yield r"# (?:patients? with the event|of them by)", splits.with_event
+    yield r"# patients? (?:without the event|followed to)", splits.without_event
+    yield r"Of # patients, we excluded #", [(total + len(left_out), len(left_out))]
+    yield r"# patients in the", [total + len(left_out)]
+    yield r"# left out", [len(left_out)]
+    yield r"(?:missing|usable lesion): #", left_out.reason.value_counts()
+    yield r"# patients, of whom #", [(total, splits.events.sum())]
+    yield r"# analysed", [total]
+    yield r"(?:all|of|from) # patients", final.training
+    yield r"#-fold", [saved.csv("predictions").fold.max()]
+    yield r"# of # terms varied, and # entered", terms[["varying", "candidates", "used"]]
+    yield r"# models tried", [metrics.model.nunique()]
+    yield r"follow-up #", splits.get("median_follow_up", ())
+    yield r"# and # months", [horizons.unique()]
+    yield r"# months", horizons
+    yield r"seed #", [0]
+    if (saved.folder / "sites.csv").exists():
+        yield r"# sites", [saved.csv("sites").site.nunique()]
+    if (saved.folder / "habitats").exists():
+        yield from imaging_facts(saved, final)
+
+
+def imaging_facts(saved, final):
+    screen, habitats = saved.csv("screen/screen"), saved.csv("habitats/habitats")
+    model = json.loads((saved.folder / "model.json").read_text("utf-8"))
+    yield r"# lesions? could not", [len(saved.csv("failures"))]
+    yield r"(?:with|For) # (?:CT )?lesions", [len(saved.csv("habitats/habitat_features"))]
+    yield r"# voxel-wise", [screen.feature.nunique()]
+    yield r"# precise", final.precise_features
+    yield r"(?:gave|namely) #", final.habitats
+    trust = saved.csv("habitats/trust").set_index("measure").value
+    yield r"held in # of #", [trust[["resamplings_with_same_count", "resamplings"]]]
+    yield r"# HU", habitats.CT_intensity
+    yield r"retest was #", [saved.csv("habitats/stability").dice.median()]
+    yield r"radius of # voxels and a bin width of # were compared with those at width #, .*? radius #", [(3, 14, 31, 1)]
+    yield r"at least # in every", [0.5]
+    yield r"resampled to # mm", saved.csv("scanners").pixel_most_mm
+    yield r"Gaussian of # mm", [float(re.search(r"'smoothing': ([\d.]+)", str(model))[1])]
+
+
+def test_each_number_in_the_text_is_that_of_its_file(saved):
+    answers = [row[2] for row in saved.tables[-1][2:]]
+    text = re.sub(FIXED, "~", "\n".join([saved.text, *answers]))
+
+    def checked(rows, phrase):
+        assert any(shows(phrase.groups(), np.atleast_1d(row)) for row in np.asarray(rows)), phrase[0]
+        return "~"
+
+    for pattern, rows in facts(saved):
+        text = re.sub(pattern.replace("#", f"({NUMBER})"), partial(checked, rows), text)
+    assert not re.findall(rf".{{0,30}}{NUMBER}.{{0,30}}", text)
+
+
+def test_a_models_paragraph_has_its_own_estimate(saved):
+    training = saved.csv("evaluation/splits").query("training").split
+    metrics = saved.csv("evaluation/metrics")
+    metrics = metrics[~metrics.split.isin(training) & (metrics.metric == metrics.metric.iloc[0])]
+    stated = re.findall(rf"^The (\w+) model\. \S+ {ESTIMATE}", saved.text, re.MULTILINE)
+    for (model, *shown), row in zip(stated, metrics.itertuples(), strict=True):
+        assert (model, shows(shown, [row.value, row.lower, row.upper])) == (row.model, True)
+
+
+def test_the_references_are_those_that_are_cited(saved):
+    cited = set(re.findall(r"([A-Z]\w+) (?:et al\. )?((?:19|20)\d\d)", saved.text))
+    listed = [next((name, year) for name, year in cited if name in line and year in line) for line in saved.references]
+    assert sorted(listed) == sorted(cited)
+
+
+def test_the_author_is_asked_for_what_the_run_cannot_know(saved):
+    runs = [run for paragraph in saved.document.paragraphs for run in paragraph.runs if run.text.strip()]
+    assert {(run.text.startswith("[Author"), bool(run.font.highlight_color)) for run in runs} == {
+        (True, True),
+        (False, False),
+    }
+    items = saved.tables[-1][2:]
+    assert [int(number) for number, _, answer in items if answer.strip()] == list(range(1, 31))
+    assert not re.search(r"\bP0\d\d\b", saved.text)
+
+
+def test_the_methods_say_what_was_done_and_no_more(study, binary):
+    assert "Of 12 patients, we excluded 1 (no usable lesion: 1)" in study.text
+    used = study.csv("coefficients").query("model == 'habitat'").term[1:]
+    assert f"entered the model ({'; '.join(map(in_words, used))})" in study.text
+    assert not re.search("radiomics model|Cox|ComBat|clinical model|test set", study.text)
+    assert not re.search("habitat|Cox|ComBat|-fold cross", binary.text)
+
+
+def test_the_sets_are_compared_by_the_tests_that_are_named(binary, timed):
+    table = binary.csv("predictors").merge(binary.csv("predictions"))
+    p = binary.csv("characteristics").groupby("variable").p.first()
+    assert p["age"] == pytest.approx(stats.kruskal(*(own.dropna() for _, own in table.age.groupby(table.split))).pvalue)
+    assert p["stage"] == pytest.approx(stats.chi2_contingency(pd.crosstab(table.stage, table.split)).pvalue, abs=0.05)
+    assert timed.csv("characteristics").p.isna().all()
+
+
+def test_users_text_stays_text_and_the_bytes_are_always_the_same(tmp_path):
+    table = patients(30, 2).rename(columns={"relapse": "复发 <b>&", "age": "a\x01ge\x7f"})
+    table["site"] = np.resize(["tra\x08in", "'test' </table>"], 30)
+    result = fit_models(table, "复发 <b>&", clinical="a\x01ge\x7f", split="site", train="tra\x08in")
+    first, second = (save(result, tmp_path / name) for name in "ab")
+    assert all(words in first.text for words in ("复发 <b>&", "'test' </table>", "a\ufffdge"))
+    assert (first.folder / "manuscript.docx").read_bytes() == (second.folder / "manuscript.docx").read_bytes()
+    with zipfile.ZipFile(first.folder / "manuscript.docx") as archive:
+        assert {member.date_time[0] for member in archive.infolist()} == {1980}
+    assert first.document.core_properties.modified is None
