@@ -17,7 +17,7 @@ from habitome import stats
 from habitome.evaluation import Endpoint, Outcome
 from habitome.learning import ModelOptions, Patients, PredictorSet, Validation, analyse
 from habitome.results import Run
-from habitome.study.stage import MOST_FITS
+from habitome.study.imaging import MOST_FITS
 
 PATIENTS, POINTS, CLUSTERS = 50, 30, 4
 

@@ -32,7 +32,7 @@ def command(
         # The patients are studied where they wait, so that they and their results arrive together.
         with contextlib.chdir(folder.place_of(".")):
             files = "cohort/manifest.csv", "cohort/outcomes.csv"
-            study = run_study(*files, "recurrence", clinical="age", seed=seed, jobs=jobs, keep=keep)
+            study = run_study(*files, "recurrence", clinical="age", repeats=5, seed=seed, jobs=jobs, keep=keep)
         study = replace(study, run=replace(study.run, settings={**study.run.settings, "synthetic": True}))
         with replacing(folder, study.run):
             study.write(folder)

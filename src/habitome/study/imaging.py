@@ -15,6 +15,8 @@ from habitome.study.folds import FoldHabitats, fit_folds
 from habitome.study.radiomics import Radiomics, RadiomicsOptions, RadiomicsRecipe
 
 UNUSABLE = "no usable lesion"
+# Each fit labels and measures every lesion afresh, so by default a cohort of many voxels gets fewer.
+MANY_VOXELS, MOST_FITS = 2_000_000, 25
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,8 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
         if patients.excluded:
             cohort.say_once(f"Left out for want of a scan, an outcome, a split or a site: {listed(patients.excluded)}.")
         usable = _usable(cohort, preparation.analysed)
+        if _voxels(cohort) > MANY_VOXELS:
+            validation = replace(validation, most_fits=MOST_FITS)
         division = validation.divide(patients.only(usable, UNUSABLE), twins)
         sites = dict(zip(patients.subjects, patients.groups[patients.site], strict=True)) if patients.site else None
         screen, final, fitted = fit_folds(cohort, division.folds, options.screen, options.habitats, sites)
@@ -72,6 +76,12 @@ def describe_cohort(manifest: Manifest, patients: Patients, validation: Validati
     scanners = scanners_table(cohort.only(final.features["subject"]).profiles)
     folds = dict(zip(division.folds, fitted, strict=True))
     return Imaging(division, folds, screen, final, radiomics, failures, scanners)
+
+
+def _voxels(cohort: Cohort) -> float:
+    """In all the lesions' scans, once they are resampled."""
+    millilitres = sum(profile.millilitres for profile in cohort.profiles.values())
+    return 1000 * millilitres / cohort.preparation.spacing_of(cohort.preparation.analysed) ** 3
 
 
 def _usable(cohort: Cohort, modalities: Sequence[str]) -> set[str]:

@@ -23,8 +23,6 @@ from habitome.study.result import Study
 from habitome.study.risk_sentences import risk_sentences
 from habitome.tables import read_table
 
-MOST_FITS = 25  # by default; each screens and finds habitats afresh
-
 
 def run_study(
     manifest: ManifestSource,
@@ -102,7 +100,7 @@ def run_study(
     >>> study.predictions.columns.tolist()
     ['subject', 'split', 'fold', 'recurrence', 'habitat', 'volume', 'habitat_radiomics', 'radiomics']
     """
-    validation = Validation(split, train, folds, repeats, seed, MOST_FITS)
+    validation = Validation(split, train, folds, repeats, seed)
     screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
     habitat_options = HabitatOptions(
         habitats=habitats,
