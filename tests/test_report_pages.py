@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from matplotlib import font_manager
 from habitome import fit_models, predict
 from habitome.report import build_report, figures
 from habitome.report.page import MOST_ROWS
+from habitome.study.model import read_study_model
 from habitome.study.predictors import habitat_predictors
 
 
@@ -91,9 +93,9 @@ def test_predictions_show_the_stored_performance_or_say_that_it_is_not_known(mod
     auc = models.evaluation.metrics.query("metric == 'auc' and model == 'features'").iloc[0]
     row = f"features {auc['value']:.2f} ({auc['lower']:.2f} to {auc['upper']:.2f}) yes cross-validation 40 (20)"
     assert row in text_of(build_report(predict(patients(), tmp_path)).html())
-    del stored["performance"]
-    (tmp_path / "model.json").write_text(json.dumps(stored))
-    assert "That is not known" in build_report(predict(patients(), tmp_path)).html()
+    old = read_study_model(Path(__file__).parent / "stored/1/study-model.json")
+    result = replace(predict(patients(), tmp_path), model=replace(models.model, performance=old.performance))
+    assert "That is not known" in build_report(result).html()
 
 
 def test_no_risk_is_shown_as_a_certainty(models):

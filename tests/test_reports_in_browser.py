@@ -57,6 +57,13 @@ def test_a_page_says_so_only_if_the_device_cannot_draw_its_chinese(browser, many
     assert page.is_visible("#no-font") == are_boxes
 
 
+def test_a_predicted_patient_links_to_their_scan(browser, tmp_path, tmp_path_factory):
+    page = browser.new_page(offline=True)
+    page.goto(report_of("prediction", demo_folder(tmp_path_factory), tmp_path).as_uri())
+    page.get_by_role("link", name=MARKUP).click()
+    expect(page.locator("#shown")).to_contain_text(f"{MARKUP}, slice")
+
+
 def test_the_contents_stay_within_a_notebook_s_frame(browser, many_risks, tmp_path):
     (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8>{many_risks._repr_html_()}", "utf-8")
     page = browser.new_page(offline=True)

@@ -12,6 +12,7 @@ from habitome.regions.result import RegionFeatures
 from habitome.regions.scan import FEWEST_VOXELS, Plan
 from habitome.report.figures import COLOURS, new_figure
 from habitome.report.page import Report
+from habitome.report.words import in_words
 from habitome.texture import Feature, TextureSettings
 
 _MEAN, _VOLUME = "original_firstorder_Mean", "original_shape_VoxelVolume"
@@ -84,7 +85,8 @@ def _regions(result: RegionFeatures) -> pd.DataFrame:
     rows = []
     for (modality, region), table in result.features.groupby(["modality", "region"], sort=False):
         measured = int(result.is_measured[table.index].sum())
-        row = {"Modality": modality, "Region": region, "Measured": measured, "Absent or tiny": len(table) - measured}
+        row = {"Modality": modality, "Region": in_words(region)}
+        row |= {"Measured": measured, "Absent or tiny": len(table) - measured}
         if _VOLUME in table:
             least, median, most = (table[_VOLUME] / 1000).quantile([0, 0.5, 1])
             row["Median ml (range)"] = f"{median:,.1f} ({least:,.1f} to {most:,.1f})" if median > 0 else ""
@@ -97,7 +99,11 @@ def _robust_by_class(robustness: pd.DataFrame) -> pd.DataFrame:
     classes = robustness["feature"].map(lambda name: Feature.named(name).feature_class)
     marks = robustness.assign(kind=classes).groupby(["modality", "region", "kind"], sort=False)["robust"]
     cells = marks.agg(lambda robust: f"{robust.sum()} of {len(robust)}").unstack(sort=False).fillna("")
-    table = cells.reset_index().rename(columns={"modality": "Modality", "region": "Region"})
+    table = (
+        cells.rename(index=in_words, level="region")
+        .reset_index()
+        .rename(columns={"modality": "Modality", "region": "Region"})
+    )
     return table if table["Modality"].any() else table.drop(columns="Modality")
 
 
@@ -117,5 +123,5 @@ def _means(result: RegionFeatures) -> Figure:
             axes.plot([means.median()] * 2, [place - 0.35, place + 0.35], color="black", linewidth=1.2)
         seen = result.preparation.seen.get(modality) if result.preparation else None
         axes.set(title=modality, xlabel=f"Mean ({seen.units})" if seen and seen.units else "Mean")
-    panels[0].set(yticks=range(len(regions)), yticklabels=regions, ylim=(len(regions) - 0.5, -0.5))
+    panels[0].set(yticks=range(len(regions)), yticklabels=list(map(in_words, regions)), ylim=(len(regions) - 0.5, -0.5))
     return figure

@@ -130,9 +130,10 @@ def nomogram(chart: Nomogram) -> Figure | None:
 def _ruler(axes: Axes, row: int, places: np.ndarray, labels: list[str]) -> None:
     """A label goes above its mark or, if that is taken, beneath; where neither has room it is left out."""
     axes.plot(np.sort(places), np.full(len(places), row), "|-", color="black", linewidth=0.7, markersize=5)
+    half_letter = 0.5 / axes.get_position().width  # in points of the nomogram
     free_from = {-0.12: -np.inf, 0.14: -np.inf}
     for place, label in sorted(zip(places, labels, strict=True)):
-        reach = 0.75 * _width(label) + 0.5
+        reach = half_letter * _width(label) + 0.5
         side = next((side for side, start in free_from.items() if place - reach >= start), None)
         if side is not None:
             axes.text(place, row + side, label, ha="center", va="bottom" if side < 0 else "top", fontsize=7)

@@ -1,9 +1,11 @@
 """The page of risks for new patients."""
 
 import math
+from urllib.parse import quote
 
 import numpy as np
 import pandas as pd
+from markupsafe import Markup
 
 from habitome.learning import Model, Risks
 from habitome.learning.applying import percent
@@ -21,6 +23,8 @@ def build(result: Risks) -> Report:
         for name in model.risks
         for horizon in model.endpoint.horizons
     }
+    if isinstance(result, Prediction):
+        shown.index = pd.Index(map(_link_to_viewer, shown.index), dtype=object)
     highest = risks[model.risk_columns(result.explained)[-1]].idxmax()
     has_risk = failures.get("subject", pd.Series()).isin(risks.index)
     values = {
@@ -38,6 +42,10 @@ def build(result: Risks) -> Report:
     }
     figures = {"one_patient": one_patient(result.contributions.loc[highest], model.endpoint)}
     return Report("prediction.html", values, figures)
+
+
+def _link_to_viewer(subject: str) -> Markup:
+    return Markup('<a href="habitats/report.html#patient={}">{}</a>').format(quote(subject, errors="replace"), subject)
 
 
 def _performance(model: Model) -> pd.DataFrame:

@@ -8,6 +8,7 @@ _PREDICTORS = {
     "shannon": "Shannon diversity",
     "ith_score": "ITH score",
     r"habitat_(\d+)_fraction": r"Share of habitat \1",
+    r"(habitat|ring)_([\d.]+(?:mm)?)": r"\1 \2",
     r"msi_0_(\d+)": r"Habitat \1 touching the surroundings",
     r"msi_(\d+)_\1": r"Habitat \1 touching itself",
     r"msi_(\d+)_(\d+)": r"Habitat \1 touching habitat \2",
@@ -21,7 +22,7 @@ _MODEL = re.compile(r"(?<![\w'/\\.-])((habitat|ring)_radiomics|radiomics_[A-Z]\w
 
 
 def in_words(column: str) -> str:
-    """A predictor. A name of any other form is left as it is.
+    """A predictor or a region. A name of any other form is left as it is.
 
     >>> in_words("msi_0_4"), in_words("log_pieces"), in_words("tumour_grade")
     ('Habitat 4 touching the surroundings', 'Number of habitat pieces (log)', 'tumour_grade')
