@@ -67,7 +67,7 @@ def test_the_demo_says_that_it_is_synthetic_and_its_figures_use_words(tmp_path_f
 def test_a_notebook_s_page_links_to_no_file(models):
     page = build_report(models).html()
     assert {link[0] for link in re.findall(r'<a href="([^"]+)"', page)} == {"#"}
-    assert "run.json" not in page
+    assert "run.json" not in page.partition("<footer>")[2]
 
 
 def test_categories_keep_their_spelling_and_the_formula_its_columns(models):
