@@ -47,7 +47,7 @@ def test_each_link_of_a_study_leads_somewhere_and_its_stages_link_back(tmp_path_
     links = {}
     for stage in ("", "screen", "habitats", "evaluation"):
         page = (demo / stage / "report.html").read_text("utf-8")
-        links[stage] = set(re.findall(r'<a href="([^"]+)"', page))
+        links[stage] = set(re.findall(r'<a href="(?!#patient=)([^"]+)"', page))  # the viewer has its own tests
         for link in links[stage]:
             assert f'id="{link[1:]}"' in page if link.startswith("#") else (demo / stage / link).is_file()
         assert page.count('<li><a href="#') >= page.count("<h2") > 1

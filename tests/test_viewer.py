@@ -110,6 +110,11 @@ def test_patients_are_found_by_link_by_caution_and_by_key(page, report):
     for key, name in (("ArrowLeft", "P498"), ("ArrowRight", MARKUP)):
         page.press(".panes", key)
         expect(page.locator("#shown")).to_contain_text(f"{name}, slice")
+    page.click("summary:has-text('Table of lesions')")
+    for _ in range(2):  # the second time, the address does not change
+        page.select_option("#lesion", "P002")
+        page.click("td a >> nth=498")
+        expect(page.locator("#shown")).to_contain_text(f"{MARKUP}, slice")
     page.check("#flagged")
     assert page.locator("#lesion option").all_inner_texts() == ["P500", "P501 (left out)"]
     page.select_option("#lesion", index=1)

@@ -23,6 +23,7 @@ from habitome.report.figures import COLOURS, GREY, PAGE_WIDTH, new_figure
 PALETTE = (*COLOURS, *map(to_hex, colormaps["Set3"](range(12))))
 _GALLERY_COLUMNS = 6
 _MOST_NAMED = 60
+_MOST_AS_SHAPES = 300  # lesions; more are drawn as pixels, or the page is slow to open
 _MOST_PROFILES, _PROFILE_COLUMNS = 12, 3
 
 
@@ -80,7 +81,7 @@ def profiles(features: pd.DataFrame, typical: pd.DataFrame) -> Figure:
     measures = typical.columns[:_MOST_PROFILES]
     columns = min(len(measures), _PROFILE_COLUMNS)
     rows = math.ceil(len(measures) / columns)
-    panel_height = 0.2 * len(typical) + 0.75
+    panel_height, many = 0.2 * len(typical) + 0.75, len(features) > _MOST_AS_SHAPES
     figure = new_figure(rows * panel_height)
     for place, measure in enumerate(measures):
         row, column = divmod(place, columns)
@@ -88,7 +89,7 @@ def profiles(features: pd.DataFrame, typical: pd.DataFrame) -> Figure:
         axes = figure.add_axes((left, bottom, 1 / columns - 0.085, (1 - 0.65 / panel_height) / rows))
         for habitat, colour in zip(typical.index, PALETTE, strict=False):
             means = features[f"habitat_{habitat}_{measure}"]
-            axes.plot(means, np.full(len(means), habitat), ".", color=colour, alpha=0.4)
+            axes.plot(means, np.full(len(means), habitat), ".", color=colour, alpha=0.4, zorder=1, rasterized=many)
             axes.plot(typical.loc[habitat, measure], habitat, "o", color=colour, markeredgecolor="black")
         axes.set(yticks=typical.index, ylim=(len(typical) + 0.6, 0.4), xlabel=_short(column_label(measure), 32))
         axes.set_ylabel("" if column else "Habitat")
@@ -102,7 +103,8 @@ def composition(fractions: Array, names: Sequence[str]) -> Figure:
     figure, axes = _axes(2.7 + 0.06 * longest * named, bottom=0.25 + 0.065 * longest * named + 0.2 * (not named))
     order = np.argsort(fractions @ np.arange(fractions.shape[1]), kind="stable")
     edges = np.arange(len(names) + 1) - 0.5
-    axes.stackplot(edges, fractions[[*order, order[-1]]].T, colors=PALETTE, step="post", linewidth=0)
+    many = len(names) > _MOST_AS_SHAPES
+    axes.stackplot(edges, fractions[[*order, order[-1]]].T, colors=PALETTE, step="post", linewidth=0, rasterized=many)
     if named:
         axes.vlines(edges[1:-1], 0, 1, color="white", linewidth=1)
         axes.set_xticks(range(len(names)), [_short(names[index]) for index in order], rotation=90, fontsize=7)

@@ -7,7 +7,7 @@ from habitome.habitats import HabitatModel, Habitats, per_lesion
 from habitome.habitats.names import fractions_of, typical_values
 from habitome.report import habitat_figures as draw
 from habitome.report.page import Report, number
-from habitome.report.viewer import viewer
+from habitome.report.viewer import links, viewer
 
 _PRESENT = 0.05  # share of a lesion from which a habitat counts as found in it
 
@@ -17,6 +17,7 @@ def build(result: Habitats) -> Report:
     count = model.count if model else int(features.habitats.max())
     figures = {"habitat_slices": draw.gallery(result.views, count)}
     kinds_of_dice = stability.filter(regex="^dice") if len(stability) else {}
+    cautions = result.cautions.assign(subject=links(result.cautions, result.cautions.subject))
     viewer_values, files = viewer(result, _names(features), count)
     values: dict[str, object] = {
         "result": result,
@@ -24,7 +25,7 @@ def build(result: Habitats) -> Report:
         "source": result.run.settings.get("source", "screen"),
         "viewer": viewer_values,
         "lesions": _lesion_table(result),
-        "cautions": result.cautions.rename(columns=str.capitalize),
+        "cautions": cautions.rename(columns=str.capitalize),
         "failures": failure_table(result.failures).rename(columns=str.capitalize),
         "dice": {name: dice.quantile([0.5, 0.25, 0.75]).tolist() for name, dice in kinds_of_dice.items()},
         "real_retests": int((stability.retest == "real").sum()) if len(stability) else 0,
@@ -65,7 +66,8 @@ def _habitat_table(features: pd.DataFrame, model: HabitatModel) -> pd.DataFrame:
 
 def _lesion_table(result: Habitats) -> pd.DataFrame:
     rows = result.features.merge(result.stability, "left", ["subject", "lesion"])
-    table = pd.DataFrame({"Lesion": _names(rows), "Volume (ml)": [number(volume, 1) for volume in rows.volume_ml]})
+    table = pd.DataFrame({"Lesion": links(rows, _names(rows))})
+    table["Volume (ml)"] = [number(volume, 1) for volume in rows.volume_ml]
     if result.model:
         for habitat, shares in enumerate(fractions_of(rows, result.model.count).to_numpy().T, 1):
             table[f"Habitat {habitat}"] = [f"{share:.0%}" for share in shares]

@@ -9,11 +9,14 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from functools import partial
+from urllib.parse import urlencode
 
 import numpy as np
+import pandas as pd
+from markupsafe import Markup
 
 from habitome.habitats import Habitats
 from habitome.habitats.names import fractions_of
@@ -41,6 +44,15 @@ def viewer(result: Habitats, names: Sequence[str], count: int) -> tuple[dict[str
     files["colours_slicer.ctbl"] = partial(_slicer_table, habitats)
     files["colours_itksnap.txt"] = partial(_itksnap_table, habitats)
     return values, files
+
+
+def links(lesions: pd.DataFrame, texts: Iterable[str]) -> pd.Series:
+    """Cells for a table, each of which opens its lesion in the viewer."""
+    cells = [
+        Markup('<a href="#{}">{}</a>').format(urlencode({"patient": subject, "lesion": lesion}), text)
+        for subject, lesion, text in zip(lesions.subject, lesions.lesion, texts, strict=True)
+    ]
+    return pd.Series(cells, lesions.index, dtype=object)
 
 
 def _lesions(result: Habitats, names: Sequence[str], keys: Sequence[str]) -> list[dict[str, object]]:

@@ -241,6 +241,7 @@ byId("reset").onclick = () => {
 };
 byId("viewer").oninput = draw;
 addEventListener("hashchange", openLinked);
+addEventListener("click", (event) => event.target.hash === location.hash && openLinked()); // the same link again
 addEventListener("pageshow", () => setTimeout(draw));
 if (location.hash) addEventListener("DOMContentLoaded", openLinked);
 draw();
