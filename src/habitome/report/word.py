@@ -2,6 +2,7 @@
 
 import io
 import re
+import statistics
 import zipfile
 from collections.abc import Iterator, Mapping
 
@@ -138,8 +139,11 @@ def _add_table(document: Document, element: HtmlElement) -> None:
 
 
 def _share_width(table: Table, rows: list[HtmlElement]) -> None:
-    """By each column's longest entry, within limits."""
-    lengths = [4 + min(40, max(len(cell.text_content()) for cell in column)) for column in zip(*rows, strict=True)]
+    """By the length of each column's typical entry, or of its heading."""
+    lengths = []
+    for cells in zip(*rows, strict=True):
+        heading, *entries = (len(cell.text_content()) for cell in cells)
+        lengths.append(4 + min(40, max(heading, statistics.median_high(entries))))
     table.autofit = False
     for column, length in zip(table.columns, lengths, strict=True):
         column.width = Emu(_TEXT_WIDTH * length // sum(lengths))
