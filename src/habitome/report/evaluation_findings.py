@@ -25,13 +25,11 @@ def answer(result: Evaluation) -> str:
     which = f"the highest {measure} of {len(here)} models," if len(here) > 1 else f"{with_article(measure)} of"
     when = "" if best.horizon is None else f", at {result.endpoint.duration(best.horizon)}"
     lead = f"In {where}, {best.model} had {which} {interval(*result.ranking(best)[:3])}{when}."
-    chance = (
-        ""
-        if result.discriminates(best)
-        else f"{'No model was' if len(here) > 1 else 'It was not'} shown to do better than chance."
-    )
-    training = "These are the training patients, so this is likely to flatter it." if split.training else ""
-    return " ".join(filter(None, [lead, chance or _standing(result, best), training]))
+    training = " These are the training patients, so this is likely to flatter it." * bool(split.training)
+    if result.discriminates(best):
+        return f"{lead} {_standing(result, best)}".strip() + training
+    subject = "No model was" if len(here) > 1 else "The model was not"
+    return f"{subject} shown to do better than chance. {lead}{training}"
 
 
 def with_article(measure: str) -> str:
