@@ -236,7 +236,7 @@ def test_the_saved_study_has_each_stage_and_a_page_that_tells_the_result(study, 
     auc = study.evaluation.assessments[0].metrics["auc"].value
     for text in (f"its AUC was {auc:.2f}", "allowing for the 6 models tried", "TRIPOD+AI", "site: B"):
         assert text in page
-    assert (page.count("with a simulated retest"), "a retest" in page) == (2, False)
+    assert (page.count("a simulated retest"), "a retest" in page) == (2, False)
     assert "P001" not in (saved / "model.json").read_text()
 
 
