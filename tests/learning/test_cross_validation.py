@@ -14,7 +14,7 @@ from habitome import evaluate, fit_models, stats
 from habitome.evaluation import repeated
 from habitome.learning import Validation
 from habitome.report import model_findings
-from habitome.stats.refitting import FoldRanks, bootstrap_variance, refitted_concordance
+from habitome.stats.refitting import FoldRanks, bootstrap_variance, refitted_concordance, refitted_difference
 
 
 @pytest.fixture(scope="module")
@@ -185,3 +185,13 @@ def test_a_result_is_a_plain_value_that_neither_order_nor_cores_change(result):
     again = pickle.loads(pickle.dumps(copy.deepcopy(fit_models(patients()[::-1], "relapse", **options))))
     for name, table in result.tables().items():
         pd.testing.assert_frame_equal(table, again.tables()[name], check_exact=True)
+
+
+def test_a_difference_that_grows_with_the_patients_is_allowed_to_grow_on():
+    first, second = np.random.default_rng(0).normal(0.7, 0.02, (2, 100, 1)).repeat(2, axis=2)
+    level = (first - second).mean()
+    steady, growing = (refitted_difference(0.1, first - level + seen, second, 0, 50) for seen in (0.1, 0.07))
+    assert (growing.lower, growing.upper, growing.p) == pytest.approx((steady.lower, steady.upper + 0.03, steady.p))
+    shrinking = refitted_difference(0.1, first - level + 0.18, second, 0, 50)
+    assert shrinking.lower < 0 < steady.lower
+    assert shrinking.p > 0.05 > steady.p

@@ -110,11 +110,17 @@ def refitted_concordance(
 
 
 def refitted_difference(value: float, first: Floats, second: Floats, fixed_variance: float, patients: int) -> Estimate:
-    """The difference of two models that were refitted on the same samples, and the test of 0."""
+    """The difference of two models that were refitted on the same samples, and the test of 0.
+
+    The final models have more patients than the folds', as those have more than a bootstrap sample's.
+    One model may gain more by that, so the limit on that side moves out by the step that is seen.
+    """
     own = bootstrap_variance(first) + bootstrap_variance(second)
-    variance = DIFFERENCE_SHARE * bootstrap_variance(first - second) + OWN_SHARE * own
-    difference = _by_t(value, np.fmax(variance, fixed_variance), patients, 0)
-    return difference._replace(p=1.0) if value == 0 else difference
+    variance = np.fmax(DIFFERENCE_SHARE * bootstrap_variance(first - second) + OWN_SHARE * own, fixed_variance)
+    values = sorted([value, value + np.nan_to_num(value - _level(first - second))])
+    low, high = (_by_t(float(each), variance, patients, 0) for each in values)
+    p = 1.0 if values[0] <= 0 <= values[1] else max(low.p, high.p)
+    return Estimate(value, low.lower, high.upper, p, low.se)
 
 
 def refitted_share(value: float, refitted: Floats, cases: float) -> Estimate:
