@@ -63,6 +63,7 @@ def _phrases(values: pd.Series, modality: str, family: str, units: str) -> list[
         tissue = [_DENSITIES[bisect(_HOUNSFIELD_BOUNDS, value)] for value in values]
         scan = "" if modality == "CT" else f"{label} "
         return [f"{word} ({scan}{round(value)} HU)" for word, value in zip(tissue, values, strict=True)]
+    values = values.map(_rounded).astype(float)  # so that equal numbers get equal words
     are_ratios = bool(family) and values.min() > 0
     scale = np.log(values) if are_ratios else values
     margin = max(np.ptp(scale) / 6, math.log(_APART) / 2 if are_ratios else 0)

@@ -41,6 +41,7 @@ def fit_folds(
     """The screen and the habitats of the first fold, which is the final one, and the habitats of each."""
     training = cohort.only(folds[0].train)
     require_one_scale(training)
+    options.cohort_method().weights_of(training.modalities)  # refuses before the long work
     screen, precise = None, [options.saved_precise()] * len(folds)
     if options.needs_screen:
         screen = screen_cohort(training, screening)
