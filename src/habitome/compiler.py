@@ -16,35 +16,49 @@ from habitome.versions import source_version
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Numba tests every signed index for being negative, so the hot loops index with unsigned integers. It turns a mixture
-# of signed and unsigned 64-bit integers into a float, so those that take part in arithmetic are signed or narrower.
-signed, unsigned, index32, index16 = cast("list[Callable[[Any], int]]", [np.int64, np.uint64, np.uint32, np.uint16])
+# Numba tests every signed index for being negative, so the hot loops index with unsigned integers.
+# It turns a mixture of signed and unsigned 64-bit integers into a float, so those that take part in
+# arithmetic are signed or narrower.
+signed, unsigned, index32, index16 = cast(
+    "list[Callable[[Any], int]]", [np.int64, np.uint64, np.uint32, np.uint16]
+)
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 def step(function: Function) -> Function:
     """Compile a part of a kernel. It is inlined, so naming a step costs nothing."""
-    return cast("Function", numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS))
+    return cast(
+        "Function", numba.njit(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)
+    )
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that Python calls, and keep the machine code on disk if any folder can be written."""
+    """Compile a function that Python calls, and keep the machine code on disk if any folder can be
+    written.
+    """
     return _kept_on_disk(function, numba.njit(function, **_OPTIONS))
 
 
 def fitting_loop(function: Function) -> Function:
-    """Compile a learner's loop. Unlike a kernel it may allocate, and may reorder sums so that they run on vectors."""
+    """Compile a learner's loop.
+
+    Unlike a kernel it may allocate, and may reorder sums so that they run on vectors.
+    """
     reordering = {"reassoc", "contract"}
-    return _kept_on_disk(function, numba.njit(function, nogil=True, error_model="numpy", fastmath=reordering))
+    return _kept_on_disk(
+        function, numba.njit(function, nogil=True, error_model="numpy", fastmath=reordering)
+    )
 
 
 def _kept_on_disk(function: Function, compiled: Any) -> Function:
-    # Numba notices an edit to the function's own file only, not to the steps and constants that it imports.
-    # In whichever folder it keeps the code, it names the file after the function, so that name carries our digest.
+    # Numba notices an edit to the function's own file only, not to the steps and constants that it
+    # imports. In whichever folder it keeps the code, it names the file after the function, so that
+    # name carries our digest.
     name = function.__qualname__
     function.__qualname__ = f"{name}_{source_version(function.__module__)}"
-    with suppress(RuntimeError, AttributeError):  # no folder is writable; compilation is switched off
+    # No folder is writable; compilation is switched off.
+    with suppress(RuntimeError, AttributeError):
         compiled.enable_caching()
     function.__qualname__ = name
     return cast("Function", compiled)
@@ -56,7 +70,9 @@ class _CompilationNotice(event.Listener):  # type: ignore[misc]
     def on_start(self, started: Any) -> None:
         if not self.given and started.data["dispatcher"].__module__.startswith("habitome."):
             self.given = True
-            logging.getLogger(__name__).info("Compiling the kernels for this computer. This happens once.")
+            logging.getLogger(__name__).info(
+                "Compiling the kernels for this computer. This happens once."
+            )
 
     def on_end(self, ended: Any) -> None:
         pass

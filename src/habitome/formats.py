@@ -1,4 +1,6 @@
-"""The one reader of the JSON files that users store. It migrates older formats, and checks each value.
+"""The one reader of the JSON files that users store.
+
+It migrates older formats, and checks each value.
 
 A format is changed by adding a migration, a function from the old content to the new. Each parser
 therefore knows the newest format only.
@@ -87,7 +89,9 @@ class Entry:
         """An array of finite numbers. An axis whose length is None may have any."""
         wanted = " by ".join("any" if length is None else str(length) for length in shape)
         cells = np.array(self.value, dtype=object)
-        lengths_fit = all(want in (None, got) for want, got in zip(shape, cells.shape, strict=False))
+        lengths_fit = all(
+            want in (None, got) for want, got in zip(shape, cells.shape, strict=False)
+        )
         self.require(cells.ndim == len(shape) and lengths_fit, f"{wanted} numbers")
         checked = [Entry(cell, self.place).number() for cell in cells.flat]
         return np.array(checked, dtype=float).reshape(cells.shape)
@@ -102,8 +106,8 @@ class Entry:
 class Format(Generic[Content]):
     """A kind of stored file. `migrations[0]` turns format 1 into format 2, and so on.
 
-    `what` and `remedy` are for refusals. A file that people also write by hand needs no version, and is
-    then taken for format 1.
+    `what` and `remedy` are for refusals. A file that people also write by hand needs no version,
+    and is then taken for format 1.
     """
 
     file_name: str
@@ -128,16 +132,27 @@ class Format(Generic[Content]):
             return self.from_entry(Entry(json.loads(path.read_bytes())))
         except OSError as error:
             raise InputError(f"{path} cannot be read: {error.strerror}. {self.remedy}") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError) as error:
+        except (
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            OverflowError,
+        ) as error:
             cause = f"it has no {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
             raise InputError(f"{path} is not {self.what}: {cause}. {self.remedy}") from None
 
     def from_entry(self, entry: Entry) -> Content:
-        """Migrate and parse a file's content, or a part of another file that has a version of its own."""
+        """Migrate and parse a file's content, or a part of another file that has a version of its
+        own.
+        """
         stated = entry.get("format_version", 1) if self.written_by_hand else entry["format_version"]
         version = stated.whole()
         if not 1 <= version <= self.version:
-            raise ValueError(f"its format is {version}, and this version of Habitome reads up to {self.version}")
+            raise ValueError(
+                f"its format is {version}, and this version of Habitome reads up to {self.version}"
+            )
         content = entry.value
         for migrate in self.migrations[version - 1 :]:
             content = migrate(content)

@@ -1,4 +1,7 @@
-"""One function over many items, in threads. The heavy loops release the GIL, so threads fill the cores."""
+"""One function over many items, in threads.
+
+The heavy loops release the GIL, so threads fill the cores.
+"""
 
 import os
 from collections import deque
@@ -15,13 +18,19 @@ Outcome = TypeVar("Outcome")
 def thread_count(jobs: int | None) -> int:
     """`jobs`, or by default every core that this process may use."""
     if jobs is None:
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return (
+            len(os.sched_getaffinity(0))
+            if hasattr(os, "sched_getaffinity")
+            else os.cpu_count() or 1
+        )
     if jobs < 1:
         raise InputError(f"jobs must be at least 1, not {jobs}. Leave it out to use every core.")
     return jobs
 
 
-def in_threads(function: Callable[[Item], Outcome], items: Iterable[Item], jobs: int | None) -> Iterator[Outcome]:
+def in_threads(
+    function: Callable[[Item], Outcome], items: Iterable[Item], jobs: int | None
+) -> Iterator[Outcome]:
     """Like `map`: results come in order, and only a few wait in memory at a time."""
     threads = thread_count(jobs)
     if threads == 1:

@@ -25,9 +25,10 @@ class Result(ABC):
 
     - `stage`, the command that makes it;
     - `page`, the module of `habitome.report` that presents it;
-    - `files`, every table, figure and other file that it may write, with * for a part that varies. A
-      user's file of such a name is then refused before the work, and not only on saving;
-    - `nested`, the attributes that hold other results, or None. Each is saved in a folder of its name.
+    - `files`, every table, figure and other file that it may write, with * for a part that varies.
+      A user's file of such a name is then refused before the work, and not only on saving;
+    - `nested`, the attributes that hold other results, or None. Each is saved in a folder of its
+      name.
 
     Any attribute `failures`, a table or a sequence of dataclasses, is saved as failures.csv.
     """
@@ -53,13 +54,20 @@ class Result(ABC):
         import pandas as pd
 
         failures = getattr(self, "failures", ())
-        return failures if isinstance(failures, pd.DataFrame) else pd.DataFrame(list(dict.fromkeys(failures)))
+        return (
+            failures
+            if isinstance(failures, pd.DataFrame)
+            else pd.DataFrame(list(dict.fromkeys(failures)))
+        )
 
     @classmethod
-    def require_free(cls, directory: str | Path, inputs: Iterable[Path] = (), without: Collection[str] = ()) -> None:
+    def require_free(
+        cls, directory: str | Path, inputs: Iterable[Path] = (), without: Collection[str] = ()
+    ) -> None:
         """Refuse, before the work, a folder in which this kind of result could not be saved.
 
-        `inputs` may lie in the folder, and `without` names the nested results that will not be made.
+        `inputs` may lie in the folder, and `without` names the nested results that will not be
+        made.
         """
         require_free(directory, cls.stage, cls.file_names(without), inputs)
 
@@ -72,7 +80,8 @@ class Result(ABC):
         return names
 
     def save(self, directory: str | Path) -> Path:
-        """Write the tables, figures, report and `run.json` into `directory`, and return the report's path.
+        """Write the tables, figures, report and `run.json` into `directory`, and return the
+        report's path.
 
         They replace an earlier run's files all at once, and never any other file.
         """
@@ -101,7 +110,9 @@ class Result(ABC):
         def as_typed(cell: object) -> object:
             return self.run.as_typed(cell) if isinstance(cell, str) else cell
 
-        return table.assign(**{name: table[name].map(as_typed) for name in _MESSAGE_COLUMNS if name in table})
+        return table.assign(
+            **{name: table[name].map(as_typed) for name in _MESSAGE_COLUMNS if name in table}
+        )
 
     def __repr__(self) -> str:
         return self.summary()

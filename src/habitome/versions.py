@@ -1,4 +1,5 @@
-"""The version of a step's code: a digest of its module, of all that this imports, and of the libraries.
+"""The version of a step's code: a digest of its module, of all that this imports, and of the
+libraries.
 
 Editing one module therefore recomputes only the steps that could run it.
 """
@@ -11,7 +12,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 SOURCE_ROOT = Path(__file__).parents[1]
-_LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "scikit-learn", "nibabel", "pydicom", "PyWavelets")
+_LIBRARIES = (
+    "numpy",
+    "scipy",
+    "numba",
+    "SimpleITK",
+    "scikit-learn",
+    "nibabel",
+    "pydicom",
+    "PyWavelets",
+)
 # Several times quicker than parsing, and enough for formatted code without relative imports.
 _IMPORT = re.compile(r"^ *from (habitome[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _IMPORT_BY_NAME = re.compile(r'import_module\(f"(habitome\.\w+)\.')
@@ -61,7 +71,10 @@ def _home_of(name: str, origin: str) -> str:
 @cache
 def _imports(module: str) -> list[tuple[str, list[str]]]:
     statements = _IMPORT.findall(_source(module))
-    return [(origin, re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names))) for origin, names in statements]
+    return [
+        (origin, re.findall(r"\w+", re.sub(r" as \w+|#.*", "", names)))
+        for origin, names in statements
+    ]
 
 
 @cache

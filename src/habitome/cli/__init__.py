@@ -35,8 +35,27 @@ from habitome.errors import InputError
 REFUSED = 2
 INTERRUPTED = 130
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
-for module in (demo, manifest, check, prepare, maps, screen, icc, habitats, features, evaluate, model, study, predict):
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for module in (
+    demo,
+    manifest,
+    check,
+    prepare,
+    maps,
+    screen,
+    icc,
+    habitats,
+    features,
+    evaluate,
+    model,
+    study,
+    predict,
+):
     name = module.__name__.rpartition(".")[2]
     app.command(name, cls=CommandWithLists, no_args_is_help=module is not demo)(module.command)
 
@@ -49,18 +68,22 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _introduce(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
 ) -> None:
     """From scans and tumour masks to precise features, habitats and an evaluated model."""
 
 
 def main() -> None:
-    # Sweeping the libraries' million objects, while they load and again at exit, would add half a second to a run.
+    # Sweeping the libraries' million objects, while they load and again at exit, would add half a
+    # second to a run.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("habitome").setLevel(logging.INFO)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode every name
+    # Redirected on Windows, it cannot encode every name.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
@@ -68,10 +91,13 @@ def main() -> None:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(REFUSED)
     except MemoryError:
-        typer.echo("Error: Out of memory. Use fewer --jobs or --features, or a larger --spacing.", err=True)
+        typer.echo(
+            "Error: Out of memory. Use fewer --jobs or --features, or a larger --spacing.", err=True
+        )
         sys.exit(REFUSED)
     except SystemExit as stop:
         if stop.code == INTERRUPTED:
             typer.echo("Stopped. Run the same command again to continue.", err=True)
-            os._exit(INTERRUPTED)  # every file is written whole, so running threads need not be awaited
+            # Every file is written whole, so running threads need not be awaited.
+            os._exit(INTERRUPTED)
         raise

@@ -10,7 +10,10 @@ def command(
     manifest: options.Manifest,
     output: options.Output,
     bin_width: Annotated[
-        float | None, typer.Option(metavar="WIDTH", help="Count grey levels at this width.  [default: the screen's]")
+        float | None,
+        typer.Option(
+            metavar="WIDTH", help="Count grey levels at this width.  [default: the screen's]"
+        ),
     ] = None,
     **shared: Any,
 ) -> None:

@@ -12,7 +12,9 @@ _DIAMETER_MM = 30
 
 def command(
     output: options.Output = Path("demo"),
-    patients: Annotated[int, typer.Option(metavar="N", min=6, max=10_000, help="Size of the cohort.")] = 40,
+    patients: Annotated[
+        int, typer.Option(metavar="N", min=6, max=10_000, help="Size of the cohort.")
+    ] = 40,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
 ) -> None:
@@ -24,7 +26,8 @@ def command(
     Study.require_free(output)
     synthetic.require_free(output / "cohort")
     typer.echo(
-        f"Writing {patients} synthetic patients to {output / 'cohort'}. Recurrence goes with more of a mottled habitat."
+        f"Writing {patients} synthetic patients to {output / 'cohort'}. Recurrence goes with more "
+        "of a mottled habitat."
     )
     keep = (output / ".kept").absolute()
     with changing(output) as folder:
@@ -32,8 +35,12 @@ def command(
         # The patients are studied where they wait, so that they and their results arrive together.
         with contextlib.chdir(folder.place_of(".")):
             files = "cohort/manifest.csv", "cohort/outcomes.csv"
-            study = run_study(*files, "recurrence", clinical="age", repeats=5, seed=seed, jobs=jobs, keep=keep)
-        study = replace(study, run=replace(study.run, settings={**study.run.settings, "synthetic": True}))
+            study = run_study(
+                *files, "recurrence", clinical="age", repeats=5, seed=seed, jobs=jobs, keep=keep
+            )
+        study = replace(
+            study, run=replace(study.run, settings={**study.run.settings, "synthetic": True})
+        )
         with replacing(folder, study.run):
             study.write(folder)
     options.announce(study, output)

@@ -7,17 +7,26 @@ from habitome.cli import modelling, options
 
 
 def command(
-    table: Annotated[Path, typer.Argument(metavar="TABLE", help="Outcomes and predictions: CSV, TSV or a workbook.")],
+    table: Annotated[
+        Path,
+        typer.Argument(metavar="TABLE", help="Outcomes and predictions: CSV, TSV or a workbook."),
+    ],
     outcome: Annotated[str, typer.Option(metavar="COL", help="Column of outcomes.")],
     output: options.Output,
     score: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL", help="Predictions, repeated or with commas.  [default: all probabilities]"),
+        typer.Option(
+            metavar="COL",
+            help="Predictions, repeated or with commas.  [default: all probabilities]",
+        ),
     ] = None,
     split: options.Split = None,
     train: options.Train = None,
     subject: Annotated[
-        str | None, typer.Option(metavar="COL", help="Column that names the patient, if a patient has several rows.")
+        str | None,
+        typer.Option(
+            metavar="COL", help="Column that names the patient, if a patient has several rows."
+        ),
     ] = None,
     positive: options.Positive = None,
     time: modelling.Time = None,
@@ -26,11 +35,15 @@ def command(
     time_unit: modelling.TimeUnit = None,
     competing: Annotated[
         list[str] | None,
-        typer.Option(metavar="VALUE", help="An outcome that competes with the event; may be repeated."),
+        typer.Option(
+            metavar="VALUE", help="An outcome that competes with the event; may be repeated."
+        ),
     ] = None,
     threshold: Annotated[
         float | None,
-        typer.Option(metavar="RISK", help="Call scores from here up positive.  [default: chosen on --train]"),
+        typer.Option(
+            metavar="RISK", help="Call scores from here up positive.  [default: chosen on --train]"
+        ),
     ] = None,
     encoding: options.Encoding = None,
     seed: options.Seed = 0,

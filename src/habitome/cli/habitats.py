@@ -26,8 +26,8 @@ def command(
 ) -> None:
     """Divide each lesion into habitats, and describe them.
 
-    One model serves the whole cohort, so a habitat means the same in every patient. Without --precise, --features,
-    --intensity or --model, the screen is run first.
+    One model serves the whole cohort, so a habitat means the same in every patient. Without
+    --precise, --features, --intensity or --model, the screen is run first.
     """
     from habitome.habitats import Habitats, fit_habitats
     from habitome.habitats.model import MODEL_FORMAT

@@ -8,10 +8,17 @@ from typer.core import TyperCommand
 
 
 class CommandWithLists(TyperCommand):
-    """An option whose metavar ends in ... takes the words up to the next option, or up to the manifest."""
+    """An option whose metavar ends in ... takes the words up to the next option, or up to the
+    manifest.
+    """
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        flags = {flag for option in self.params if (option.metavar or "").endswith("...") for flag in option.opts}
+        flags = {
+            flag
+            for option in self.params
+            if (option.metavar or "").endswith("...")
+            for flag in option.opts
+        }
         flags = {flag for flag in flags if flag.startswith("-")}
         repeated: list[str] = []
         while args:

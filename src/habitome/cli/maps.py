@@ -8,23 +8,32 @@ from habitome.cli import options
 
 def command(
     image: Annotated[
-        Path, typer.Argument(metavar="IMAGE", help="NIfTI, NRRD or MetaImage file, or a folder of DICOM slices.")
+        Path,
+        typer.Argument(
+            metavar="IMAGE", help="NIfTI, NRRD or MetaImage file, or a folder of DICOM slices."
+        ),
     ],
     mask: Annotated[
-        Path, typer.Argument(metavar="MASK", help="The lesion, in any of these or as RTSTRUCT or DICOM-SEG.")
+        Path,
+        typer.Argument(
+            metavar="MASK", help="The lesion, in any of these or as RTSTRUCT or DICOM-SEG."
+        ),
     ],
     output: options.Output,
     radius: Annotated[
-        int | None, typer.Option(metavar="N", help="Voxels from a kernel's centre to its faces.  [default: 1]")
+        int | None,
+        typer.Option(metavar="N", help="Voxels from a kernel's centre to its faces.  [default: 1]"),
     ] = None,
     bin_width: Annotated[
-        float | None, typer.Option(metavar="WIDTH", help="Width of a grey level.  [default: 25; 0.25 for SUV]")
+        float | None,
+        typer.Option(metavar="WIDTH", help="Width of a grey level.  [default: 25; 0.25 for SUV]"),
     ] = None,
     bin_count: options.BinCount = None,
     features: options.Features = None,
     filters: options.Filters = None,
     spacing: Annotated[
-        float | None, typer.Option(metavar="MM", help="Resample to cubic voxels of this size first.")
+        float | None,
+        typer.Option(metavar="MM", help="Resample to cubic voxels of this size first."),
     ] = None,
     label: options.Label = None,
     suv: Annotated[bool, typer.Option("--suv/--no-suv", help="Convert a DICOM PET to SUV.")] = True,
@@ -36,11 +45,16 @@ def command(
         ),
     ] = None,
     plane: Annotated[
-        int | None, typer.Option(metavar="AXIS", help="Use 2-D kernels, flat along this axis: 0 (slices), 1 or 2.")
+        int | None,
+        typer.Option(
+            metavar="AXIS", help="Use 2-D kernels, flat along this axis: 0 (slices), 1 or 2."
+        ),
     ] = None,
     intensity_shift: options.IntensityShift = None,
     params: options.Params = None,
-    full_grid: Annotated[bool, typer.Option("--full-grid", help="Cover the whole scan, not only the lesion.")] = False,
+    full_grid: Annotated[
+        bool, typer.Option("--full-grid", help="Cover the whole scan, not only the lesion.")
+    ] = False,
     jobs: options.Jobs = None,
 ) -> None:
     """Map radiomics features over one lesion, voxel by voxel."""

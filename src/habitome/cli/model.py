@@ -8,13 +8,18 @@ from habitome.cli import modelling, options
 
 def command(
     tables: Annotated[
-        list[Path], typer.Argument(metavar="TABLE...", help="Features and outcomes. Several are joined by subject.")
+        list[Path],
+        typer.Argument(
+            metavar="TABLE...", help="Features and outcomes. Several are joined by subject."
+        ),
     ],
     outcome: modelling.Outcome,
     output: options.Output,
     predictors: Annotated[
         list[str] | None,
-        typer.Option(metavar="COL...", help="Features, by name or with *.  [default: all other numbers]"),
+        typer.Option(
+            metavar="COL...", help="Features, by name or with *.  [default: all other numbers]"
+        ),
     ] = None,
     clinical: modelling.Clinical = None,
     learner: modelling.Learner = None,
@@ -32,10 +37,12 @@ def command(
     threshold: modelling.Threshold = None,
     max_correlation: modelling.MaxCorrelation = None,
     retest: Annotated[
-        list[Path] | None, typer.Option(metavar="TABLE", help="The features again, from another rater or scan.")
+        list[Path] | None,
+        typer.Option(metavar="TABLE", help="The features again, from another rater or scan."),
     ] = None,
     min_icc: Annotated[
-        float | None, typer.Option(metavar="ICC", help="What a retested feature needs.  [default: 0.75]")
+        float | None,
+        typer.Option(metavar="ICC", help="What a retested feature needs.  [default: 0.75]"),
     ] = None,
     subject: modelling.Subject = None,
     encoding: options.Encoding = None,
@@ -44,8 +51,8 @@ def command(
 ) -> None:
     """Fit and evaluate risk models on any table of features.
 
-    Filtering, harmonising, selection and tuning see training patients only: those of --split and --train, or
-    otherwise those of each fold of a repeated cross-validation.
+    Filtering, harmonising, selection and tuning see training patients only: those of --split and
+    --train, or otherwise those of each fold of a repeated cross-validation.
     """
     from habitome.learning import Models, fit_models
 

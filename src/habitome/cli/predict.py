@@ -10,12 +10,21 @@ from habitome.cli import modelling, options
 def command(
     patients: Annotated[
         list[Path],
-        typer.Argument(metavar="MANIFEST | TABLE...", help="Scans for a study's model; otherwise tables of features."),
+        typer.Argument(
+            metavar="MANIFEST | TABLE...",
+            help="Scans for a study's model; otherwise tables of features.",
+        ),
     ],
     output: options.Output,
-    model: Annotated[Path, typer.Option(metavar="PATH", help="The folder of a study or a model, or its model.json.")],
+    model: Annotated[
+        Path,
+        typer.Option(metavar="PATH", help="The folder of a study or a model, or its model.json."),
+    ],
     clinical: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="Table with subject and the clinical columns, and any site.")
+        Path | None,
+        typer.Option(
+            metavar="TABLE", help="Table with subject and the clinical columns, and any site."
+        ),
     ] = None,
     subject: modelling.Subject = None,
     **shared: Any,

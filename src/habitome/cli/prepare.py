@@ -7,7 +7,8 @@ from habitome.cli import options
 def command(manifest: options.Manifest, output: options.Output, **shared: Any) -> None:
     """Write the scans as they are analysed.
 
-    They are in their units, registered, corrected and resampled. Other commands take the folder as a manifest.
+    They are in their units, registered, corrected and resampled. Other commands take the folder as
+    a manifest.
     """
     from habitome.cohort.exporting import PreparedCohort, prepare_cohort
 

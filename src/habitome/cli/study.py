@@ -11,7 +11,9 @@ from habitome.cli import modelling, options
 def command(
     manifest: options.Manifest,
     output: options.Output,
-    outcomes: Annotated[Path, typer.Option(metavar="TABLE", help="Table with a row for each subject.")],
+    outcomes: Annotated[
+        Path, typer.Option(metavar="TABLE", help="Table with a row for each subject.")
+    ],
     outcome: modelling.Outcome,
     clinical: modelling.Clinical = None,
     learner: modelling.Learner = None,
@@ -42,28 +44,37 @@ def command(
     bin_width: shaping.BinWidth = None,
     features: options.Features = None,
     protocol: Annotated[
-        str, typer.Option(metavar="NAME", help="The screen's protocol: strict, or prior2024 as published.")
+        str,
+        typer.Option(
+            metavar="NAME", help="The screen's protocol: strict, or prior2024 as published."
+        ),
     ] = "strict",
     bin_widths: options.BinWidths = None,
     radiomics: Annotated[
-        bool, typer.Option("--radiomics/--no-radiomics", help="Also model the radiomics of lesions and habitats.")
+        bool,
+        typer.Option(
+            "--radiomics/--no-radiomics", help="Also model the radiomics of lesions and habitats."
+        ),
     ] = True,
     rings: options.Rings = None,
     filters: options.Filters = None,
     compare_modalities: Annotated[
-        bool, typer.Option("--compare-modalities", help="Add a radiomics model for each modality alone.")
+        bool,
+        typer.Option("--compare-modalities", help="Add a radiomics model for each modality alone."),
     ] = False,
     seed: options.Seed = 0,
     **shared: Any,
 ) -> None:
     """Go from scans and outcomes to an evaluated model.
 
-    The screen, the habitats and the risk models are fitted on training patients only: those of --split and --train,
-    or otherwise those of each fold of a repeated cross-validation.
+    The screen, the habitats and the risk models are fitted on training patients only: those of
+    --split and --train, or otherwise those of each fold of a repeated cross-validation.
     """
     from habitome.study import Study, run_study
 
-    Study.require_free(output, without=("screen",) if precise or habitat_features or intensity or model else ())
+    Study.require_free(
+        output, without=("screen",) if precise or habitat_features or intensity or model else ()
+    )
     result = run_study(
         manifest,
         outcomes,

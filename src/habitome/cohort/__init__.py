@@ -2,7 +2,12 @@
 
 from habitome.cohort.cohort import Cohort, open_cohort
 from habitome.cohort.failures import Failure, failure_table
-from habitome.cohort.intensities import CT_BIN_WIDTHS, check_bin_width, default_bin_widths, require_one_scale
+from habitome.cohort.intensities import (
+    CT_BIN_WIDTHS,
+    check_bin_width,
+    default_bin_widths,
+    require_one_scale,
+)
 from habitome.cohort.manifest import Manifest, ManifestSource, read_manifest
 from habitome.cohort.options import CohortOptions
 from habitome.cohort.profile import Profile

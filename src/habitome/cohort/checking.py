@@ -28,7 +28,11 @@ _BLANK = np.zeros((1, 1), np.uint8)
 _SMALL_VOXELS = 27  # one kernel of radius 1
 _OUTLIER_SDS = 3.5
 _FEWEST_FOR_OUTLIERS = 5
-_SIZES = {"volume_ml": "volume (ml)", "spacing_z": "slice spacing (mm)", "spacing_x": "pixel size (mm)"}
+_SIZES = {
+    "volume_ml": "volume (ml)",
+    "spacing_z": "slice spacing (mm)",
+    "spacing_x": "pixel size (mm)",
+}
 _LEAST_LOG_SPREAD = 0.2  # in a uniform cohort, only a size that is halved or doubled stands out
 _CORE_SECONDS_PER_VOXEL = 2e-5  # the screen's four extractions, on one core of a recent server
 _CORE_SECONDS_PER_LESION = 0.1
@@ -36,7 +40,9 @@ _CORE_SECONDS_PER_LESION = 0.1
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CohortCheck(Result):
-    """`lesions` has a row for each scan that loads. `effects` and `thumbnails` are in the same order.
+    """`lesions` has a row for each scan that loads.
+
+    `effects` and `thumbnails` are in the same order.
 
     `unmoved` has, by a row's name, the thumbnail that a scan gave before it was registered.
     """
@@ -58,9 +64,11 @@ class CohortCheck(Result):
     def verdict(self) -> str:
         usable, cautions = len(self.lesions), int((self.problems["kind"] == "caution").sum())
         return (
-            f"{usable:,} of {counted(usable + int((self.problems['kind'] == 'failure').sum()), 'row')} can be used "
-            f"({counted(self.lesions['subject'].nunique(), 'patient')}), with {counted(cautions, 'caution')}. "
-            f"The screen should take about {duration(self.screen_seconds)} on {counted(self.jobs, 'core')}."
+            f"{usable:,} of "
+            f"{counted(usable + int((self.problems['kind'] == 'failure').sum()), 'row')} can be "
+            f"used ({counted(self.lesions['subject'].nunique(), 'patient')}), with "
+            f"{counted(cautions, 'caution')}. The screen should take about "
+            f"{duration(self.screen_seconds)} on {counted(self.jobs, 'core')}."
         )
 
     def summary(self) -> str:
@@ -76,7 +84,9 @@ class CohortCheck(Result):
         }
 
 
-def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **shared: Any) -> CohortCheck:
+def check_cohort(
+    manifest: ManifestSource, *, bin_width: float | None = None, **shared: Any
+) -> CohortCheck:
     """Load every row of a manifest, and gather what is wrong or unusual. No texture is computed.
 
     Grey levels are counted at `bin_width`, by default the screen's finer width.
@@ -93,24 +103,46 @@ def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **
     options = CohortOptions(**shared)
     with open_cohort(manifest, None, options, announce_failures=False) as cohort:
         thumbnails = _thumbnails(cohort, {row: cohort.prepared(row) for row in cohort.profiles})
-        moved = [row for row, profile in cohort.profiles.items() if profile.placement.moved_mm and profile.effects]
+        moved = [
+            row
+            for row, profile in cohort.profiles.items()
+            if profile.placement.moved_mm and profile.effects
+        ]
         unmoved = _thumbnails(cohort, {row: cohort.preparer.as_read(row) for row in moved})
     misplaced = {
-        row: profile.placement.problem for row, profile in cohort.profiles.items() if profile.placement.problem
+        row: profile.placement.problem
+        for row, profile in cohort.profiles.items()
+        if profile.placement.problem
     }
-    widths = {name: bin_width or default_bin_widths(cohort, name)[0] for name in cohort.manifest.modalities}
-    lesions = pd.DataFrame([_describe(row, profile, widths[row.modality]) for row, profile in cohort.profiles.items()])
+    widths = {
+        name: bin_width or default_bin_widths(cohort, name)[0]
+        for name in cohort.manifest.modalities
+    }
+    lesions = pd.DataFrame(
+        [_describe(row, profile, widths[row.modality]) for row, profile in cohort.profiles.items()]
+    )
     problems = [
         *(("failure", row.name, failure.cause) for row, failure in cohort.unusable.items()),
-        *(("caution", row.name, f"{problem} Habitats will leave it out.") for row, problem in misplaced.items()),
+        *(
+            ("caution", row.name, f"{problem} Habitats will leave it out.")
+            for row, problem in misplaced.items()
+        ),
         *(("caution", *caution) for caution in _cohort_cautions(cohort, widths)),
         *(("caution", *caution) for caution in _lesion_cautions(lesions)),
-        *(_noted(row, profile, note) for row, profile in cohort.profiles.items() for note in profile.notes),
+        *(
+            _noted(row, profile, note)
+            for row, profile in cohort.profiles.items()
+            for note in profile.notes
+        ),
     ]
     effects = effects_table(cohort)
     voxels = 1000 * (lesions["volume_ml"] / effects["spacing_mm"] ** 3).sum()
     core_seconds = voxels * _CORE_SECONDS_PER_VOXEL + len(lesions) * _CORE_SECONDS_PER_LESION
-    settings = {"bin_widths": widths, "preparation": cohort.preparation.to_json(), "label": options.label}
+    settings = {
+        "bin_widths": widths,
+        "preparation": cohort.preparation.to_json(),
+        "label": options.label,
+    }
     return CohortCheck(
         run=Run("check", settings, cohort.manifest.inputs),
         preparation=cohort.preparation,
@@ -126,9 +158,12 @@ def check_cohort(manifest: ManifestSource, *, bin_width: float | None = None, **
     )
 
 
-def _thumbnails(cohort: Cohort, scans: Mapping[Row, Task[Prepared]]) -> dict[Row, NDArray[np.uint8]]:
+def _thumbnails(
+    cohort: Cohort, scans: Mapping[Row, Task[Prepared]]
+) -> dict[Row, NDArray[np.uint8]]:
     tasks = [
-        Task(row, thumbnail, (scan, cohort.prepared(cohort.analysed_reference(row)))) for row, scan in scans.items()
+        Task(row, thumbnail, (scan, cohort.prepared(cohort.analysed_reference(row))))
+        for row, scan in scans.items()
     ]
     return {task.row: picture for task, picture in cohort.run(tasks, "Drawing lesions")}
 
@@ -146,15 +181,24 @@ def duration(seconds: float) -> str:
     """
     if seconds < 90:
         return counted(5 * max(1, round(seconds / 5)), "second")
-    return counted(round(seconds / 60), "minute") if seconds < 7200 else counted(round(seconds / 3600), "hour")
+    return (
+        counted(round(seconds / 60), "minute")
+        if seconds < 7200
+        else counted(round(seconds / 3600), "hour")
+    )
 
 
 def _describe(row: Row, profile: Profile, bin_width: float) -> dict[str, object]:
     return {
         **row.identity,
-        **dict(zip(("spacing_x", "spacing_y", "spacing_z"), reversed(profile.spacing), strict=True)),
+        **dict(
+            zip(("spacing_x", "spacing_y", "spacing_z"), reversed(profile.spacing), strict=True)
+        ),
         "volume_ml": profile.millilitres,
-        **{name: getattr(profile, name) for name in ("voxels", "minimum", "median", "maximum", "units")},
+        **{
+            name: getattr(profile, name)
+            for name in ("voxels", "minimum", "median", "maximum", "units")
+        },
         "bin_width": bin_width,
         "grey_levels": profile.grey_levels(bin_width),
         "name": row.name,
@@ -169,14 +213,24 @@ def _cohort_cautions(cohort: Cohort, widths: Mapping[str, float]) -> Iterator[tu
             yield modality or "Cohort", trouble
         present = {row.subject for row in cohort.manifest.rows if row.modality == modality}
         if absent := [subject for subject in cohort.manifest.subjects if subject not in present]:
-            yield listed(absent), f"No {modality} is listed. Habitats need every modality of a lesion."
+            yield (
+                listed(absent),
+                f"No {modality} is listed. Habitats need every modality of a lesion.",
+            )
     for subjects in cohort.manifest.shared_images():
-        yield listed(subjects), "They have the very same image. If they are one patient, give them one subject."
+        yield (
+            listed(subjects),
+            "They have the very same image. If they are one patient, give them one subject.",
+        )
 
 
 def _lesion_cautions(lesions: pd.DataFrame) -> Iterator[tuple[str, str]]:
     for lesion in lesions[lesions["voxels"] < _SMALL_VOXELS].itertuples():
-        yield lesion.name, f"The lesion has only {counted(lesion.voxels, 'voxel')}, too few for a reliable texture."
+        yield (
+            lesion.name,
+            f"The lesion has only {counted(lesion.voxels, 'voxel')}, too few for a reliable "
+            "texture.",
+        )
     for _, alike in lesions.groupby("modality", sort=False):
         if len(alike) < _FEWEST_FOR_OUTLIERS:
             continue
@@ -185,6 +239,12 @@ def _lesion_cautions(lesions: pd.DataFrame) -> Iterator[tuple[str, str]]:
         for column, (values, least_spread) in scales.items():
             distance = (values - values.median()).abs()
             spread = max(1.4826 * distance.median(), least_spread)
-            for name, value in alike.loc[distance > _OUTLIER_SDS * spread, ["name", column]].to_numpy():
+            for name, value in alike.loc[
+                distance > _OUTLIER_SDS * spread, ["name", column]
+            ].to_numpy():
                 measure = _SIZES.get(column, "median intensity")
-                yield name, f"Its {measure} is {value:.4g}; the cohort's median is {alike[column].median():.4g}."
+                yield (
+                    name,
+                    f"Its {measure} is {value:.4g}; the cohort's median is "
+                    f"{alike[column].median():.4g}.",
+                )

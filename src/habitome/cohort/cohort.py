@@ -28,9 +28,9 @@ Value = TypeVar("Value")
 class Cohort:
     """`profiles` describes each row that loads, and `unusable` says why each other does not.
 
-    The manifest holds the analysed modalities, derived ones too. `cautions` say how a scan differs from those that
-    a saved preparation came from. `failures` gathers the lesions that fail in this cohort's `map` and `run`, which
-    give only the others.
+    The manifest holds the analysed modalities, derived ones too. `cautions` say how a scan differs
+    from those that a saved preparation came from. `failures` gathers the lesions that fail in this
+    cohort's `map` and `run`, which give only the others.
     """
 
     manifest: Manifest
@@ -50,14 +50,23 @@ class Cohort:
     def modalities(self) -> list[str]:
         """The one that gives the mask and the grid comes first."""
         preparation = self.preparer.preparation
-        return sorted(self.manifest.modalities, key=lambda name: preparation.analysed.index(preparation.name_of(name)))
+        return sorted(
+            self.manifest.modalities,
+            key=lambda name: preparation.analysed.index(preparation.name_of(name)),
+        )
 
     def only(self, subjects: Iterable[str]) -> "Cohort":
         """These patients, with no failures yet."""
         wanted = set(subjects)
         profiles = {row: profile for row, profile in self.profiles.items() if row.subject in wanted}
         unusable = {row: failure for row, failure in self.unusable.items() if row.subject in wanted}
-        return replace(self, manifest=self.manifest.only(wanted), profiles=profiles, unusable=unusable, failures=[])
+        return replace(
+            self,
+            manifest=self.manifest.only(wanted),
+            profiles=profiles,
+            unusable=unusable,
+            failures=[],
+        )
 
     def afresh(self) -> "Cohort":
         """The same patients, for a stage that reports only its own failures."""
@@ -76,10 +85,14 @@ class Cohort:
 
     def analysed_reference(self, row: Row) -> Row:
         """The usable row of the same visit whose grid and outline this one is analysed under."""
-        lesion = [other for other in self._usable_rows[row.subject, row.lesion] if other.scan == row.scan]
+        lesion = [
+            other for other in self._usable_rows[row.subject, row.lesion] if other.scan == row.scan
+        ]
         if (reference := self.preparer.reference(row)) in lesion:
             return reference
-        return next(filter(None, (beside(row, lesion, name) for name in self.preparation.analysed)), row)
+        return next(
+            filter(None, (beside(row, lesion, name) for name in self.preparation.analysed)), row
+        )
 
     @cached_property
     def _usable_rows(self) -> Mapping[tuple[str, str], Sequence[Row]]:
@@ -87,7 +100,11 @@ class Cohort:
 
     def cautions_of(self, lesion: Row) -> list[str]:
         """The cautions on any row of a lesion."""
-        return [self.cautions[row] for row in self._usable_rows.get(_lesion_of(lesion), ()) if row in self.cautions]
+        return [
+            self.cautions[row]
+            for row in self._usable_rows.get(_lesion_of(lesion), ())
+            if row in self.cautions
+        ]
 
     def scans(self, lesion: Sequence[Row], modalities: Sequence[str]) -> Task[Scans]:
         """A lesion's `modalities` on one grid, from the rater and scan listed first."""
@@ -97,19 +114,35 @@ class Cohort:
 
     def rescans(self, lesion: Sequence[Row], first: Row) -> tuple[Task[Rescan], ...]:
         """The lesion's other scans in the modality of the row `first`."""
-        return tuple(Task(row, Rescan, (row.scan, self.prepared(row))) for row in later_scans(lesion, first))
+        return tuple(
+            Task(row, Rescan, (row.scan, self.prepared(row))) for row in later_scans(lesion, first)
+        )
 
     def map(
-        self, function: Callable[..., Value], settings: object, description: str, modalities: Sequence[str] = ()
+        self,
+        function: Callable[..., Value],
+        settings: object,
+        description: str,
+        modalities: Sequence[str] = (),
     ) -> Iterator[tuple[Row, Value]]:
-        """`function(scans, settings)` for each lesion, with its first row. By default `scans` has every modality."""
-        each_scans = (self.scans(lesion, modalities or self.modalities) for lesion in self.manifest.lesions())
+        """`function(scans, settings)` for each lesion, with its first row.
+
+        By default `scans` has every modality.
+        """
+        each_scans = (
+            self.scans(lesion, modalities or self.modalities) for lesion in self.manifest.lesions()
+        )
         tasks = [Task(scans.row, function, (scans, settings)) for scans in each_scans]
         return ((task.row, value) for task, value in self.run(tasks, description))
 
-    def run(self, tasks: Sequence[Task[Value]], description: str) -> Iterator[tuple[Task[Value], Value]]:
+    def run(
+        self, tasks: Sequence[Task[Value]], description: str
+    ) -> Iterator[tuple[Task[Value], Value]]:
         """The tasks that succeed, in order, with their results."""
-        volumes = [self.profiles[task.row].millilitres if task.row in self.profiles else 1.0 for task in tasks]
+        volumes = [
+            self.profiles[task.row].millilitres if task.row in self.profiles else 1.0
+            for task in tasks
+        ]
         for outcome, task in zip(self.runner.run(tasks, volumes, description), tasks, strict=True):
             if isinstance(outcome, Failure):
                 self._record(outcome)
@@ -145,18 +178,27 @@ def open_cohort(
 ) -> Iterator[Cohort]:
     """Prepare every row, so that all problems are known before the long work.
 
-    The steps are those that were `saved`, or else those that suit the manifest. Later steps read the prepared scans
-    from the folder `options.keep`, or else from a temporary one. `margin_mm` of tissue is kept around each lesion.
-    Without `load` no row is prepared, for tasks that read the files in a way of their own.
+    The steps are those that were `saved`, or else those that suit the manifest. Later steps read
+    the prepared scans from the folder `options.keep`, or else from a temporary one. `margin_mm` of
+    tissue is kept around each lesion. Without `load` no row is prepared, for tasks that read the
+    files in a way of their own.
     """
-    preparer = Preparer(*choose_preparation(options.read_manifest(source), saved, options), margin_mm)
-    with TemporaryDirectory(ignore_cleanup_errors=True) if options.keep is None else nullcontext(options.keep) as keep:
+    preparer = Preparer(
+        *choose_preparation(options.read_manifest(source), saved, options), margin_mm
+    )
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True)
+        if options.keep is None
+        else nullcontext(options.keep) as keep
+    ):
         runner = Runner(keep, options.jobs, options.scheduler)
         runner.kept.prune(preparer.listed.lesions())
         cohort = Cohort(preparer.analysed(), preparer, runner)
         if load:
             cohort = _surveyed(cohort)
-            replace(cohort, failures=list(cohort.unusable.values())).require_some(len(cohort.profiles))
+            replace(cohort, failures=list(cohort.unusable.values())).require_some(
+                len(cohort.profiles)
+            )
         for failure in cohort.unusable.values() if announce_failures else ():
             cohort.say_once(f"Left out: {failure}")
         yield cohort
@@ -165,11 +207,19 @@ def open_cohort(
 def _surveyed(cohort: Cohort) -> Cohort:
     rows, preparation = cohort.manifest.rows, cohort.preparer.preparation
     tasks = [Task(row, profile_of, (cohort.prepared(row),)) for row in rows]
-    outcomes = dict(zip(rows, cohort.runner.run(tasks, [1.0] * len(tasks), "Preparing scans"), strict=True))
+    outcomes = dict(
+        zip(rows, cohort.runner.run(tasks, [1.0] * len(tasks), "Preparing scans"), strict=True)
+    )
     loaded = {row: outcome for row, outcome in outcomes.items() if isinstance(outcome, Profile)}
-    outcomes |= {row: Failure(row.subject, row.lesion, cause) for row, cause in unlike_units(loaded, preparation)}
+    outcomes |= {
+        row: Failure(row.subject, row.lesion, cause)
+        for row, cause in unlike_units(loaded, preparation)
+    }
     profiles = {row: outcome for row, outcome in outcomes.items() if isinstance(outcome, Profile)}
     unusable = {row: outcome for row, outcome in outcomes.items() if isinstance(outcome, Failure)}
     return replace(
-        cohort, profiles=profiles, unusable=unusable, cautions=dict(thickness_cautions(profiles, preparation))
+        cohort,
+        profiles=profiles,
+        unusable=unusable,
+        cautions=dict(thickness_cautions(profiles, preparation)),
     )

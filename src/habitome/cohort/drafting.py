@@ -59,20 +59,31 @@ class Draft:
     unpaired: pd.DataFrame
 
     def summary(self) -> str:
-        paired = f"Paired {counted(len(self.rows), 'image')} of {counted(self.rows['subject'].nunique(), 'patient')}."
+        paired = (
+            f"Paired {counted(len(self.rows), 'image')} of "
+            f"{counted(self.rows['subject'].nunique(), 'patient')}."
+        )
         if not len(self.unpaired):
             return paired
-        return f"{paired} Not paired:{bulleted(self.unpaired['path'] + ': ' + self.unpaired['cause'])}"
+        return (
+            f"{paired} Not paired:{bulleted(self.unpaired['path'] + ': ' + self.unpaired['cause'])}"
+        )
 
     def save(self, path: Path) -> None:
-        """Write the manifest with paths relative to it. One that the user wrote or edited is never replaced."""
+        """Write the manifest with paths relative to it.
+
+        One that the user wrote or edited is never replaced.
+        """
         with changing(path.parent) as folder:
             self.write(folder, path.name)
 
     def write(self, folder: OutputFolder, name: str) -> None:
         rows = self.rows.copy()
         for column in ("image", "mask"):
-            rows[column] = [_relative(Path(file), folder.root.resolve()) if file else "" for file in rows[column]]
+            rows[column] = [
+                _relative(Path(file), folder.root.resolve()) if file else ""
+                for file in rows[column]
+            ]
         with replacing_data(folder, name):
             folder.write_table(name, rows)
             if len(self.unpaired):
@@ -80,7 +91,8 @@ class Draft:
 
 
 def _relative(file: Path, folder: Path) -> str:
-    if file.parts[:2] != folder.parts[:2]:  # with only the root in common, the two will not be moved together
+    # With only the root in common, the two will not be moved together.
+    if file.parts[:2] != folder.parts[:2]:
         return file.as_posix()
     return re.sub(r"\A(?=[-+=@~])", "./", Path(os.path.relpath(file, folder)).as_posix())
 
@@ -88,7 +100,8 @@ def _relative(file: Path, folder: Path) -> str:
 def draft_manifest(folder: str | Path) -> Draft:
     """Pair the images and masks under `folder` by their names.
 
-    It knows a folder per patient, parallel image and mask folders, one flat folder, nnU-Net's layout and HABIT's.
+    It knows a folder per patient, parallel image and mask folders, one flat folder, nnU-Net's
+    layout and HABIT's.
 
     >>> from tempfile import TemporaryDirectory
     >>> from habitome.synthetic import write_cohort
@@ -105,10 +118,16 @@ def draft_manifest(folder: str | Path) -> Draft:
     paired = {owned.scan for _, *pair in pairs for owned in pair}
     unmasked = {subject: _unmasked(owned) for subject, owned in patients.items()}
     paired |= {image.scan for images in unmasked.values() for image in images}
-    causes = {"mask": "no image was found for this mask", "image": "no mask was found for this image"}
+    causes = {
+        "mask": "no image was found for this mask",
+        "image": "no mask was found for this image",
+    }
     unpaired = pd.DataFrame(
         [
-            (scan.path.relative_to(root).as_posix(), causes.get(scan.role, "no mask was found that is plainly its own"))
+            (
+                scan.path.relative_to(root).as_posix(),
+                causes.get(scan.role, "no mask was found that is plainly its own"),
+            )
             for scan in scans
             if scan not in paired
         ],
@@ -116,8 +135,9 @@ def draft_manifest(folder: str | Path) -> Draft:
     )
     if not pairs:
         raise InputError(
-            f"No image and mask could be paired in {folder}. A mask needs a word such as mask, seg or label in its "
-            f"name or folder, and the patient's name as its image has it.{bulleted(unpaired['path'])}"
+            f"No image and mask could be paired in {folder}. A mask needs a word such as mask, "
+            "seg or label in its name or folder, and the patient's name as its image has "
+            f"it.{bulleted(unpaired['path'])}"
         )
     return Draft(_table(pairs, unmasked), unpaired)
 
@@ -153,7 +173,10 @@ def _channels(folder: Path) -> dict[str, str] | None:
         return None
     try:
         dataset = json.loads((folder.parent / "dataset.json").read_bytes())
-        return {key: str(name) for key, name in (dataset.get("channel_names") or dataset["modality"]).items()}
+        return {
+            key: str(name)
+            for key, name in (dataset.get("channel_names") or dataset["modality"]).items()
+        }
     except (OSError, ValueError, KeyError, AttributeError):
         return {}
 
@@ -172,10 +195,19 @@ def _scan(path: Path, parts: Sequence[str], modality: str) -> _Scan:
     roles, modalities, containers = [], _WORD.findall(modality), None
     for part in parts:
         words = _WORD.findall(part)
-        roles += ["mask"] if any(map(_MASK.fullmatch, words)) else ["image"] * any(map(_IMAGE.fullmatch, words))
-        if all(_is_modality(word) or _CONTAINER.fullmatch(word) or _is_plain_role(word) for word in words):
+        roles += (
+            ["mask"]
+            if any(map(_MASK.fullmatch, words))
+            else ["image"] * any(map(_IMAGE.fullmatch, words))
+        )
+        if all(
+            _is_modality(word) or _CONTAINER.fullmatch(word) or _is_plain_role(word)
+            for word in words
+        ):
             modalities += filter(_is_modality, words)
-            containers = len(kept) if containers is None and any(map(_is_role, words)) else containers
+            containers = (
+                len(kept) if containers is None and any(map(_is_role, words)) else containers
+            )
         else:
             kept.append(part)
     if not roles and all(map(_LESION.fullmatch, _WORD.findall(parts[-1]))):
@@ -199,19 +231,31 @@ def _by_subject(scans: Sequence[_Scan], nameless: str) -> dict[str, list[_Owned]
         is_file_name = not rest and scan.path.name.startswith(f"{first}.") and scan.path.is_file()
         subject, details = _split_name(first) if is_file_name else (first, "")
         own = {word.casefold() for word in _WORD.findall(subject)}
-        words = [word for part in (details, *rest) for word in _WORD.findall(part.removeprefix(subject))]
+        words = [
+            word for part in (details, *rest) for word in _WORD.findall(part.removeprefix(subject))
+        ]
         words = [match["number"] if (match := _MASK.fullmatch(word)) else word for word in words]
-        words = [word for word in words if word and not _IMAGE.fullmatch(word) and {word.casefold()} != own]
-        patients[subject].append(_Owned(scan, tuple(dict.fromkeys(map(modality_name, (*scan.modality, *words))))))
+        words = [
+            word
+            for word in words
+            if word and not _IMAGE.fullmatch(word) and {word.casefold()} != own
+        ]
+        patients[subject].append(
+            _Owned(scan, tuple(dict.fromkeys(map(modality_name, (*scan.modality, *words)))))
+        )
     return patients
 
 
 def _holds_patients(masks: Sequence[_Scan], depth: int) -> bool:
-    """Whether the folders at this depth are sites or the like: each holds several names, and no two hold the same."""
+    """Whether the folders at this depth are sites or the like: each holds several names, and no two
+    hold the same.
+    """
     if not masks or any(scan.containers <= depth for scan in masks):
         return False
     pairs = {scan.parts[depth : depth + 2] for scan in masks}
-    if any(parent in child or all(map(_is_marker, _WORD.findall(child))) for parent, child in pairs):
+    if any(
+        parent in child or all(map(_is_marker, _WORD.findall(child))) for parent, child in pairs
+    ):
         return False
     return len({child for _, child in pairs}) == len(pairs) > len({parent for parent, _ in pairs})
 
@@ -229,7 +273,11 @@ def _split_name(name: str) -> tuple[str, str]:
     words = list(_WORD.finditer(name))
     while len(words) > 1 and _is_plain_role(words[0][0]):
         del words[0]
-    numbered = [place for place, word in enumerate(words) if re.search(r"\d", word[0]) and not _is_marker(word[0])]
+    numbered = [
+        place
+        for place, word in enumerate(words)
+        if re.search(r"\d", word[0]) and not _is_marker(word[0])
+    ]
     for place in range(min(numbered, default=0) + 1, len(words)):
         if _is_marker(words[place][0]):
             return name[words[0].start() : words[place - 1].end()], name[words[place].start() :]
@@ -250,24 +298,39 @@ def _pairs(owned: Sequence[_Owned]) -> list[tuple[_Owned, _Owned]]:
     best: dict[_Owned, int] = defaultdict(int)
     for pair, score in scores.items():
         best.update({each: max(best[each], score) for each in pair})
-    return [(image, mask) for (image, mask), score in scores.items() if score == best[image] == best[mask]]
+    return [
+        (image, mask)
+        for (image, mask), score in scores.items()
+        if score == best[image] == best[mask]
+    ]
 
 
 def _unmasked(owned: Sequence[_Owned]) -> list[_Owned]:
     """The other modalities of a patient with one mask, which will be registered to its scan.
 
-    Their names must differ from that scan's in the modality alone, or they might be of another visit.
+    Their names must differ from that scan's in the modality alone, or they might be of another
+    visit.
     """
     pairs = _pairs(owned)
-    if len(pairs) != 1 or sum(each.scan.role == "mask" for each in owned) != 1 or not pairs[0][0].modality:
+    if (
+        len(pairs) != 1
+        or sum(each.scan.role == "mask" for each in owned) != 1
+        or not pairs[0][0].modality
+    ):
         return []
     outlined = pairs[0][0]
-    others = [each for each in owned if each.scan.role != "mask" and each.modality and each.details == outlined.details]
+    others = [
+        each
+        for each in owned
+        if each.scan.role != "mask" and each.modality and each.details == outlined.details
+    ]
     modalities = [each.modality for each in others]
     return [each for each in others if each != outlined and modalities.count(each.modality) == 1]
 
 
-def _table(pairs: Sequence[tuple[str, _Owned, _Owned]], unmasked: Mapping[str, list[_Owned]]) -> pd.DataFrame:
+def _table(
+    pairs: Sequence[tuple[str, _Owned, _Owned]], unmasked: Mapping[str, list[_Owned]]
+) -> pd.DataFrame:
     """The manifest, with no more columns and words than it takes to tell its rows apart."""
     cells = []
     for subject, image, mask in pairs:
@@ -282,12 +345,22 @@ def _table(pairs: Sequence[tuple[str, _Owned, _Owned]], unmasked: Mapping[str, l
         rows["lesion"] = rows.groupby(["subject", "modality"]).cumcount().add(1).astype(str)
     if (rows["modality"] == "").any() and not rows.duplicated(["subject", "lesion"]).any():
         rows["modality"] = ""
-    return rows[[column for column in ("subject", "lesion", "modality", "image", "mask") if (rows[column] != "").any()]]
+    return rows[
+        [
+            column
+            for column in ("subject", "lesion", "modality", "image", "mask")
+            if (rows[column] != "").any()
+        ]
+    ]
 
 
 def _cells(subject: str, image: _Owned, mask: _Owned) -> Mapping[str, object]:
     numbered = any(map(_LESION.fullmatch, image.words))
-    lesion = [word for word in mask.words if not _is_modality(word) and (numbered or word not in image.words)]
+    lesion = [
+        word
+        for word in mask.words
+        if not _is_modality(word) and (numbered or word not in image.words)
+    ]
     return {
         "subject": subject,
         "lesion": "_".join(lesion).lower(),

@@ -12,11 +12,15 @@ from habitome.cohort.rows import Row
 
 def effects_table(cohort: Cohort) -> pd.DataFrame:
     """The content of preparation.csv: a row for each usable scan."""
-    return pd.DataFrame([_effects(cohort, row, profile) for row, profile in cohort.profiles.items()])
+    return pd.DataFrame(
+        [_effects(cohort, row, profile) for row, profile in cohort.profiles.items()]
+    )
 
 
 def _effects(cohort: Cohort, row: Row, profile: Profile) -> dict[str, object]:
-    steps, placement, effects = cohort.preparation.of(row.modality), profile.placement, profile.effects
+    steps = cohort.preparation.of(row.modality)
+    placement = profile.placement
+    effects = profile.effects
     least_bias, most_bias = (effects and effects.bias) or (math.nan, math.nan)
     return row.identity | {
         "steps": str(steps.formula or " ".join(steps.names)),
@@ -36,8 +40,12 @@ def _effects(cohort: Cohort, row: Row, profile: Profile) -> dict[str, object]:
 
 
 def scanners_table(profiles: Mapping[Row, Profile]) -> pd.DataFrame:
-    """The content of scanners.csv: a row for each kind of scan, with the range of its voxel sizes."""
-    scans = pd.DataFrame([_acquisition(row, profile) for row, profile in profiles.items() if profile.effects])
+    """The content of scanners.csv: a row for each kind of scan,
+    with the range of its voxel sizes.
+    """
+    scans = pd.DataFrame(
+        [_acquisition(row, profile) for row, profile in profiles.items() if profile.effects]
+    )
     if scans.empty:
         return scans
     kinds = scans.groupby(["modality", "scanner", "protocol", "units_before", "units"], sort=False)

@@ -34,7 +34,10 @@ class WholeScans(Mapping[str, WholeScan]):
         held = self.held[name]
         scan: WholeScan | None = self.kept.read(held) if isinstance(held, Task) else held
         if scan is None:
-            raise InputError(f"The prepared scan {name} is no longer in {self.kept.root}. Prepare the cohort again.")
+            raise InputError(
+                f"The prepared scan {name} is no longer in {self.kept.root}. Prepare the cohort "
+                "again."
+            )
         return scan
 
     def __iter__(self) -> Iterator[str]:
@@ -50,7 +53,13 @@ class PreparedCohort(Result):
 
     stage = "prepare"
     page = "prepare"
-    files = ("manifest.csv", "preparation.csv", "preparation.json", "images/*.nii.gz", "masks/*.nii.gz")
+    files = (
+        "manifest.csv",
+        "preparation.csv",
+        "preparation.json",
+        "images/*.nii.gz",
+        "masks/*.nii.gz",
+    )
     preparation: Preparation
     manifest: pd.DataFrame
     table: pd.DataFrame
@@ -74,7 +83,10 @@ class PreparedCohort(Result):
         return {"manifest.csv": self.manifest, "preparation.csv": self.table}
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        record = {"format_version": PREPARATION_FORMAT.version, "preparation": self.preparation.to_json()}
+        record = {
+            "format_version": PREPARATION_FORMAT.version,
+            "preparation": self.preparation.to_json(),
+        }
         folder.write_json(PREPARATION_FORMAT.file_name, record)
         for scan, files in zip(self.scans.values(), self.manifest.to_dict("records"), strict=True):
             for volume, name in ((scan.image, files["image"]), (scan.mask, files["mask"])):
@@ -83,10 +95,12 @@ class PreparedCohort(Result):
 
 
 def prepare_cohort(manifest: ManifestSource, **shared: Any) -> PreparedCohort:
-    """Give each scan as it is analysed: in its units, registered, corrected, and on its lesion's grid.
+    """Give each scan as it is analysed: in its units, registered, corrected, and on its lesion's
+    grid.
 
-    The keywords are those of `CohortOptions`. Returns a `PreparedCohort`, with `.table`, `.scans` and
-    `.save(folder)`. Other stages take the saved folder as a manifest, and do not prepare its scans again.
+    The keywords are those of `CohortOptions`. Returns a `PreparedCohort`, with `.table`, `.scans`
+    and `.save(folder)`. Other stages take the saved folder as a manifest, and do not prepare its
+    scans again.
 
     >>> from tempfile import TemporaryDirectory
     >>> from habitome.synthetic import write_cohort
@@ -106,7 +120,8 @@ def prepare_cohort(manifest: ManifestSource, **shared: Any) -> PreparedCohort:
     cohort.require_some(len(finished))
     names = _file_stems(list(finished))
     rows = [
-        row.identity | {"image": f"images/{name}.nii.gz", "mask": f"masks/{name}.nii.gz", "site": row.site}
+        row.identity
+        | {"image": f"images/{name}.nii.gz", "mask": f"masks/{name}.nii.gz", "site": row.site}
         for row, name in zip(finished, names, strict=True)
     ]
     written = replace(cohort, profiles={row: cohort.profiles[row] for row in finished})
@@ -124,7 +139,12 @@ def prepare_cohort(manifest: ManifestSource, **shared: Any) -> PreparedCohort:
 def _writing_task(cohort: Cohort, row: Row) -> Task[WholeScan]:
     reference = cohort.analysed_reference(row)
     own_mask = row.mask is not None and row.rater != reference.rater
-    arguments = cohort.prepared(row), cohort.prepared(reference), cohort.preparation.spacing, own_mask
+    arguments = (
+        cohort.prepared(row),
+        cohort.prepared(reference),
+        cohort.preparation.spacing,
+        own_mask,
+    )
     return Task(row, whole_scan, arguments)
 
 
@@ -132,7 +152,13 @@ def _file_stems(rows: Sequence[Row]) -> list[str]:
     """Subject A's lesion 2 and subject A_2 must not share a file."""
     stems: dict[str, str] = {}
     for row in rows:
-        parts = row.subject, "" if row.lesion == "1" else row.lesion, row.modality, row.rater, row.scan
+        parts = (
+            row.subject,
+            "" if row.lesion == "1" else row.lesion,
+            row.modality,
+            row.rater,
+            row.scan,
+        )
         stem = plain = file_name("_".join(filter(None, parts)))
         number = 1
         while stem.casefold() in stems:

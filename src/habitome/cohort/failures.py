@@ -19,4 +19,6 @@ class Failure:
 
 def failure_table(failures: Iterable[Failure]) -> pd.DataFrame:
     """The content of failures.csv."""
-    return pd.DataFrame(map(astuple, dict.fromkeys(failures)), columns=["subject", "lesion", "cause"])
+    return pd.DataFrame(
+        map(astuple, dict.fromkeys(failures)), columns=["subject", "lesion", "cause"]
+    )

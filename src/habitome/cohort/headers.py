@@ -1,4 +1,6 @@
-"""What the headers of a manifest's files add to its rows: problems, digests, volumes and modalities."""
+"""What the headers of a manifest's files add to its rows: problems, digests, volumes and
+modalities.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,7 +20,9 @@ _MOST_VOLUMES = 200
 
 
 def each_volume(row: Row) -> list[Row]:
-    """A row that asks for every volume of a 4-D image becomes one for each: DCE_1, DCE_2 and so on."""
+    """A row that asks for every volume of a 4-D image becomes one for each: DCE_1,
+    DCE_2 and so on.
+    """
     if row.volume is None or row.problem:
         return [row]
     try:
@@ -30,7 +34,14 @@ def each_volume(row: Row) -> list[Row]:
     if row.volume != EVERY_VOLUME:
         return [row]
     if count > _MOST_VOLUMES:
-        return [replace(row, problem=f"{row.image} has {count:,} volumes, over {_MOST_VOLUMES}. List those you need.")]
+        return [
+            replace(
+                row,
+                problem=(
+                    f"{row.image} has {count:,} volumes, over {_MOST_VOLUMES}. List those you need."
+                ),
+            )
+        ]
     names = (row.modality and f"{row.modality}_{volume}" for volume in range(1, count + 1))
     return [replace(row, volume=volume, modality=name) for volume, name in enumerate(names, 1)]
 
@@ -40,7 +51,11 @@ def with_header(row: Row, digest_of: Callable[[Path], str]) -> Row:
     if row.problem:
         return row
     try:
-        scan = open_pair(row.image, row.mask, row.volume)[0] if row.mask else open_source(row.image, volume=row.volume)
+        scan = (
+            open_pair(row.image, row.mask, row.volume)[0]
+            if row.mask
+            else open_source(row.image, volume=row.volume)
+        )
         digests = digest_of(row.image), digest_of(row.mask) if row.mask else ""
     except (InputError, OSError) as error:
         hint = " In a manifest, a column volume can choose one." if "4-D" in str(error) else ""
@@ -50,17 +65,23 @@ def with_header(row: Row, digest_of: Callable[[Path], str]) -> Row:
 
 def _header(scan: Stored) -> Header:
     sides = np.linalg.norm(scan.affine[:3, :3], axis=0).tolist()
-    voxel = tuple(side for side, size in zip(sides, scan.shape, strict=True) if size > 1) or tuple(sides)
+    voxel = tuple(side for side, size in zip(sides, scan.shape, strict=True) if size > 1) or tuple(
+        sides
+    )
     family = header_family(scan.modality, scan.quantitative)
     name = "MR_MAP" if family == "map" else modality_name(scan.modality or "")
     return Header(name, family, voxel, scan.acquisition)
 
 
 def with_modalities(rows: Sequence[Row]) -> list[Row]:
-    """An empty modality is taken from the DICOM header, and each volume of a 4-D image gets its own."""
+    """An empty modality is taken from the DICOM header, and each volume of a 4-D image gets its
+    own.
+    """
     in_headers = {row.header.modality for row in rows} - {""}
     # A manifest that names no modality holds one kind of scan, unless the headers show otherwise.
-    usual = in_headers.pop() if len(in_headers) == 1 and not any(row.modality for row in rows) else ""
+    usual = (
+        in_headers.pop() if len(in_headers) == 1 and not any(row.modality for row in rows) else ""
+    )
 
     def named(row: Row) -> str:
         name = row.header.modality or usual
@@ -72,11 +93,17 @@ def with_modalities(rows: Sequence[Row]) -> list[Row]:
 def modality_conflicts(rows: Sequence[Row]) -> Iterator[str]:
     for row in rows:
         if conflicting(modality_family(row.modality), row.header.family):
-            yield f"{row.name} is {row.header.modality} by its DICOM header. Correct its modality, or its image."
+            yield (
+                f"{row.name} is {row.header.modality} by its DICOM header. Correct its modality, "
+                "or its image."
+            )
     for alike in grouped(rows, lambda row: row.modality):
         families = {row.header.family.replace("map", "MR") for row in alike} - {""}
         if len(families) > 1 and not modality_family(alike[0].modality):
-            yield f"The {alike[0].modality} scans are {listed(sorted(families))} by their headers. Name them apart."
+            yield (
+                f"The {alike[0].modality} scans are {listed(sorted(families))} by their headers. "
+                "Name them apart."
+            )
 
 
 def family_of(rows: Sequence[Row]) -> str:

@@ -14,7 +14,8 @@ from habitome.texture import MAX_LEVELS
 CT_BIN_WIDTHS = (12.0, 25.0)
 _LADDER = ((1.2, 2.5), (4, 8), (12, 25))  # times a power of ten; coarse, so that folds agree
 _AIMED_LEVELS = 24
-# How many times above or below the cohort's median a scan's level may lie. CT and SUV vary for real reasons.
+# How many times above or below the cohort's median a scan's level may lie. CT and SUV vary for real
+# reasons.
 _SCALE_LIMITS = {"CT": 50.0, "PET": 50.0, "MR": 3.0, "map": 6.0, "": 6.0}
 _REMEDIES = {
     "CT": "Convert all to Hounsfield units.",
@@ -27,14 +28,26 @@ _FAT_HU = -50
 
 
 def default_bin_widths(cohort: Cohort, modality: str) -> tuple[float, float]:
-    """A fine and a coarse bin width: 12 and 25 for CT, and otherwise what suits the cohort's intensities."""
-    return CT_BIN_WIDTHS if cohort.preparation.of(modality).family == "CT" else suitable_bin_widths(cohort, modality)
+    """A fine and a coarse bin width: 12 and 25 for CT, and otherwise what suits the cohort's
+    intensities.
+    """
+    return (
+        CT_BIN_WIDTHS
+        if cohort.preparation.of(modality).family == "CT"
+        else suitable_bin_widths(cohort, modality)
+    )
 
 
 def suitable_bin_widths(cohort: Cohort, modality: str) -> tuple[float, float]:
-    """The pair on the ladder whose finer width gives the median lesion nearest to 24 grey levels."""
+    """The pair on the ladder whose finer width gives the median lesion nearest to
+    24 grey levels.
+    """
     profiles = cohort.profiles_of(modality).values()
-    spans = [span for profile in profiles if (span := profile.high - profile.low or profile.maximum - profile.minimum)]
+    spans = [
+        span
+        for profile in profiles
+        if (span := profile.high - profile.low or profile.maximum - profile.minimum)
+    ]
     if not spans:
         return CT_BIN_WIDTHS  # every lesion is constant, so any width gives one level
     exponent, position = divmod(math.log10(statistics.median(spans) / _AIMED_LEVELS), 1)
@@ -43,22 +56,30 @@ def suitable_bin_widths(cohort: Cohort, modality: str) -> tuple[float, float]:
 
 
 def check_bin_width(cohort: Cohort, modality: str, bin_width: float) -> str:
-    """Refuse a width that suits no lesion. Returns a sentence on those that it does not suit, or nothing."""
+    """Refuse a width that suits no lesion.
+
+    Returns a sentence on those that it does not suit, or nothing.
+    """
     trouble = bin_width_trouble(cohort, modality, bin_width)
     if trouble and not any(
-        1 < each.grey_levels(bin_width) <= MAX_LEVELS for each in cohort.profiles_of(modality).values()
+        1 < each.grey_levels(bin_width) <= MAX_LEVELS
+        for each in cohort.profiles_of(modality).values()
     ):
         raise InputError(trouble)
     return trouble
 
 
 def bin_width_trouble(cohort: Cohort, modality: str, bin_width: float) -> str:
-    levels = {row: profile.grey_levels(bin_width) for row, profile in cohort.profiles_of(modality).items()}
+    levels = {
+        row: profile.grey_levels(bin_width) for row, profile in cohort.profiles_of(modality).items()
+    }
     flat = [row.name for row, count in levels.items() if count == 1]
     crowded = [row.name for row, count in levels.items() if count > MAX_LEVELS]
     groups = {"one grey level": flat, f"more than {MAX_LEVELS:,} grey levels": crowded}
     effects = [
-        f"{effect} in {counted(len(names), 'lesion')} ({listed(names, 3)})" for effect, names in groups.items() if names
+        f"{effect} in {counted(len(names), 'lesion')} ({listed(names, 3)})"
+        for effect, names in groups.items()
+        if names
     ]
     if not effects:
         return ""
@@ -72,7 +93,9 @@ def bin_width_trouble(cohort: Cohort, modality: str, bin_width: float) -> str:
 def require_one_scale(cohort: Cohort) -> None:
     """Refuse scans whose intensities cannot be pooled in one model."""
     if problems := scale_problems(cohort):
-        raise InputError(f"One model cannot be fitted to scans on different scales:{bulleted(problems)}")
+        raise InputError(
+            f"One model cannot be fitted to scans on different scales:{bulleted(problems)}"
+        )
 
 
 def scale_problems(cohort: Cohort) -> list[str]:
@@ -86,16 +109,28 @@ def scale_problems(cohort: Cohort) -> list[str]:
         typical = statistics.median_low(profile.level for profile in profiles.values())
         if unlike := _unlike_the_rest(profiles, family, typical):
             problems.append(
-                f"The {modality or 'typical'} scans have a mean intensity near {typical:.3g} around the lesion, unlike "
-                f"{listed((f'{row.name} ({profiles[row].level:.3g})' for row in unlike), 5)}. " + _REMEDIES[family]
+                f"The {modality or 'typical'} scans have a mean intensity near {typical:.3g} "
+                "around the lesion, unlike "
+                f"{listed((f'{row.name} ({profiles[row].level:.3g})' for row in unlike), 5)}. "
+                + _REMEDIES[family]
             )
     return problems
 
 
 def _unlike_the_rest(profiles: Mapping[Row, Profile], family: str, typical: float) -> list[Row]:
-    hounsfield = family == "CT" or (not family and any(profile.darkest < _FAT_HU for profile in profiles.values()))
+    hounsfield = family == "CT" or (
+        not family and any(profile.darkest < _FAT_HU for profile in profiles.values())
+    )
     limit = _SCALE_LIMITS["CT" if hounsfield else family]
-    unlike = [row for row, profile in profiles.items() if not typical / limit <= profile.level <= typical * limit]
+    unlike = [
+        row
+        for row, profile in profiles.items()
+        if not typical / limit <= profile.level <= typical * limit
+    ]
     # CT saved without its rescale intercept has water near 1,000 and nothing below zero.
-    raised = [row for row, profile in profiles.items() if hounsfield and profile.darkest >= 0 and profile.median > 800]
+    raised = [
+        row
+        for row, profile in profiles.items()
+        if hounsfield and profile.darkest >= 0 and profile.median > 800
+    ]
     return unlike or (raised if len(raised) < len(profiles) else [])

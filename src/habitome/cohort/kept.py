@@ -24,7 +24,9 @@ _SOURCES = ".sources"  # in a lesion's folder: what each of its files held when 
 
 
 class Kept:
-    """Each result is written whole and with a checksum, so any number of runs may share the folder."""
+    """Each result is written whole and with a checksum,
+    so any number of runs may share the folder.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -78,7 +80,9 @@ class Kept:
             _remove(draft)
             if not self._warned:
                 self._warned = True
-                logging.getLogger(__name__).warning(f"Finished lesions cannot be kept in {self.root}: {error}")
+                logging.getLogger(__name__).warning(
+                    f"Finished lesions cannot be kept in {self.root}: {error}"
+                )
 
 
 def _whereabouts(row: Row) -> str:

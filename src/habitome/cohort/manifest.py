@@ -9,7 +9,13 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from habitome.cohort.headers import EVERY_VOLUME, each_volume, modality_conflicts, with_header, with_modalities
+from habitome.cohort.headers import (
+    EVERY_VOLUME,
+    each_volume,
+    modality_conflicts,
+    with_header,
+    with_modalities,
+)
 from habitome.cohort.rows import Row, grouped
 from habitome.errors import InputError, listed
 from habitome.imaging import scan_digest
@@ -46,8 +52,12 @@ class Manifest:
         return replace(self, rows=tuple(row for row in self.rows if row.subject in wanted))
 
     def by_subject(self) -> "Manifest":
-        """The rows sorted by subject and lesion, so that the order of the table changes no result."""
-        return replace(self, rows=tuple(sorted(self.rows, key=lambda row: (row.subject, row.lesion))))
+        """The rows sorted by subject and lesion,
+        so that the order of the table changes no result.
+        """
+        return replace(
+            self, rows=tuple(sorted(self.rows, key=lambda row: (row.subject, row.lesion)))
+        )
 
     def shared_images(self) -> list[tuple[str, ...]]:
         """Groups of subjects who have the very same image, and so are one patient."""
@@ -57,25 +67,34 @@ class Manifest:
 
     def lesions(self, *, by_modality: bool = False) -> list[tuple[Row, ...]]:
         """The rows of each lesion, or of each lesion in each modality."""
-        return grouped(self.rows, lambda row: (row.subject, row.lesion, by_modality and row.modality))
+        return grouped(
+            self.rows, lambda row: (row.subject, row.lesion, by_modality and row.modality)
+        )
 
 
 ManifestSource: TypeAlias = str | Path | pd.DataFrame | Table | Manifest
 
 
-def read_manifest(source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None) -> Manifest:
+def read_manifest(
+    source: ManifestSource, *, encoding: str | None = None, label: str | int | None = None
+) -> Manifest:
     """Read a manifest and check the headers of all its files.
 
-    `source` is a table, its path or a folder that holds manifest.csv. Its columns are subject, image and mask, and
-    optionally lesion, label, modality, rater, scan, volume and site. Paths are relative to the table's file.
-    `label` serves the rows that give none. A malformed table is refused with all its faults.
-    A row whose files are unusable stays, with its `problem`, and fails when it is run.
+    `source` is a table, its path or a folder that holds manifest.csv. Its columns are subject,
+    image and mask, and optionally lesion, label, modality, rater, scan, volume and site. Paths are
+    relative to the table's file. `label` serves the rows that give none. A malformed table is
+    refused with all its faults. A row whose files are unusable stays, with its `problem`, and fails
+    when it is run.
     """
     if isinstance(source, Manifest):
         return source
     if isinstance(source, str | Path) and Path(source).is_dir():
         source = _manifest_in(Path(source))
-    table = source if isinstance(source, Table) else read_table(source, encoding=encoding, expected=_REQUIRED)
+    table = (
+        source
+        if isinstance(source, Table)
+        else read_table(source, encoding=encoding, expected=_REQUIRED)
+    )
     cells = _cells(table)
     typed = _rows(cells, table, None if label is None else str(label))
     rows = [each for row in typed for each in each_volume(_with_full_paths(row))]
@@ -86,10 +105,15 @@ def read_manifest(source: ManifestSource, *, encoding: str | None = None, label:
         raise InputError(f"{table.name} cannot be used as it is:{bulleted(faults)}")
     if table.path is None and not any(row.image.exists() for row in rows):
         raise InputError(
-            f"None of the images exists, such as {rows[0].image}. In a DataFrame, paths start from the working "
-            "folder: make them absolute, or give the path of the manifest's file."
+            f"None of the images exists, such as {rows[0].image}. In a DataFrame, paths start "
+            "from the working folder: make them absolute, or give the path of the manifest's "
+            "file."
         )
-    return Manifest(tuple(rows), dict(table.inputs) | _inputs(typed, rows), names_modalities=any(cells["modality"]))
+    return Manifest(
+        tuple(rows),
+        dict(table.inputs) | _inputs(typed, rows),
+        names_modalities=any(cells["modality"]),
+    )
 
 
 def bulleted(lines: Iterable[str]) -> str:
@@ -102,7 +126,9 @@ def bulleted(lines: Iterable[str]) -> str:
 
 def _manifest_in(folder: Path) -> Path:
     if not (path := folder / "manifest.csv").is_file():
-        raise InputError(f"{folder} is a folder with no manifest.csv. `habitome manifest FOLDER` drafts one.")
+        raise InputError(
+            f"{folder} is a folder with no manifest.csv. `habitome manifest FOLDER` drafts one."
+        )
     return path
 
 
@@ -115,13 +141,17 @@ def _cells(table: Table) -> pd.DataFrame:
         )
     if not len(table):
         raise InputError(f"{table.name} has no rows. Add one for each image and mask.")
-    columns = {name: list(table.text(name)) if table.has(name) else "" for name in _REQUIRED + _OPTIONAL}
+    columns = {
+        name: list(table.text(name)) if table.has(name) else "" for name in _REQUIRED + _OPTIONAL
+    }
     return pd.DataFrame(columns, index=table.row_numbers)
 
 
 def _rows(cells: pd.DataFrame, table: Table, label: str | None) -> list[Row]:
     folder = Path(table.path).parent if table.path else Path()
-    return [_with_doubt(_row(cell, folder, label), table.doubt) for cell in cells.to_dict("records")]
+    return [
+        _with_doubt(_row(cell, folder, label), table.doubt) for cell in cells.to_dict("records")
+    ]
 
 
 def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
@@ -142,7 +172,9 @@ def _row(cell: dict[str, str], folder: Path, label: str | None) -> Row:
 
 
 def _volume(text: str) -> int | None:
-    """A column of this name may also hold lesions' sizes, so an image that is not 4-D ignores it."""
+    """A column of this name may also hold lesions' sizes,
+    so an image that is not 4-D ignores it.
+    """
     if text.lower() == "all":
         return EVERY_VOLUME
     number = re.fullmatch(r"([1-9]\d{0,5})(\.0)?", text)
@@ -152,8 +184,14 @@ def _volume(text: str) -> int | None:
 def _with_doubt(row: Row, doubt: str) -> Row:
     """A path that is missing may only have been garbled by a misjudged encoding."""
     paths = filter(None, (row.image, row.mask))
-    lost = [path for path in paths if doubt and not str(path).isascii() and not _full(path).exists()]
-    return replace(row, problem=f"{lost[0]} does not exist. The manifest is not UTF-8.{doubt}") if lost else row
+    lost = [
+        path for path in paths if doubt and not str(path).isascii() and not _full(path).exists()
+    ]
+    return (
+        replace(row, problem=f"{lost[0]} does not exist. The manifest is not UTF-8.{doubt}")
+        if lost
+        else row
+    )
 
 
 def _path(text: str, folder: Path) -> Path:
@@ -167,18 +205,31 @@ def _full(typed: Path) -> Path:
 
 
 def _with_lesion_names(rows: list[Row]) -> list[Row]:
-    """An unnamed lesion is number 1, or goes by its label where labels are all that tell a patient's rows apart."""
+    """An unnamed lesion is number 1, or goes by its label where labels are all that tell a
+    patient's rows apart.
+    """
     alike = grouped(rows, _identity)
     by_label = {group[0].subject for group in alike if len({row.label for row in group}) > 1}
-    return [replace(row, lesion=row.lesion or (row.subject in by_label and row.label) or "1") for row in rows]
+    return [
+        replace(row, lesion=row.lesion or (row.subject in by_label and row.label) or "1")
+        for row in rows
+    ]
 
 
 def _gaps(cells: pd.DataFrame, rows: list[Row]) -> list[str]:
     """A modality may be empty where a header gives it, or throughout."""
-    unnamed = {row.subject for row in rows if not row.modality} if any(row.modality for row in rows) else set()
-    gaps = {"subject": cells["subject"] == "", "modality": (cells["modality"] == "") & cells["subject"].isin(unnamed)}
+    unnamed = (
+        {row.subject for row in rows if not row.modality}
+        if any(row.modality for row in rows)
+        else set()
+    )
+    gaps = {
+        "subject": cells["subject"] == "",
+        "modality": (cells["modality"] == "") & cells["subject"].isin(unnamed),
+    }
     return [
-        f"The {column} is empty in row{'s' * int(empty.sum() > 1)} {listed(cells.index[empty])}. Fill it in."
+        f"The {column} is empty in row{'s' * int(empty.sum() > 1)} {listed(cells.index[empty])}. "
+        "Fill it in."
         for column, empty in gaps.items()
         if empty.any()
     ]
@@ -187,13 +238,19 @@ def _gaps(cells: pd.DataFrame, rows: list[Row]) -> list[str]:
 def _repeats(rows: list[Row]) -> list[str]:
     named = [row for row in rows if row.subject]
     faults = [
-        f"{group[0].name} has {len(group)} rows. Tell them apart in a column lesion, modality, rater or scan."
+        f"{group[0].name} has {len(group)} rows. Tell them apart in a column lesion, modality, "
+        "rater or scan."
         for group in grouped(named, _identity)
         if len(group) > 1
     ]
-    for group in grouped((row for row in named if not row.problem), lambda row: (row.subject.casefold(),)):
+    for group in grouped(
+        (row for row in named if not row.problem), lambda row: (row.subject.casefold(),)
+    ):
         if len(spellings := dict.fromkeys(row.subject for row in group)) > 1:
-            faults.append(f"The subjects {listed(spellings)} differ only in case. Spell each patient in one way.")
+            faults.append(
+                f"The subjects {listed(spellings)} differ only in case. Spell each patient in one "
+                "way."
+            )
     return faults
 
 
@@ -205,7 +262,9 @@ def _with_masks_in_reach(rows: list[Row]) -> list[Row]:
     """A row needs no mask if another of its lesion has one."""
     outlined = {(row.subject, row.lesion) for row in rows if row.mask}
     return [
-        row if (row.subject, row.lesion) in outlined else replace(row, problem=f"{row.problem} {_NO_MASK}".strip())
+        row
+        if (row.subject, row.lesion) in outlined
+        else replace(row, problem=f"{row.problem} {_NO_MASK}".strip())
         for row in rows
     ]
 
@@ -217,7 +276,11 @@ def _with_full_paths(row: Row) -> Row:
 
 def _inputs(typed: Iterable[Row], rows: Iterable[Row]) -> dict[str, str]:
     """Each file's digest, by its path as typed."""
-    pairs = (pair for row in rows for pair in ((row.image, row.image_digest), (row.mask, row.mask_digest)))
+    pairs = (
+        pair
+        for row in rows
+        for pair in ((row.image, row.image_digest), (row.mask, row.mask_digest))
+    )
     digests = {path: digest for path, digest in pairs if digest}
     paths = (path for row in typed if not row.problem for path in (row.image, row.mask) if path)
     return {str(path): digests.get(_full(path), "unread") for path in paths}

@@ -36,11 +36,17 @@ class CohortOptions(PreparationOptions):
         return read_manifest(source, encoding=self.encoding, label=self.label)
 
     def preparation_for(self, manifest: Manifest) -> Preparation:
-        """The steps that this manifest would get, such as that of a study's training patients. No scan is loaded."""
+        """The steps that this manifest would get, such as that of a study's training patients.
+
+        No scan is loaded.
+        """
         return choose_preparation(manifest, None, self)[1]
 
     def preparation(self, saved: Preparation | None = None) -> Preparation | None:
-        """A screen's or a model's own steps, which the keywords must not contradict. None leaves them to the cohort."""
+        """A screen's or a model's own steps, which the keywords must not contradict.
+
+        None leaves them to the cohort.
+        """
         if saved is not None:
             self.require_consistent(saved)
         return saved

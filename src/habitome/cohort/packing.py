@@ -1,7 +1,7 @@
 """Plain values as bytes and back, without pickle, so that a kept file can run no code.
 
-A plain value is made of numbers, text, arrays, tuples, dictionaries, and Habitome's own dataclasses and named
-tuples. Its structure is one line of JSON, after which come the bytes of its arrays.
+A plain value is made of numbers, text, arrays, tuples, dictionaries, and Habitome's own dataclasses
+and named tuples. Its structure is one line of JSON, after which come the bytes of its arrays.
 """
 
 import dataclasses
@@ -75,7 +75,9 @@ def _rebuilt(structure: Any, arrays: io.BytesIO) -> Any:
 
 
 def _is_record(kind: type) -> bool:
-    return _is_ours(kind.__module__) and (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"))
+    return _is_ours(kind.__module__) and (
+        dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
+    )
 
 
 def _is_ours(module: str) -> bool:

@@ -1,4 +1,6 @@
-"""Which preparation a cohort gets: one that was saved, that of scans already prepared, or what suits its headers."""
+"""Which preparation a cohort gets: one that was saved, that of scans already prepared, or what
+suits its headers.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -23,7 +25,9 @@ PREPARATION_FORMAT = Format(
 def choose_preparation(
     manifest: Manifest, saved: Preparation | None, options: PreparationOptions
 ) -> tuple[Manifest, Preparation, Preparation | None]:
-    """The manifest in the preparation's terms, the preparation, and that of any rows which are already prepared."""
+    """The manifest in the preparation's terms, the preparation, and that of any rows which are
+    already prepared.
+    """
     written = _written(manifest)
     if saved is None and written is not None:
         options.require_consistent(written)
@@ -61,15 +65,21 @@ def _written(manifest: Manifest) -> Preparation | None:
 
 def _require_same_steps(written: Preparation, wanted: Preparation) -> None:
     names = matching_modalities(wanted.analysed, written.analysed)
-    if unlike := [name for name, theirs in names.items() if written.steps[theirs] != wanted.steps[name]]:
+    if unlike := [
+        name for name, theirs in names.items() if written.steps[theirs] != wanted.steps[name]
+    ]:
         raise InputError(
-            f"The prepared {listed(unlike) or 'scans'} took other steps, or another spacing, than are needed here. "
-            "Give the manifest of the original scans, or prepare them again with the same options."
+            f"The prepared {listed(unlike) or 'scans'} took other steps, or another spacing, than "
+            "are needed here. Give the manifest of the original scans, or prepare them again "
+            "with the same options."
         )
 
 
 def _renamed(manifest: Manifest, stored: Preparation) -> Manifest:
-    """A header says only MR, where a model may say MR_T1. If nothing else could be meant, they are the same."""
+    """A header says only MR, where a model may say MR_T1.
+
+    If nothing else could be meant, they are the same.
+    """
     if manifest.names_modalities or len(manifest.modalities) > 1 or len(stored.steps) > 1:
         return manifest
     ((name, steps),) = stored.steps.items()
@@ -88,7 +98,9 @@ def _available(manifest: Manifest, stored: Preparation) -> list[str]:
             available.append(name)
     if not available:
         raise InputError(
-            f"The saved result was fitted on {listed(stored.analysed) or 'one unstated modality'}, but the manifest "
-            f"has {listed(manifest.modalities) or 'no modality column'}. Correct its modality column, or fit anew."
+            "The saved result was fitted on "
+            f"{listed(stored.analysed) or 'one unstated modality'}, but the manifest has "
+            f"{listed(manifest.modalities) or 'no modality column'}. Correct its modality column, "
+            "or fit anew."
         )
     return available

@@ -19,19 +19,26 @@ _REMEDIES = {
 }
 
 
-def unlike_units(profiles: Mapping[Row, Profile], preparation: Preparation) -> Iterator[tuple[Row, str]]:
-    """Each row that cannot be pooled with the rest, or with the scans that a saved preparation saw, and why."""
+def unlike_units(
+    profiles: Mapping[Row, Profile], preparation: Preparation
+) -> Iterator[tuple[Row, str]]:
+    """Each row that cannot be pooled with the rest, or with the scans that a saved preparation saw,
+    and why.
+    """
     for rows in grouped(profiles, lambda row: row.modality):
         saved = preparation.seen.get(preparation.name_of(rows[0].modality))
         usual = (saved and saved.units) or _usual_units(profiles[row] for row in rows)
         others = "those that the model was fitted on" if saved and saved.units else "the others"
         for row in rows:
             if (units := profiles[row].units) not in ("", usual):
-                cause = next((note for note in profiles[row].notes if note.startswith(UNCONVERTED)), "")
+                cause = next(
+                    (note for note in profiles[row].notes if note.startswith(UNCONVERTED)), ""
+                )
                 remedy = cause or _REMEDIES.get(units, "Convert it.")
                 yield (
                     row,
-                    f"Its {row.modality or 'image'} scan is {_in(units)}, but {others} are {_in(usual)}. {remedy}",
+                    f"Its {row.modality or 'image'} scan is {_in(units)}, but {others} are "
+                    f"{_in(usual)}. {remedy}",
                 )
 
 
@@ -53,17 +60,30 @@ def seen_in(profiles: Mapping[Row, Profile], preparer: Preparer) -> dict[str, Se
             slices += [written.thinnest_mm, written.thickest_mm]
         if slices:
             units = _usual_units(profiles[row] for row in rows)
-            seen[preparer.preparation.name_of(rows[0].modality)] = Seen(units, min(slices), max(slices))
+            seen[preparer.preparation.name_of(rows[0].modality)] = Seen(
+                units, min(slices), max(slices)
+            )
     return seen
 
 
 def thickness_cautions(rows: Iterable[Row], preparation: Preparation) -> Iterator[tuple[Row, str]]:
     """Resampling does not make up for thick slices, so their texture differs."""
     for row in rows:
-        seen, thickness = preparation.seen.get(preparation.name_of(row.modality)), row.header.slice_mm
+        seen = preparation.seen.get(preparation.name_of(row.modality))
+        thickness = row.header.slice_mm
         if seen is None or row.prepared:
             continue
-        if not seen.thinnest_mm / _THICKNESS_RATIO <= thickness <= seen.thickest_mm * _THICKNESS_RATIO:
-            usual = " to ".join(dict.fromkeys(f"{mm:g}" for mm in (seen.thinnest_mm, seen.thickest_mm)))
+        if (
+            not seen.thinnest_mm / _THICKNESS_RATIO
+            <= thickness
+            <= seen.thickest_mm * _THICKNESS_RATIO
+        ):
+            usual = " to ".join(
+                dict.fromkeys(f"{mm:g}" for mm in (seen.thinnest_mm, seen.thickest_mm))
+            )
             scan = f"{row.modality} slice".lstrip()
-            yield row, f"Its {scan} thickness is {thickness:g} mm, unlike the training scans' ({usual} mm)."
+            yield (
+                row,
+                f"Its {scan} thickness is {thickness:g} mm, unlike the training scans' ({usual} "
+                "mm).",
+            )

@@ -16,7 +16,8 @@ from habitome.preparation.prepared import Effects
 class Profile:
     """One row's lesion before resampling. `low` and `high` are its 1st and 99th percentiles.
 
-    `level` (mean absolute intensity) and `darkest` include the tissue around it. Spacing is z, y, x in mm.
+    `level` (mean absolute intensity) and `darkest` include the tissue around it. Spacing is z, y, x
+    in mm.
     """
 
     voxels: int
@@ -62,4 +63,8 @@ def profile_of(prepared: Prepared) -> Profile:
 
 
 def _measured(focus: Lesion) -> Array:
-    return focus.image.array.ravel() if focus.missing is None else focus.image.array[~focus.missing | focus.mask]
+    return (
+        focus.image.array.ravel()
+        if focus.missing is None
+        else focus.image.array[~focus.missing | focus.mask]
+    )

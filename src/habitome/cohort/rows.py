@@ -13,7 +13,10 @@ from habitome.preparation import ScanFiles, matching_modalities
 
 @dataclass(frozen=True)
 class Header:
-    """What a scan's header says. `voxel` holds its sides in mm, but for that of an axis with one voxel."""
+    """What a scan's header says.
+
+    `voxel` holds its sides in mm, but for that of an axis with one voxel.
+    """
 
     modality: str = ""
     family: str = ""
@@ -34,7 +37,9 @@ class Header:
 
 @dataclass(frozen=True)
 class Row:
-    """One image with at most one mask. The digests stand for their content; `problem` says why they are unusable.
+    """One image with at most one mask.
+
+    The digests stand for their content; `problem` says why they are unusable.
 
     `prepared` is the preparation.json of an image that `habitome prepare` wrote.
     """
@@ -76,13 +81,18 @@ class Row:
     def name(self) -> str:
         """The row in words, for messages."""
         details = [f"lesion {self.lesion}" if self.lesion != "1" else "", self.modality]
-        details += [f"rater {self.rater}" if self.rater else "", f"scan {self.scan}" if self.scan else ""]
+        details += [
+            f"rater {self.rater}" if self.rater else "",
+            f"scan {self.scan}" if self.scan else "",
+        ]
         return ", ".join(filter(None, [self.subject, *details]))
 
     @property
     def identity(self) -> dict[str, str]:
         """The columns that tell rows apart."""
-        return {name: getattr(self, name) for name in ("subject", "lesion", "modality", "rater", "scan")}
+        return {
+            name: getattr(self, name) for name in ("subject", "lesion", "modality", "rater", "scan")
+        }
 
 
 def first_rows(lesion: Sequence[Row], modalities: Sequence[str]) -> tuple[Row, ...]:
@@ -95,7 +105,9 @@ def first_rows(lesion: Sequence[Row], modalities: Sequence[str]) -> tuple[Row, .
 
 
 def later_scans(lesion: Sequence[Row], first: Row) -> tuple[Row, ...]:
-    """A row for each other scan in the modality of `first`, by the same rater where there is a choice."""
+    """A row for each other scan in the modality of `first`, by the same rater where there is a
+    choice.
+    """
     scans: dict[str, Row] = {}
     for row in sorted(lesion, key=lambda row: row.rater != first.rater):
         if row.modality == first.modality and row.scan != first.scan:
@@ -104,8 +116,12 @@ def later_scans(lesion: Sequence[Row], first: Row) -> tuple[Row, ...]:
 
 
 def beside(row: Row, lesion: Iterable[Row], modality: str) -> Row | None:
-    """The row of another modality from the same visit, by the same rater where there is a choice."""
-    candidates = [other for other in lesion if other.modality == modality and other.scan == row.scan]
+    """The row of another modality from the same visit,
+    by the same rater where there is a choice.
+    """
+    candidates = [
+        other for other in lesion if other.modality == modality and other.scan == row.scan
+    ]
     return min(candidates, key=lambda other: other.rater != row.rater, default=None)
 
 

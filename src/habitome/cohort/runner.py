@@ -1,4 +1,7 @@
-"""Tasks run side by side, here or on a Dask cluster, and each at most once. One that fails stops no other."""
+"""Tasks run side by side, here or on a Dask cluster, and each at most once.
+
+One that fails stops no other.
+"""
 
 import logging
 import math
@@ -27,9 +30,13 @@ _WAITING_PER_LANE = 8  # finished lesions may queue behind a slow one
 
 
 class Runner:
-    """Runs tasks on `jobs` cores or on the Dask `scheduler`, and keeps their results in the folder `keep`."""
+    """Runs tasks on `jobs` cores or on the Dask `scheduler`, and keeps their results in the folder
+    `keep`.
+    """
 
-    def __init__(self, keep: str | Path, jobs: int | None = None, scheduler: str | None = None) -> None:
+    def __init__(
+        self, keep: str | Path, jobs: int | None = None, scheduler: str | None = None
+    ) -> None:
         self.kept = Kept(Path(keep))
         self.jobs = thread_count(jobs)
         self.scheduler = scheduler
@@ -49,14 +56,17 @@ class Runner:
     ) -> Iterator[Value | Failure]:
         """Each task's result, in order. Cores are shared out by the lesions' volumes."""
         fresh = [not self.kept.has(task) for task in tasks]
-        lanes, shares = share_cores(self.jobs, [size * new for size, new in zip(millilitres, fresh, strict=True)])
+        lanes, shares = share_cores(
+            self.jobs, [size * new for size, new in zip(millilitres, fresh, strict=True)]
+        )
         with ExitStack() as stack:
             worker: Worker = call_here
             if self.scheduler and any(fresh):
                 worker, lanes = stack.enter_context(on_cluster(self.scheduler)), _LESIONS_ON_CLUSTER
             advance = stack.enter_context(_progress(description, len(tasks), shown=any(fresh)))
             pool = ThreadPoolExecutor(lanes)
-            stack.callback(pool.shutdown, wait=False, cancel_futures=True)  # Ctrl-C does not wait for a large lesion
+            # Ctrl-C does not wait for a large lesion.
+            stack.callback(pool.shutdown, wait=False, cancel_futures=True)
             waiting: deque[Future[Value | Failure]] = deque()
             for task, jobs in zip(tasks, shares, strict=True):
                 waiting.append(pool.submit(self._outcome, task, worker, jobs))
@@ -69,11 +79,15 @@ class Runner:
     def _outcome(self, task: Task[Value], worker: Worker, jobs: int) -> Value | Failure:
         result: Value | Cause = self._result(task, worker, jobs)
         if isinstance(result, Cause):
-            return Failure(task.row.subject, task.row.lesion, task.preface + " ".join(result.text.split()))
+            return Failure(
+                task.row.subject, task.row.lesion, task.preface + " ".join(result.text.split())
+            )
         return result
 
     def _result(self, task: Task[Any], worker: Worker, jobs: int) -> Any:
-        """The kept result or else a new one, or the cause of a failure in this task or one that it needs."""
+        """The kept result or else a new one, or the cause of a failure in this task or one that it
+        needs.
+        """
         if task.row.problem:
             return Cause(task.row.problem)
         name = repr([task.row.subject, task.row.lesion, task.key])
@@ -108,14 +122,17 @@ class Runner:
 
 
 def share_cores(jobs: int, sizes: Sequence[float]) -> tuple[int, list[int]]:
-    """How many lesions run at once, and each one's threads: its share of the work that is left when it starts.
+    """How many lesions run at once, and each one's threads: its share of the work that is left when
+    it starts.
 
     >>> share_cores(4, [900, 1, 1, 1, 1, 1, 1])
     (4, [4, 1, 1, 1, 1, 2, 4])
     """
     lanes = min(jobs, max(2, int(_MILLILITRES_AT_ONCE / max([1.0, *sizes]))))
     left = list(accumulate(reversed(sizes)))[::-1]
-    shares = [round(jobs * size / rest) if size else 0 for size, rest in zip(sizes, left, strict=True)]
+    shares = [
+        round(jobs * size / rest) if size else 0 for size, rest in zip(sizes, left, strict=True)
+    ]
     return lanes, [max(share, math.ceil(jobs / lanes)) for share in shares]
 
 

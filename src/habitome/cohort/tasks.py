@@ -19,9 +19,10 @@ Value = TypeVar("Value", covariant=True)
 class Task(Generic[Value]):
     """`function(*arguments)`, for the lesion of `row`.
 
-    The function stands at the top of its module, and returns a plain value (see `packing`). If it has a
-    parameter `jobs`, that is given its number of threads. An argument that is itself a task, even within a tuple,
-    is replaced by that task's result. `preface` goes before the cause of a failure.
+    The function stands at the top of its module, and returns a plain value (see `packing`). If it
+    has a parameter `jobs`, that is given its number of threads. An argument that is itself a task,
+    even within a tuple, is replaced by that task's result. `preface` goes before the cause of a
+    failure.
     """
 
     row: Row
@@ -31,7 +32,9 @@ class Task(Generic[Value]):
 
     @cached_property
     def key(self) -> str:
-        """It changes with all that could change the result: the code, the settings and the files' content."""
+        """It changes with all that could change the result: the code, the settings and the files'
+        content.
+        """
         module = self.function.__module__
         inputs = key_of([self.function.__name__, self.arguments])[:32]
         return f"{module}-{code_version(module)}-{inputs}"
@@ -58,6 +61,8 @@ def _comparable(value: object) -> object:
     if isinstance(value, list | tuple):
         return [_comparable(item) for item in value]
     if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value) if field.metadata.get("in_key", True)]
+        names = [
+            field.name for field in dataclasses.fields(value) if field.metadata.get("in_key", True)
+        ]
         return type(value).__name__, _comparable({name: getattr(value, name) for name in names})
     raise TypeError(f"A {type(value).__name__} cannot be part of a task's settings.")

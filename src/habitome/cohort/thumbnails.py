@@ -13,13 +13,18 @@ _PIXELS = 128
 
 
 def thumbnail(prepared: Prepared, reference: Prepared) -> NDArray[np.uint8]:
-    """The scan in the reference's largest slice, under the reference's outline. Where it shows nothing is black."""
+    """The scan in the reference's largest slice, under the reference's outline.
+
+    Where it shows nothing is black.
+    """
     outlined = reference.largest
     plane = _largest_slice(outlined)
     scan = prepared.focus_under(outlined.image.grid)
     measured = np.ones(scan.mask.shape, bool) if scan.missing is None else ~scan.missing
     shown = sample(Volume(measured, scan.image.grid), plane, interpolator="nearest").array.squeeze()
-    inside = sample(Volume(outlined.mask, outlined.image.grid), plane, interpolator="nearest").array.squeeze()
+    inside = sample(
+        Volume(outlined.mask, outlined.image.grid), plane, interpolator="nearest"
+    ).array.squeeze()
     image = sample(scan.image, plane, interpolator="linear").array.squeeze().astype(float)
 
     low, high = np.percentile(image[inside] if inside.any() else image, (1, 99))
@@ -38,4 +43,6 @@ def _largest_slice(lesion: Lesion) -> Grid:
     steps = np.where(across, pixel / np.array(grid.spacing), 1)
     first = (shape - 1) / 2 - steps * (_PIXELS - 1) / 2
     first[axis] = np.moveaxis(lesion.mask, axis, 0).sum(axis=(1, 2)).argmax()
-    return Grid.from_affine(np.where(across, _PIXELS, 1), grid.affine @ affine_of(np.diag(steps), first))
+    return Grid.from_affine(
+        np.where(across, _PIXELS, 1), grid.affine @ affine_of(np.diag(steps), first)
+    )

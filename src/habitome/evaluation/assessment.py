@@ -15,7 +15,8 @@ from habitome.stats.intervals import mean_estimate, wald
 ROC_RATES = np.linspace(0, 1, 101)
 DECISION_THRESHOLDS = np.arange(1, 100) / 100
 MOST_DOTS = 200
-# Patients with the rarer outcome, for a test of AUCs and for one of calibration; and in all, for ten groups of risk.
+# Patients with the rarer outcome, for a test of AUCs and for one of calibration; and in all, for
+# ten groups of risk.
 FEWEST_FOR_A_TEST, FEWEST_FOR_CALIBRATION, FEWEST_FOR_GROUPS = 5, 10, 50
 
 _CURVE_POINTS = 500
@@ -36,7 +37,9 @@ _Z_TESTS = {
 
 @dataclass(frozen=True, eq=False)
 class RiskCurves:
-    """What can be drawn only of probabilities. `histogram` is the counts of the risks and the edges of their bins.
+    """What can be drawn only of probabilities.
+
+    `histogram` is the counts of the risks and the edges of their bins.
 
     `df` is that of the Hosmer-Lemeshow test on the `groups`. `gains` are the net benefit at the
     risk `gains_at`, less that of treating no one and less that of treating all.
@@ -73,36 +76,56 @@ class Assessment:
     roc_limits: tuple[Floats, Floats] | None = None  # of the sensitivity at each of ROC_RATES
 
 
-def assess(split: Split, model: str, *, is_risk: bool, threshold: float | None, seed: int) -> Assessment:
+def assess(
+    split: Split, model: str, *, is_risk: bool, threshold: float | None, seed: int
+) -> Assessment:
     events, scores, clusters = split.events, split.scores[model], split.clusters
     rarer = min(patients_by_outcome(split))
     metrics = {
-        "auc": tested_if(rarer >= FEWEST_FOR_A_TEST, stats.auc(events, scores, clusters=clusters, scale="logit")),
+        "auc": tested_if(
+            rarer >= FEWEST_FOR_A_TEST, stats.auc(events, scores, clusters=clusters, scale="logit")
+        ),
         "average_precision": stats.average_precision(events, scores, clusters=clusters),
     }
     curves = None
     if is_risk:
-        grouped = stats.hosmer_lemeshow(events, scores, external=not split.training, clusters=clusters)
+        grouped = stats.hosmer_lemeshow(
+            events, scores, external=not split.training, clusters=clusters
+        )
         curves = _risk_curves(split, scores, grouped, threshold, seed)
         enough = rarer >= FEWEST_FOR_CALIBRATION
-        metrics |= {name: tested_if(enough, of(events, scores, clusters=clusters)) for name, of in _OF_RISKS.items()}
+        metrics |= {
+            name: tested_if(enough, of(events, scores, clusters=clusters))
+            for name, of in _OF_RISKS.items()
+        }
         metrics["ici"] = curves.calibration.ici
         fills_groups = enough and split.patients >= FEWEST_FOR_GROUPS
         metrics["hosmer_lemeshow"] = _test(grouped.statistic, grouped.p, fills_groups)
-        metrics |= {name: _test(*test(events, scores, clusters=clusters), enough) for name, test in _Z_TESTS.items()}
+        metrics |= {
+            name: _test(*test(events, scores, clusters=clusters), enough)
+            for name, test in _Z_TESTS.items()
+        }
     if threshold is not None:
         metrics |= stats.threshold_metrics(events, scores, threshold, clusters=clusters)._asdict()
         if is_risk and threshold < 1:
             benefit = stats.net_benefit(events, scores, threshold, clusters=clusters)
             metrics["net_benefit"] = benefit.within(-threshold / (1 - threshold), 1)
     points, dots = thinned(stats.operating_points(events, scores)), dots_by_outcome(events, scores)
-    return Assessment(split.name, model, metrics, threshold, float(events.mean()), points, dots, curves)
+    return Assessment(
+        split.name, model, metrics, threshold, float(events.mean()), points, dots, curves
+    )
 
 
 def patients_by_outcome(split: Split) -> tuple[int, int]:
-    """How many patients have a row with the event, and how many one without: over time, at the horizon."""
+    """How many patients have a row with the event, and how many one without: over time, at the
+    horizon.
+    """
     over_time = split.follow_up
-    kinds = (split.events, ~split.events) if over_time is None else (over_time.cases, over_time.followed)
+    kinds = (
+        (split.events, ~split.events)
+        if over_time is None
+        else (over_time.cases, over_time.followed)
+    )
     with_event, without = (len(np.unique(split.patient[rows])) for rows in kinds)
     return with_event, without
 
@@ -113,7 +136,9 @@ def tested_if(enough: bool, estimate: stats.Estimate) -> stats.Estimate:
 
 
 def benefits(events: Array, treated: Array, threshold: float, *, over_all: bool) -> Floats:
-    """Each patient's part in the net benefit, less their part in that of treating no one or of treating all."""
+    """Each patient's part in the net benefit, less their part in that of treating no one or of
+    treating all.
+    """
     parts: Floats = np.where(events, 1, -threshold / (1 - threshold)) * (treated - float(over_all))
     return parts
 
@@ -121,9 +146,12 @@ def benefits(events: Array, treated: Array, threshold: float, *, over_all: bool)
 def _risk_curves(
     split: Split, risks: Floats, grouped: stats.HosmerLemeshow, threshold: float | None, seed: int
 ) -> RiskCurves:
-    # One threshold is judged, and it is fixed without a look at the curve: some part of any curve looks good.
+    # One threshold is judged, and it is fixed without a look at the curve: some part of any curve
+    # looks good.
     cut = threshold if threshold is not None and 0 < threshold < 1 else float(split.events.mean())
-    gains = (benefits(split.events, risks >= cut, cut, over_all=over_all) for over_all in (False, True))
+    gains = (
+        benefits(split.events, risks >= cut, cut, over_all=over_all) for over_all in (False, True)
+    )
     return RiskCurves(
         stats.calibration_curve(split.events, risks, clusters=split.clusters, seed=seed),
         grouped.groups,
@@ -137,15 +165,21 @@ def _risk_curves(
 
 def risk_histogram(risks: Floats) -> tuple[Codes, Floats]:
     highest = risks.max()
-    return np.histogram(risks, _HISTOGRAM_BINS, (0, min(top for top in _RISK_SCALES if top >= highest)))
+    return np.histogram(
+        risks, _HISTOGRAM_BINS, (0, min(top for top in _RISK_SCALES if top >= highest))
+    )
 
 
 def _test(statistic: float, p: float, enough: bool) -> stats.Estimate:
-    return stats.Estimate(statistic, p=p) if enough and not math.isnan(p) else stats.Estimate(math.nan)
+    return (
+        stats.Estimate(statistic, p=p) if enough and not math.isnan(p) else stats.Estimate(math.nan)
+    )
 
 
 def thinned(points: stats.OperatingPoints) -> stats.OperatingPoints:
-    """Enough points to draw: both ends of each step that crosses a fine grid along the ROC curve."""
+    """Enough points to draw:
+    both ends of each step that crosses a fine grid along the ROC curve.
+    """
     travelled = points.sensitivity + points.false_positive_rate
     crossings = travelled.searchsorted(np.linspace(0, 2, _CURVE_POINTS))
     kept = np.unique(np.concatenate([crossings, crossings - 1]).clip(0, len(travelled) - 1))

@@ -1,4 +1,6 @@
-"""Everything that is measured of one model in one split, where the outcome is a time to an event."""
+"""Everything that is measured of one model in one split,
+where the outcome is a time to an event.
+"""
 
 import math
 from typing import Any
@@ -35,12 +37,19 @@ _OF_RISKS = {
 }
 
 
-def assess_at_horizon(split: Split, model: str, *, is_risk: bool, threshold: float | None, seed: int) -> Assessment:
-    """Without a horizon there is only Harrell's C. Competing events leave out C, the slope and the smooth curve."""
+def assess_at_horizon(
+    split: Split, model: str, *, is_risk: bool, threshold: float | None, seed: int
+) -> Assessment:
+    """Without a horizon there is only Harrell's C.
+
+    Competing events leave out C, the slope and the smooth curve.
+    """
     outcome, scores, cases = _follow_up(split), split.scores[model], patients_by_outcome(split)[0]
     given = outcome.times, outcome.events, scores
     metrics = {
-        name: tested_if(cases >= FEWEST_FOR_A_TEST, on_logit_scale(stats.concordance(*given, **options)))
+        name: tested_if(
+            cases >= FEWEST_FOR_A_TEST, on_logit_scale(stats.concordance(*given, **options))
+        )
         for name, options in _concordances(split).items()
     }
     points, roc_limits, curves, rate = None, None, None, math.nan
@@ -54,14 +63,18 @@ def assess_at_horizon(split: Split, model: str, *, is_risk: bool, threshold: flo
         rate = _observed_risk(outcome).value
         if is_risk:
             metrics |= {name: of(*given, horizon, **options) for name, of in _OF_RISKS.items()}
-            curves = _risk_curves(split, scores, threshold if threshold and threshold < 1 else rate, seed)
+            curves = _risk_curves(
+                split, scores, threshold if threshold and threshold < 1 else rate, seed
+            )
             if not outcome.endpoint.competing:
                 slope = stats.calibration_slope_at(*given, horizon, clusters=split.clusters)
                 metrics["calibration_slope"] = tested_if(cases >= FEWEST_FOR_CALIBRATION, slope)
                 metrics["ici"] = curves.calibration.ici
             if curves.gains_at == threshold:
                 metrics["net_benefit"] = curves.gains[0].within(-threshold / (1 - threshold), 1)
-    groups = None if threshold is None else risk_groups(outcome, scores >= threshold, split.clusters)
+    groups = (
+        None if threshold is None else risk_groups(outcome, scores >= threshold, split.clusters)
+    )
     return Assessment(
         split=split.name,
         model=model,
@@ -81,7 +94,10 @@ def compare_at_horizon(split: Split) -> dict[str, list[Comparison]]:
     """Every pair of models, by each measure of discrimination."""
     outcome = _follow_up(split)
     given = outcome.times, outcome.events, list(split.scores.values())
-    pairs = {name: stats.compare_concordances(*given, **options) for name, options in _concordances(split).items()}
+    pairs = {
+        name: stats.compare_concordances(*given, **options)
+        for name, options in _concordances(split).items()
+    }
     if outcome.horizon is not None:
         pairs["auc"] = stats.compare_aucs_at(
             *given, outcome.horizon, competing=outcome.competing, clusters=split.clusters
@@ -100,7 +116,9 @@ def _concordances(split: Split) -> dict[str, dict[str, Any]]:
     methods = {"c_index": "harrell"} | ({} if outcome.horizon is None else {"uno_c": "uno"})
     shared = {"horizon": outcome.horizon, "clusters": split.clusters}
     return (
-        {} if outcome.endpoint.competing else {name: {"method": method, **shared} for name, method in methods.items()}
+        {}
+        if outcome.endpoint.competing
+        else {name: {"method": method, **shared} for name, method in methods.items()}
     )
 
 
@@ -117,11 +135,17 @@ def _risk_curves(split: Split, risks: Floats, cut: float, seed: int) -> RiskCurv
     groups, observed = _groups_of_like_risk(outcome, risks)
     if outcome.endpoint.competing:
         shares, lower, upper = np.array([each[:3] for each in observed]).T
-        curve = stats.CalibrationCurve(groups.expected / groups.cases, shares, lower, upper, Estimate(math.nan), 0)
+        curve = stats.CalibrationCurve(
+            groups.expected / groups.cases, shares, lower, upper, Estimate(math.nan), 0
+        )
     else:
-        curve = stats.CalibrationCurve(*stats.calibration_curve_at(*given, clusters=split.clusters, seed=seed)[:6])
+        curve = stats.CalibrationCurve(
+            *stats.calibration_curve_at(*given, clusters=split.clusters, seed=seed)[:6]
+        )
     thresholds = [*DECISION_THRESHOLDS, cut]
-    *benefits, gains = benefit_estimates(*given, thresholds, competing=outcome.competing, clusters=split.clusters)
+    *benefits, gains = benefit_estimates(
+        *given, thresholds, competing=outcome.competing, clusters=split.clusters
+    )
     net_benefit, lower, upper = np.array([over_none[:3] for over_none, _ in benefits]).T
     rate = _observed_risk(outcome).value
     treat_all = benefit_of(rate, 1 - rate, DECISION_THRESHOLDS)
@@ -138,10 +162,14 @@ def _risk_curves(split: Split, risks: Floats, cut: float, seed: int) -> RiskCurv
     )
 
 
-def _groups_of_like_risk(outcome: FollowUp, risks: Floats) -> tuple[stats.RiskGroups, list[Estimate]]:
+def _groups_of_like_risk(
+    outcome: FollowUp, risks: Floats
+) -> tuple[stats.RiskGroups, list[Estimate]]:
     """The groups, whose observed events allow for censoring, and each one's observed risk."""
     count = int(np.clip(len(risks) // _PATIENTS_IN_A_GROUP, 2, 10))
     groups = stats.hosmer_lemeshow(outcome.cases, risks, count).groups
     member = groups.highest[:-1].searchsorted(risks)
-    observed = [_observed_risk(outcome.take(member == number)) for number in range(len(groups.cases))]
+    observed = [
+        _observed_risk(outcome.take(member == number)) for number in range(len(groups.cases))
+    ]
     return groups._replace(observed=groups.cases * [each.value for each in observed]), observed

@@ -27,7 +27,9 @@ _LEAST_CUMULATIVE_HAZARD = 1e-4  # that of a resample with no event by the horiz
 
 @dataclass(frozen=True)
 class Timing:
-    """What makes an outcome a time to an event: its columns, and the times at which risks are wanted."""
+    """What makes an outcome a time to an event: its columns, and the times at which risks are
+    wanted.
+    """
 
     time: str
     start: str | None = None
@@ -46,16 +48,28 @@ class Timing:
     ) -> "Timing | None":
         """From the keywords of a stage. None means a binary outcome."""
         if time is None:
-            others = {"--start": start, "--horizon": horizon, "--time-unit": time_unit, "--competing": competing}
+            others = {
+                "--start": start,
+                "--horizon": horizon,
+                "--time-unit": time_unit,
+                "--competing": competing,
+            }
             if given := [option for option, value in others.items() if value is not None]:
-                raise InputError(f"{listed(given)} can be used only with --time, the column of follow-up times.")
+                raise InputError(
+                    f"{listed(given)} can be used only with --time, the column of follow-up times."
+                )
             return None
         try:
             horizons = tuple(sorted(set(map(float, _as_tuple(horizon)))))  # type: ignore[arg-type]
         except (TypeError, ValueError):
-            raise InputError(f"A horizon is a number in the unit of the times, not {horizon!r}.") from None
+            raise InputError(
+                f"A horizon is a number in the unit of the times, not {horizon!r}."
+            ) from None
         if len(horizons) > MAX_HORIZONS or not all(0 < each < math.inf for each in horizons):
-            raise InputError(f"Give up to {MAX_HORIZONS} horizons, each a time above 0, not {listed(horizons, 12)}.")
+            raise InputError(
+                f"Give up to {MAX_HORIZONS} horizons, each a time above 0, not "
+                f"{listed(horizons, 12)}."
+            )
         return cls(time, start, horizons, time_unit, _as_tuple(competing))
 
     @property
@@ -85,29 +99,51 @@ def read_outcome(table: Table, column: str, positive: object, timing: Timing | N
     heading = table.heading(timing.time)
     if timing.start is not None or unit_in_heading(heading) not in ("", unit):
         heading = unit  # the times are saved under it, converted
-    endpoint = Endpoint(table.heading(column), statuses.event, heading, unit, timing.horizons, statuses.competing)
+    endpoint = Endpoint(
+        table.heading(column), statuses.event, heading, unit, timing.horizons, statuses.competing
+    )
     events = np.where(np.isnan(times), np.nan, statuses.events)
     return FollowUp(endpoint, events, times, statuses.is_competing, horizon=endpoint.last_horizon)
 
 
-def _require_both_kinds(table: Table, column: str, time: str, events: Floats, times: Floats) -> None:
-    """A date of death, or a mark for death alone, is empty for the living. Leaving them out would bias every risk."""
+def _require_both_kinds(
+    table: Table, column: str, time: str, events: Floats, times: Floats
+) -> None:
+    """A date of death, or a mark for death alone, is empty for the living.
+
+    Leaving them out would bias every risk.
+    """
     is_untimed = np.isnan(times)
-    if not (events == 0).any() and (unmarked := np.isnan(events) & ~is_untimed).any() and (events == 1).any():
-        cause = "says nothing, and no row is marked as censored. Mark each censored patient, or delete the row"
+    if (
+        not (events == 0).any()
+        and (unmarked := np.isnan(events) & ~is_untimed).any()
+        and (events == 1).any()
+    ):
+        cause = (
+            "says nothing, and no row is marked as censored. Mark each censored patient, or "
+            "delete the row"
+        )
         raise table.refusal(column, unmarked, cause)
-    for kind, own, other in (("without", events == 0, events == 1), ("with", events == 1, events == 0)):
-        if (own & is_untimed).sum() > 1 and other.any() and is_untimed[own].mean() - is_untimed[other].mean() > 0.5:
+    for kind, own, other in (
+        ("without", events == 0, events == 1),
+        ("with", events == 1, events == 0),
+    ):
+        if (
+            (own & is_untimed).sum() > 1
+            and other.any()
+            and is_untimed[own].mean() - is_untimed[other].mean() > 0.5
+        ):
             cause = (
-                f"gives no time, like most rows {kind} the event. The column needs, for every patient, "
-                "the time of the event or else of the last visit"
+                f"gives no time, like most rows {kind} the event. The column needs, for every "
+                "patient, the time of the event or else of the last visit"
             )
             raise table.refusal(time, own & is_untimed, cause)
 
 
 @dataclass(frozen=True, eq=False)
 class FollowUp(Outcome):
-    """`events` says whether each of the `times` ended in the event, and `competing` whether in another.
+    """`events` says whether each of the `times` ended in the event, and `competing` whether in
+    another.
 
     Scores are log hazard ratios, and risks are those by the `horizon`, one of the endpoint's.
     """
@@ -116,7 +152,9 @@ class FollowUp(Outcome):
     competing: Array
 
     def take(self, rows: Array) -> Self:
-        return replace(self, events=self.events[rows], times=self.times[rows], competing=self.competing[rows])
+        return replace(
+            self, events=self.events[rows], times=self.times[rows], competing=self.competing[rows]
+        )
 
     @cached_property
     def timeline(self) -> Timeline:
@@ -140,7 +178,9 @@ class FollowUp(Outcome):
 
     @cached_property
     def case_weights(self) -> Floats:
-        """Each patient's weight as a case or control at the horizon, which makes up for those censored earlier."""
+        """Each patient's weight as a case or control at the horizon, which makes up for those
+        censored earlier.
+        """
         assert self.horizon is not None
         sample, weights = AtHorizon.of(self.times, self.events, self.horizon), np.empty(len(self))
         weights[sample.line.order] = sample.weights
@@ -161,8 +201,9 @@ class FollowUp(Outcome):
                 )
             if not at.followed.any():
                 return (
-                    f"nobody was followed to {when(horizon)} without an event; the longest follow-up is "
-                    f"{when(self.times.max())}. Choose an earlier --horizon, in the unit of the times"
+                    f"nobody was followed to {when(horizon)} without an event; the longest "
+                    f"follow-up is {when(self.times.max())}. Choose an earlier --horizon, in the "
+                    "unit of the times"
                 )
         return ""
 
@@ -170,23 +211,28 @@ class FollowUp(Outcome):
         """Refuse patients to whom a model of risks cannot be fitted."""
         if self.endpoint.competing:
             raise InputError(
-                f"'{self.endpoint.name}' has a competing event ({listed(self.endpoint.competing)}), and a Cox model "
-                "would overstate the risks. Make the two one event, or judge another program's risks with `evaluate`. "
-                "If they were lost to follow-up, mark those patients as censored."
+                f"'{self.endpoint.name}' has a competing event "
+                f"({listed(self.endpoint.competing)}), and a Cox model would overstate the risks. "
+                "Make the two one event, or judge another program's risks with `evaluate`. If "
+                "they were lost to follow-up, mark those patients as censored."
             )
         if not self.endpoint.horizons:
             raise InputError(
-                f"A risk is the chance of the event by some time. Give that time with --horizon, such as "
-                f"--horizon {np.median(self.times):.2g}."
+                "A risk is the chance of the event by some time. Give that time with --horizon, "
+                f"such as --horizon {np.median(self.times):.2g}."
             )
         if self.shortcoming:
-            raise InputError(f"In the {what} of {counted(len(self), 'patient')}, {self.shortcoming}.")
+            raise InputError(
+                f"In the {what} of {counted(len(self), 'patient')}, {self.shortcoming}."
+            )
 
     def columns(self) -> dict[str, Array]:
         return {str(self.endpoint.time): self.times, **super().columns()}
 
     def discrimination(self, scores: Floats) -> Estimate:
-        return on_logit_scale(stats.concordance(self.times, self.events, scores, horizon=self.horizon))
+        return on_logit_scale(
+            stats.concordance(self.times, self.events, scores, horizon=self.horizon)
+        )
 
     def observed_expected(self, risks: Floats) -> Estimate:
         if self.horizon is None or not (self.cases.any() and self.followed.any()):
@@ -198,10 +244,15 @@ class FollowUp(Outcome):
         return pulls, curvatures
 
     def deviance(self, scores: Floats, weights: Array) -> float:
-        """What the marked patients add to that of the others, since a patient has no partial likelihood alone."""
+        """What the marked patients add to that of the others, since a patient has no partial
+        likelihood alone.
+        """
         everyone = np.ones(scores.shape)
         return 2 * float(
-            (self._likelihood(scores, everyone)[0] - self._likelihood(scores, everyone - weights)[0]).sum()
+            (
+                self._likelihood(scores, everyone)[0]
+                - self._likelihood(scores, everyone - weights)[0]
+            ).sum()
         )
 
     def baselines(self, scores: Floats, weights: Floats) -> Floats:
@@ -211,15 +262,24 @@ class FollowUp(Outcome):
         counted_events = np.flatnonzero(self.cases[line.order])
         at_risk = totals_from_here(hazards)[line.starts[line.step[counted_events]]]
         event_weights = weights.T[line.order[counted_events]]
-        increments = np.divide(event_weights, at_risk, out=np.zeros(at_risk.shape), where=at_risk > 0)
-        return np.asarray(np.log(np.maximum(increments.sum(axis=0), _LEAST_CUMULATIVE_HAZARD)) - highest[:, 0])
+        increments = np.divide(
+            event_weights, at_risk, out=np.zeros(at_risk.shape), where=at_risk > 0
+        )
+        return np.asarray(
+            np.log(np.maximum(increments.sum(axis=0), _LEAST_CUMULATIVE_HAZARD)) - highest[:, 0]
+        )
 
     def coefficients(self, values: Floats, weights: Floats) -> Floats:
-        """For each row, the log hazard ratio for one unit of its `values`. NaN where that has no maximum."""
+        """For each row, the log hazard ratio for one unit of its `values`.
+
+        NaN where that has no maximum.
+        """
         from habitome.stats.penalised import EXACT, Objective, Solutions, solve
 
         fitted = np.empty(len(values))
-        for row, (own, counts) in enumerate(zip(values.copy()[:, None], weights.copy()[:, None], strict=True)):
+        for row, (own, counts) in enumerate(
+            zip(values.copy()[:, None], weights.copy()[:, None], strict=True)
+        ):
             start = Solutions.blank(own)
             fitted[row] = solve(
                 own, self.events, counts, Objective(ridge=1e-6), start, EXACT, self.timeline
@@ -231,8 +291,18 @@ class FollowUp(Outcome):
         from habitome.stats._partial_likelihood import cox_loss
 
         line, (pulls, curvatures) = self.timeline, np.empty((2, *scores.shape))
-        rows = zip(np.ascontiguousarray(weights), np.ascontiguousarray(scores), pulls, curvatures, strict=True)
-        return np.array([cox_loss(self.events, line.order, line.starts, *row) for row in rows]), pulls, curvatures
+        rows = zip(
+            np.ascontiguousarray(weights),
+            np.ascontiguousarray(scores),
+            pulls,
+            curvatures,
+            strict=True,
+        )
+        return (
+            np.array([cox_loss(self.events, line.order, line.starts, *row) for row in rows]),
+            pulls,
+            curvatures,
+        )
 
 
 def on_logit_scale(share: Estimate) -> Estimate:

@@ -23,8 +23,8 @@ _MOST_STEPS = 30
 class Endpoint:
     """The outcome's column and, where the user named one, the value in it that is the event.
 
-    A time to an event also has the name of its `time`, its `unit` ("" if unknown), the `horizons` at which risks
-    are given, in ascending order, and the values that are `competing` events.
+    A time to an event also has the name of its `time`, its `unit` ("" if unknown), the `horizons`
+    at which risks are given, in ascending order, and the values that are `competing` events.
 
     >>> print(Endpoint("status", "alive"), Endpoint("relapse"), sep="; ")
     status = alive; relapse
@@ -83,7 +83,10 @@ class Endpoint:
         return f"{model}_at_{horizon:g}" if len(self.horizons) > 1 else model
 
     def models_at(self, columns: Iterable[str], horizon: float | None) -> dict[str, str]:
-        """Each model's column at one horizon. A heading that names none of the horizons serves them all."""
+        """Each model's column at one horizon.
+
+        A heading that names none of the horizons serves them all.
+        """
         models: dict[str, str] = {}
         for column in columns:
             model, _, named = column.rpartition("_at_")
@@ -155,10 +158,18 @@ class Outcome:
 
     def discrimination(self, scores: Floats) -> stats.Estimate:
         """The endpoint's `ranking`, for fixed scores."""
-        return stats.auc(self.events, scores, scale="logit") if self.rarer_count else stats.Estimate(np.nan)
+        return (
+            stats.auc(self.events, scores, scale="logit")
+            if self.rarer_count
+            else stats.Estimate(np.nan)
+        )
 
     def observed_expected(self, risks: Floats) -> stats.Estimate:
-        return stats.observed_expected(self.events, risks) if self.rarer_count else stats.Estimate(np.nan)
+        return (
+            stats.observed_expected(self.events, risks)
+            if self.rarer_count
+            else stats.Estimate(np.nan)
+        )
 
     @property
     def known(self) -> Array:
@@ -178,7 +189,9 @@ class Outcome:
         return {self.endpoint.name: self.events.astype(int)}
 
     def slopes(self, scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
-        """The weighted log likelihood's slope in each patient's log odds, and minus its curvature."""
+        """The weighted log likelihood's slope in each patient's log odds,
+        and minus its curvature.
+        """
         risks = expit(scores)
         return weights * (self.events - risks), weights * risks * (1 - risks)
 
@@ -200,7 +213,9 @@ class Outcome:
         return intercepts
 
     def null_scores(self, weights: Floats) -> Floats:
-        """For each row of weights, the log odds that a model without predictors gives each patient."""
+        """For each row of weights,
+        the log odds that a model without predictors gives each patient.
+        """
         blank = np.zeros(weights.shape)
         return blank + self.baselines(blank, weights)[:, None]
 

@@ -1,4 +1,6 @@
-"""From a table to the cases that are judged: which columns are models, who is in which split, who is left out."""
+"""From a table to the cases that are judged: which columns are models, who is in which split, who
+is left out.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,7 +14,14 @@ from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation.follow_up import FollowUp
 from habitome.evaluation.outcome import Endpoint, Outcome
-from habitome.tables import Table, as_text, name_key, patient_columns, read_quantities, read_subjects
+from habitome.tables import (
+    Table,
+    as_text,
+    name_key,
+    patient_columns,
+    read_quantities,
+    read_subjects,
+)
 
 MAX_MODELS = 100
 MAX_SPLITS = 100
@@ -20,7 +29,8 @@ WHOLE_TABLE = "all"
 
 _SETS = ("split", "set", "dataset", "subset", "cohort", "partition", "group")
 _NAMED_TIME = re.compile(r"._at_([\d.]+)\Z")
-_STATED_TIME = re.compile(r" by (?:time )?([\d.]+) ?([a-z]*)\Z")  # in the column risk_of of a saved prediction
+# In the column risk_of of a saved prediction.
+_STATED_TIME = re.compile(r" by (?:time )?([\d.]+) ?([a-z]*)\Z")
 
 Codes = NDArray[np.intp]
 
@@ -38,7 +48,14 @@ class Split:
     follow_up: FollowUp | None = None
 
     @classmethod
-    def of(cls, name: str, training: bool, outcome: Outcome, scores: Mapping[str, Floats], patient: Codes) -> "Split":
+    def of(
+        cls,
+        name: str,
+        training: bool,
+        outcome: Outcome,
+        scores: Mapping[str, Floats],
+        patient: Codes,
+    ) -> "Split":
         patients, clusters = np.unique(patient, return_inverse=True)
         follow_up = outcome if isinstance(outcome, FollowUp) else None
         return cls(
@@ -69,7 +86,10 @@ def are_risks(scores: Floats) -> bool:
 
 
 def identifier_column(table: Table, taken: Iterable[str]) -> str | None:
-    """The column that, by its name, identifies the patients. Of several, one that repeats a patient."""
+    """The column that, by its name, identifies the patients.
+
+    Of several, one that repeats a patient.
+    """
     used = set(map(name_key, taken))
     columns = [column for column in patient_columns(table) if name_key(column) not in used]
     for column in columns:
@@ -83,17 +103,22 @@ def named_models(table: Table, columns: Iterable[str], taken: Iterable[str]) -> 
     models = table.headings(columns)
     if twice := set(models).intersection(map(table.heading, taken)):
         raise InputError(
-            f"{table.name}: '{min(twice)}' is the outcome, time, split or subject, so it cannot be a --score."
+            f"{table.name}: '{min(twice)}' is the outcome, time, split or subject, so it cannot "
+            "be a --score."
         )
     _require_few(len(models), MAX_MODELS, "models", table, "--score")
     scores = {name: read_quantities(table, name)[0] for name in models}
     if empty := [name for name, values in scores.items() if np.isnan(values).all()]:
-        raise InputError(f"{table.name}: the column '{empty[0]}' holds no scores. Name another with --score.")
+        raise InputError(
+            f"{table.name}: the column '{empty[0]}' holds no scores. Name another with --score."
+        )
     return scores
 
 
 def find_models(table: Table, taken: Iterable[str]) -> tuple[dict[str, Floats], list[str]]:
-    """The columns that hold probabilities, and sentences that say which were taken and which were not."""
+    """The columns that hold probabilities, and sentences that say which were taken and which were
+    not.
+    """
     used = set(map(table.heading, taken))
     models, passed, notes = {}, [], []
     for name in (name for name in table.columns if name not in used and table.holds_numbers(name)):
@@ -107,43 +132,68 @@ def find_models(table: Table, taken: Iterable[str]) -> tuple[dict[str, Floats], 
         else:
             passed.append(name)
     if not models:
-        cause = f"{table.name} has no column of probabilities between 0 and 1 among {listed(table.columns, 20)}."
+        cause = (
+            f"{table.name} has no column of probabilities between 0 and 1 among "
+            f"{listed(table.columns, 20)}."
+        )
         raise InputError(" ".join([cause, "Name the predictions with --score.", *notes[:3]]))
     _require_few(len(models), MAX_MODELS, "columns of probabilities", table, "--score")
-    others = f" Not taken: {listed(passed)}; --score evaluates any numeric column." if passed else ""
-    return models, [f"Taken as predictions, because they hold probabilities: {listed(models, 20)}.{others}", *notes]
+    others = (
+        f" Not taken: {listed(passed)}; --score evaluates any numeric column." if passed else ""
+    )
+    return models, [
+        f"Taken as predictions, because they hold probabilities: {listed(models, 20)}.{others}",
+        *notes,
+    ]
 
 
 def for_other_times(table: Table, models: Mapping[str, Floats], endpoint: Endpoint) -> list[str]:
-    """The risks that were made for none of the horizons, such as `habitat_at_12`. Some model must remain."""
+    """The risks that were made for none of the horizons, such as `habitat_at_12`.
+
+    Some model must remain.
+    """
     stated = _STATED_TIME.search(table.text("risk_of").iloc[0]) if table.has("risk_of") else None
     if stated and endpoint.unit and not endpoint.unit.startswith(stated[2]):
         stated = None  # 1 year is 12 months
     asked = [f"{horizon:g}" for horizon in endpoint.horizons]
-    made_for = {name: _NAMED_TIME.search(name) or stated for name in models if asked and are_risks(models[name])}
+    made_for = {
+        name: _NAMED_TIME.search(name) or stated
+        for name in models
+        if asked and are_risks(models[name])
+    }
     others = {name: time[1] for name, time in made_for.items() if time and time[1] not in asked}
     if len(others) == len(models):
         raise InputError(
-            f"{table.name}: by the name or by 'risk_of', {listed(others)} holds risks by another time than the "
-            f"horizon. Give --horizon {min(others.values())}, in the unit that they were made in."
+            f"{table.name}: by the name or by 'risk_of', {listed(others)} holds risks by another "
+            f"time than the horizon. Give --horizon {min(others.values())}, in the unit that they "
+            "were made in."
         )
     return list(others)
 
 
-def read_patients(table: Table, identifier: str | None, *, repeats: bool) -> tuple[Codes, NDArray[np.object_]]:
+def read_patients(
+    table: Table, identifier: str | None, *, repeats: bool
+) -> tuple[Codes, NDArray[np.object_]]:
     """Each row's patient as a number and a name. Without `repeats`, a name may appear only once."""
-    names = np.full(len(table), "", dtype=object) if identifier is None else read_subjects(table, identifier)
+    names = (
+        np.full(len(table), "", dtype=object)
+        if identifier is None
+        else read_subjects(table, identifier)
+    )
     if repeats:
         return np.where(names == "", -1, pd.factorize(names)[0]), names
     if len(twice := pd.unique(names[(names != "") & pd.Index(names, dtype=object).duplicated()])):
         raise InputError(
-            f"{table.name}: '{identifier}' repeats {listed(twice)}. If a patient has several rows (lesions, say), "
-            f"add --subject '{identifier}' so that the intervals allow for it. Otherwise make the identifiers unique."
+            f"{table.name}: '{identifier}' repeats {listed(twice)}. If a patient has several rows "
+            f"(lesions, say), add --subject '{identifier}' so that the intervals allow for it. "
+            "Otherwise make the identifiers unique."
         )
     return np.arange(len(table)), names
 
 
-def read_splits(table: Table, split: str | None, train: object) -> tuple[Codes, list[str], str | None]:
+def read_splits(
+    table: Table, split: str | None, train: object
+) -> tuple[Codes, list[str], str | None]:
     """Each row's split, the splits' names, and the name of the training split."""
     if split is None:
         if train is not None:
@@ -151,23 +201,38 @@ def read_splits(table: Table, split: str | None, train: object) -> tuple[Codes, 
         return np.zeros(len(table), dtype=np.intp), [WHOLE_TABLE], None
     codes, names = table.groups(split)
     if not names:
-        raise InputError(f"{table.name}: the column '{split}' is empty. Fill it in, or leave out --split.")
+        raise InputError(
+            f"{table.name}: the column '{split}' is empty. Fill it in, or leave out --split."
+        )
     _require_few(len(names), MAX_SPLITS, f"values of '{split}'", table, "another --split")
-    training = next((name for name in names if train is not None and name_key(name) == name_key(as_text(train))), None)
+    training = next(
+        (
+            name
+            for name in names
+            if train is not None and name_key(name) == name_key(as_text(train))
+        ),
+        None,
+    )
     if train is not None and training is None:
         raise InputError(
-            f"{table.name}: '{split}' holds {listed(names)}. Give one of these to --train, not {train!r}.{table.doubt}"
+            f"{table.name}: '{split}' holds {listed(names)}. Give one of these to --train, not "
+            f"{train!r}.{table.doubt}"
         )
     return codes, names, training
 
 
 def undeclared_training(table: Table, split: str | None) -> Iterator[str]:
     """A warning for each column that seems to mark training patients."""
-    for column in [split] if split else [column for column in table.columns if name_key(column) in _SETS]:
-        for name in (name for name in table.groups(column)[1] if name_key(name).startswith("train")):
+    for column in (
+        [split] if split else [column for column in table.columns if name_key(column) in _SETS]
+    ):
+        for name in (
+            name for name in table.groups(column)[1] if name_key(name).startswith("train")
+        ):
             yield (
-                f"The rows marked '{name}' were judged as new patients, which flatters any model fitted to them. "
-                f"If they trained the models, add {'' if split else f'--split {column!r} '}--train '{name}'."
+                f"The rows marked '{name}' were judged as new patients, which flatters any model "
+                "fitted to them. If they trained the models, add "
+                f"{'' if split else f'--split {column!r} '}--train '{name}'."
             )
 
 
@@ -181,8 +246,13 @@ def complete_rows(
     *,
     training: bool,
 ) -> tuple[Split, pd.Series]:
-    """One split, and the cause for each row that it leaves out. A model with no score in it takes no one with it."""
-    scores = {model: values[rows] for model, values in models.items() if not np.isnan(values[rows]).all()}
+    """One split, and the cause for each row that it leaves out.
+
+    A model with no score in it takes no one with it.
+    """
+    scores = {
+        model: values[rows] for model, values in models.items() if not np.isnan(values[rows]).all()
+    }
     gaps = {"no outcome": ~outcome.known[rows], "no subject": patient[rows] < 0}
     gaps |= {f"no score for {model}": np.isnan(values) for model, values in scores.items()}
     lacking = np.logical_or.reduce(list(gaps.values()))
@@ -192,15 +262,24 @@ def complete_rows(
     kept = rows[~lacking]
     place = table.name if len(rows) == len(table) else f"{table.name}, split '{name}'"
     if not scores or not len(kept):
-        raise InputError(f"{place}: no row has both an outcome and every score. Fill them in, or choose with --score.")
+        raise InputError(
+            f"{place}: no row has both an outcome and every score. Fill them in, or choose with "
+            "--score."
+        )
     if shortcoming := outcome.take(kept).shortcoming:
         merge = ", or merge small splits" * (len(rows) < len(table))
-        raise InputError(f"{place}: of the {counted(len(kept), 'complete row')}, {shortcoming}{merge}.")
+        raise InputError(
+            f"{place}: of the {counted(len(kept), 'complete row')}, {shortcoming}{merge}."
+        )
     complete = {model: values[~lacking] for model, values in scores.items()}
     split = Split.of(name, training, outcome.take(kept), complete, patient[kept])
-    return split, pd.Series([cause.removesuffix("; ") for cause in causes], index=rows[lacking], dtype=object)
+    return split, pd.Series(
+        [cause.removesuffix("; ") for cause in causes], index=rows[lacking], dtype=object
+    )
 
 
 def _require_few(count: int, most: int, things: str, table: Table, option: str) -> None:
     if count > most:
-        raise InputError(f"{table.name} has {count:,} {things}, and the limit is {most}. Choose with {option}.")
+        raise InputError(
+            f"{table.name} has {count:,} {things}, and the limit is {most}. Choose with {option}."
+        )

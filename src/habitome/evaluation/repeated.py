@@ -1,4 +1,6 @@
-"""Judging repeated cross-validation: each measure on the repeats, with limits from the refitted bootstraps."""
+"""Judging repeated cross-validation: each measure on the repeats, with limits from the refitted
+bootstraps.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -63,8 +65,8 @@ class Runs:
     """Out-of-fold risks, with a column for each patient.
 
     `folds` and each model's `risks` have a row for each repeat. Each row of `resamples` counts how
-    often a bootstrap sample drew each patient; on it the models were fitted again in the folds of the
-    two repeats that `repeats_used` names, which gave two rows of `refitted`.
+    often a bootstrap sample drew each patient; on it the models were fitted again in the folds of
+    the two repeats that `repeats_used` names, which gave two rows of `refitted`.
     """
 
     outcome: Outcome
@@ -76,17 +78,23 @@ class Runs:
 
     def only(self, members: Array) -> "Runs":
         risks, refitted = (
-            {name: each[:, members] for name, each in part.items()} for part in (self.risks, self.refitted)
+            {name: each[:, members] for name, each in part.items()}
+            for part in (self.risks, self.refitted)
         )
         folds, resamples = self.folds[:, members], self.resamples[:, members]
-        return Runs(self.outcome.take(members), folds, risks, resamples, self.repeats_used, refitted)
+        return Runs(
+            self.outcome.take(members), folds, risks, resamples, self.repeats_used, refitted
+        )
 
     @cached_property
     def events(self) -> Array:
         return self.outcome.cases
 
     def weights(self, *, as_cases: bool) -> tuple[Floats, Floats]:
-        """Those of the rows of `risks`, and of `refitted`. Taken `as_cases` or not, they allow for censoring."""
+        """Those of the rows of `risks`, and of `refitted`.
+
+        Taken `as_cases` or not, they allow for censoring.
+        """
         own = self.outcome.case_weights if as_cases else np.ones(len(self.outcome))
         return np.tile(own, (len(self.folds), 1)), own * self.resamples.repeat(2, axis=0)
 
@@ -101,7 +109,8 @@ class Runs:
 
 @dataclass(frozen=True, eq=False)
 class Discrimination:
-    """A model's AUC or C over the pairs within folds, its value in each refitted run, and each patient's part in it.
+    """A model's AUC or C over the pairs within folds, its value in each refitted run, and each
+    patient's part in it.
 
     `influence` is scaled so that its dot products are DeLong's covariances. `placements` are the
     shares of each patient's pairs that are in the right order.
@@ -121,31 +130,52 @@ class Discrimination:
         def pairs(risks: Floats, folds: Array, weights: Floats) -> tuple[Floats, Floats]:
             if line is None or metric == "auc":
                 return FoldRanks(runs.events, risks, folds).pairs(weights)
-            return pairs_within_folds(line, risks, folds, weights, _CONCORDANCES[metric], runs.outcome.horizon)
+            return pairs_within_folds(
+                line, risks, folds, weights, _CONCORDANCES[metric], runs.outcome.horizon
+            )
 
         plain, resampled = runs.weights(as_cases=metric == "auc")
         right, every = (part.sum(axis=0) for part in pairs(runs.risks[model], runs.folds, plain))
         refitted_folds = runs.folds[runs.repeats_used.ravel()]
-        again_right, again_every = (part.sum(axis=1) for part in pairs(runs.refitted[model], refitted_folds, resampled))
+        again_right, again_every = (
+            part.sum(axis=1) for part in pairs(runs.refitted[model], refitted_folds, resampled)
+        )
         classes = np.where(runs.events, runs.events.sum(), (~runs.events).sum())
         with np.errstate(invalid="ignore", divide="ignore"):  # a small group may have no pair
             value = right.sum() / every.sum()
-            influence = (right - value * every) / (every.sum() / 2) * np.sqrt(classes / np.maximum(classes - 1, 1))
-            return cls(float(value), (again_right / again_every).reshape(-1, 2), influence, right / every, metric)
+            influence = (
+                (right - value * every)
+                / (every.sum() / 2)
+                * np.sqrt(classes / np.maximum(classes - 1, 1))
+            )
+            return cls(
+                float(value),
+                (again_right / again_every).reshape(-1, 2),
+                influence,
+                right / every,
+                metric,
+            )
 
     def estimate(self, runs: Runs) -> Estimate:
         variance = float(self.influence @ self.influence)
         pairs, share = max(1, runs.rarer_count), C_SHARE if self.metric in _CONCORDANCES else 1
-        auc = refitted_concordance(self.value, self.refitted, variance, len(runs.events), pairs, share)
+        auc = refitted_concordance(
+            self.value, self.refitted, variance, len(runs.events), pairs, share
+        )
         return tested_if(runs.can_be_tested, auc) if runs.rarer_count > 1 else Estimate(self.value)
 
     def less(self, other: "Discrimination", runs: Runs) -> Estimate:
         gap, value = self.influence - other.influence, self.value - other.value
-        difference = refitted_difference(value, self.refitted, other.refitted, float(gap @ gap), len(runs.events))
+        difference = refitted_difference(
+            value, self.refitted, other.refitted, float(gap @ gap), len(runs.events)
+        )
         return tested_if(runs.can_be_tested, difference)
 
     def roc(self, runs: Runs) -> stats.OperatingPoints:
-        """A patient with the event is found once as many without it are called as outrank them. The area is the AUC."""
+        """A patient with the event is found once as many without it are called as outrank them.
+
+        The area is the AUC.
+        """
         cases = np.flatnonzero(runs.events & ~np.isnan(self.placements))
         cases = cases[np.argsort(-self.placements[cases], kind="stable")]
         called, weights = 1 - self.placements[cases], runs.outcome.case_weights[cases]
@@ -159,10 +189,14 @@ def judge_repeats(runs: Runs, split: str, run: Run, threshold: float | None) -> 
     """At the outcome's one horizon, if it is a time to an event."""
     endpoint, comparisons = runs.outcome.endpoint, []
     metrics = [*_CONCORDANCES, "auc"] if endpoint.is_timed else ["auc"]
-    rankings = {model: {metric: Discrimination.of(runs, model, metric) for metric in metrics} for model in runs.risks}
+    rankings = {
+        model: {metric: Discrimination.of(runs, model, metric) for metric in metrics}
+        for model in runs.risks
+    }
     for metric in metrics:
         differences = {
-            (a, b): rankings[a][metric].less(rankings[b][metric], runs) for a, b in combinations(rankings, 2)
+            (a, b): rankings[a][metric].less(rankings[b][metric], runs)
+            for a, b in combinations(rankings, 2)
         }
         comparisons += [(*row, metric) for row in difference_rows(split, differences)]
     everyone = Split.of(split, False, runs.outcome, {}, np.arange(len(runs.events)))
@@ -170,7 +204,9 @@ def judge_repeats(runs: Runs, split: str, run: Run, threshold: float | None) -> 
         run=run,
         endpoint=endpoint,
         splits=pd.DataFrame([describe_split(everyone)]),
-        assessments=tuple(_assess(runs, split, model, ranking, threshold) for model, ranking in rankings.items()),
+        assessments=tuple(
+            _assess(runs, split, model, ranking, threshold) for model, ranking in rankings.items()
+        ),
         comparisons=comparison_table(comparisons, endpoint),
         split_comparisons=pd.DataFrame(columns=SPLIT_COMPARISON_COLUMNS),
         left_out=pd.DataFrame(columns=LEFT_OUT_COLUMNS),
@@ -180,9 +216,15 @@ def judge_repeats(runs: Runs, split: str, run: Run, threshold: float | None) -> 
 
 
 def _assess(
-    runs: Runs, split: str, model: str, rankings: Mapping[str, Discrimination], threshold: float | None
+    runs: Runs,
+    split: str,
+    model: str,
+    rankings: Mapping[str, Discrimination],
+    threshold: float | None,
 ) -> Assessment:
-    """Left out are the measures that stratified folds force to look right, such as observed over expected."""
+    """Left out are the measures that stratified folds force to look right, such as observed over
+    expected.
+    """
     outcome, rate = runs.outcome, float(np.average(runs.events, weights=runs.outcome.case_weights))
     metrics = {name: ranking.estimate(runs) for name, ranking in rankings.items()}
     metrics["brier"] = refitted_measure(runs, model, _brier, scale="logit")
@@ -193,7 +235,9 @@ def _assess(
         slope = refitted_measure(runs, model, measure, null=1, as_cases=False)
         metrics["calibration_slope"] = tested_if(runs.rarer_count >= FEWEST_FOR_CALIBRATION, slope)
     cut = threshold or rate
-    gains = [refitted_measure(runs, model, _gain(cut, over_all=over_all)) for over_all in (False, True)]
+    gains = [
+        refitted_measure(runs, model, _gain(cut, over_all=over_all)) for over_all in (False, True)
+    ]
     if threshold is not None:
         metrics |= {} if outcome.endpoint.is_timed else _at_threshold(runs, model, threshold)
         metrics["net_benefit"] = gains[0].within(-cut / (1 - cut), 1)
@@ -225,7 +269,9 @@ def refitted_measure(
         value = float(measure(runs.events, risks, plain).mean())
         refitted = measure(runs.events, runs.refitted[model], resampled).reshape(-1, 2)
         fixed = measure(runs.events, risks[runs.repeats_used.ravel()], resampled).reshape(-1, 2)
-    return refitted_estimate(value, refitted, bootstrap_variance(fixed), len(runs.events), null=null, scale=scale)
+    return refitted_estimate(
+        value, refitted, bootstrap_variance(fixed), len(runs.events), null=null, scale=scale
+    )
 
 
 def _mean(values: Array, weights: Floats) -> Floats:
@@ -252,7 +298,10 @@ def _gain(threshold: float, *, over_all: bool) -> Measure:
 
 
 def _slope(events: Array, risks: Floats, weights: Floats) -> Floats:
-    """The calibration slope of every run at once, by Newton's method. NaN where that finds no maximum."""
+    """The calibration slope of every run at once, by Newton's method.
+
+    NaN where that finds no maximum.
+    """
     logits = logit(risks.clip(1e-12, 1 - 1e-12))
     intercept, slope = np.zeros((len(risks), 1)), np.ones((len(risks), 1))
     for _ in range(_NEWTON_STEPS):
@@ -260,7 +309,9 @@ def _slope(events: Array, risks: Floats, weights: Floats) -> Floats:
         pull, curvature = weights * (events - fitted), weights * fitted * (1 - fitted)
         centre = _mean(logits, curvature)[:, None]
         about = logits - centre
-        step = ((pull * about).sum(axis=1) / (curvature * about**2).sum(axis=1))[:, None].clip(-slope.clip(1) / 2, 2)
+        step = ((pull * about).sum(axis=1) / (curvature * about**2).sum(axis=1))[:, None].clip(
+            -slope.clip(1) / 2, 2
+        )
         intercept += (pull.sum(axis=1) / curvature.sum(axis=1))[:, None].clip(-2, 2) - step * centre
         slope += step
     return np.where(abs(step) < 1e-3, slope, np.nan).ravel()
@@ -268,12 +319,18 @@ def _slope(events: Array, risks: Floats, weights: Floats) -> Floats:
 
 def _cox_slope(outcome: FollowUp, cases: Array, risks: Floats, weights: Floats) -> Floats:
     until_horizon = replace(
-        outcome, events=cases.astype(float), times=np.minimum(outcome.times, outcome.horizon or math.inf)
+        outcome,
+        events=cases.astype(float),
+        times=np.minimum(outcome.times, outcome.horizon or math.inf),
     )
-    return until_horizon.coefficients(outcome.endpoint.total_of(risks.clip(1e-12, 1 - 1e-12)), weights)
+    return until_horizon.coefficients(
+        outcome.endpoint.total_of(risks.clip(1e-12, 1 - 1e-12)), weights
+    )
 
 
-def _share(runs: Runs, model: str, among: Callable[[Floats], Array], hit: Callable[[Floats], Array]) -> Estimate:
+def _share(
+    runs: Runs, model: str, among: Callable[[Floats], Array], hit: Callable[[Floats], Array]
+) -> Estimate:
     """Of the patients whose risks put them `among` some, the share that are a `hit`."""
     risks, refitted = runs.risks[model], runs.refitted[model]
     plain, resampled = runs.weights(as_cases=True)
@@ -303,21 +360,43 @@ def _curves(runs: Runs, model: str, threshold: float, gains: list[Estimate]) -> 
     events, risks = np.tile(runs.events, repeats), runs.risks[model].ravel()
     count = int(np.clip(len(runs.events) // _PATIENTS_IN_A_GROUP, 2, 10))
     pooled = stats.hosmer_lemeshow(events, risks, count).groups
-    groups = pooled._replace(**{name: getattr(pooled, name) / repeats for name in ("cases", "observed", "expected")})
+    groups = pooled._replace(
+        **{name: getattr(pooled, name) / repeats for name in ("cases", "observed", "expected")}
+    )
 
     def observed(number: int) -> Estimate:
-        return _share(runs, model, lambda each: pooled.highest[:-1].searchsorted(each) == number, lambda _: runs.events)
+        return _share(
+            runs,
+            model,
+            lambda each: pooled.highest[:-1].searchsorted(each) == number,
+            lambda _: runs.events,
+        )
 
     shares, lower, upper = np.array([observed(number)[:3] for number in range(len(pooled.cases))]).T
-    curve = stats.CalibrationCurve(pooled.expected / pooled.cases, shares, lower, upper, Estimate(math.nan), 0)
+    curve = stats.CalibrationCurve(
+        pooled.expected / pooled.cases, shares, lower, upper, Estimate(math.nan), 0
+    )
     net_benefit, treat_all = stats.decision_curve(events, risks, DECISION_THRESHOLDS)
-    curves = RiskCurves(curve, groups, math.nan, risk_histogram(risks), net_benefit, treat_all, threshold, tuple(gains))
-    return _allowing_for_censoring(curves, runs, model) if runs.outcome.endpoint.is_timed else curves
+    curves = RiskCurves(
+        curve,
+        groups,
+        math.nan,
+        risk_histogram(risks),
+        net_benefit,
+        treat_all,
+        threshold,
+        tuple(gains),
+    )
+    return (
+        _allowing_for_censoring(curves, runs, model) if runs.outcome.endpoint.is_timed else curves
+    )
 
 
 def _allowing_for_censoring(curves: RiskCurves, runs: Runs, model: str) -> RiskCurves:
     """Counts of events give way to weighted shares, and the decision curve gains limits."""
-    benefits = [refitted_measure(runs, model, _gain(cut, over_all=False))[:3] for cut in DECISION_THRESHOLDS]
+    benefits = [
+        refitted_measure(runs, model, _gain(cut, over_all=False))[:3] for cut in DECISION_THRESHOLDS
+    ]
     net_benefit, lower, upper = np.array(benefits).T
     rate = np.average(runs.events, weights=runs.outcome.case_weights)
     return replace(

@@ -25,7 +25,8 @@ def with_risk_groups(evaluation: Evaluation, high: Runs) -> Evaluation:
 def _groups(high: Runs, model: str) -> RiskStrata | None:
     """The first repeat's curves, with the hazard ratio of all repeats.
 
-    Each patient's group was set by models fitted to the others, so the log-rank test would reject too often.
+    Each patient's group was set by models fitted to the others, so the log-rank test would reject
+    too often.
     """
     outcome = high.outcome
     assert isinstance(outcome, FollowUp)
@@ -38,4 +39,7 @@ def _groups(high: Runs, model: str) -> RiskStrata | None:
     log_ratio = refitted_measure(high, model, log_ratios, null=0, as_cases=False)
     value, lower, upper = map(math.exp, log_ratio[:3])
     ratio = Estimate(value, lower, upper, log_ratio.p, log_ratio.se)
-    return replace(groups, metrics={"hazard_ratio": tested_if(outcome.event_count >= FEWEST_EVENTS_FOR_A_TEST, ratio)})
+    return replace(
+        groups,
+        metrics={"hazard_ratio": tested_if(outcome.event_count >= FEWEST_EVENTS_FOR_A_TEST, ratio)},
+    )

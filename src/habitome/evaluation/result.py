@@ -25,10 +25,11 @@ _SUMMARY_LINES = 12
 class Evaluation(Result):
     """Every model in every split.
 
-    `splits` counts each split's rows, patients and events. `comparisons` are between models in a split, and
-    `split_comparisons` between splits for a model. `notes` say what was decided or set aside on the way.
-    `repeats` is 0 for fixed predictions; otherwise they are cross-validated, and the limits allow for refitting.
-    For a time to an event there is an assessment at each horizon, and the tables say which.
+    `splits` counts each split's rows, patients and events. `comparisons` are between models in a
+    split, and `split_comparisons` between splits for a model. `notes` say what was decided or set
+    aside on the way. `repeats` is 0 for fixed predictions; otherwise they are cross-validated, and
+    the limits allow for refitting. For a time to an event there is an assessment at each horizon,
+    and the tables say which.
     """
 
     stage = "evaluate"
@@ -51,14 +52,18 @@ class Evaluation(Result):
 
     def assessment(self, split: str, model: str) -> Assessment:
         """At the last horizon, if there are any."""
-        return next(one for one in reversed(self.assessments) if (one.split, one.model) == (split, model))
+        return next(
+            one for one in reversed(self.assessments) if (one.split, one.model) == (split, model)
+        )
 
     def ranking(self, one: Assessment) -> Estimate:
         """Its AUC or C-index, by which it is tested and compared."""
         return one.metrics[self.endpoint.ranking]
 
     def at(self, horizon: float | None, metric: str | None = None) -> "Evaluation":
-        """One horizon, with the comparisons by one `metric`, in the form of a binary outcome's evaluation."""
+        """One horizon, with the comparisons by one `metric`, in the form of a binary outcome's
+        evaluation.
+        """
         if not self.endpoint.is_timed:
             return self
         pairs, between = (
@@ -68,7 +73,9 @@ class Evaluation(Result):
         return replace(
             self,
             assessments=tuple(one for one in self.assessments if one.horizon == horizon),
-            comparisons=pairs.loc[pairs["metric"] == (metric or self.endpoint.ranking), list(COMPARISON_COLUMNS)],
+            comparisons=pairs.loc[
+                pairs["metric"] == (metric or self.endpoint.ranking), list(COMPARISON_COLUMNS)
+            ],
             split_comparisons=between[list(SPLIT_COMPARISON_COLUMNS)],
         )
 
@@ -78,8 +85,14 @@ class Evaluation(Result):
         return self.at(self.endpoint.last_horizon)
 
     def differs_from_chance(self, one: Assessment) -> bool:
-        """Whether its ranking is shown not to be 0.5, allowing for the number of models in its split."""
-        here = [other for other in self.assessments if (other.split, other.horizon) == (one.split, one.horizon)]
+        """Whether its ranking is shown not to be 0.5, allowing for the number of models in its
+        split.
+        """
+        here = [
+            other
+            for other in self.assessments
+            if (other.split, other.horizon) == (one.split, one.horizon)
+        ]
         return bool(holm([self.ranking(other).p for other in here])[here.index(one)] < LEVEL)
 
     def discriminates(self, one: Assessment) -> bool:
@@ -87,14 +100,26 @@ class Evaluation(Result):
 
     def benefits(self, one: Assessment) -> bool:
         """Whether it is shown to do better than both treating all and treating no one."""
-        return one.risks is not None and self.discriminates(one) and all(gain.lower > 0 for gain in one.risks.gains)
+        return (
+            one.risks is not None
+            and self.discriminates(one)
+            and all(gain.lower > 0 for gain in one.risks.gains)
+        )
 
     @property
     def metrics(self) -> pd.DataFrame:
         """A row for each split, model and metric. The value of a test is its statistic."""
         rows = [
             (
-                *(one.split, one.model, name, estimate.value, estimate.lower, estimate.upper, estimate.p),
+                *(
+                    one.split,
+                    one.model,
+                    name,
+                    estimate.value,
+                    estimate.lower,
+                    estimate.upper,
+                    estimate.p,
+                ),
                 one.risks.df if one.risks and name == "hosmer_lemeshow" else None,
                 one.threshold if name in _AT_THRESHOLD else None,
                 one.horizon,
@@ -107,7 +132,10 @@ class Evaluation(Result):
 
     @property
     def calibration_groups(self) -> pd.DataFrame:
-        """The groups of like risk. Under cross-validation their counts are means over the repeats."""
+        """The groups of like risk.
+
+        Under cross-validation their counts are means over the repeats.
+        """
         rows = [
             (one.split, one.model, number, *group, one.horizon)
             for one in self.assessments
@@ -127,9 +155,14 @@ class Evaluation(Result):
                     one.risks.treat_all,
                     *(one.risks.benefit_limits or ()),
                 )
-                rows += [(one.split, one.model, *point, one.horizon) for point in zip(*columns, strict=True)]
+                rows += [
+                    (one.split, one.model, *point, one.horizon)
+                    for point in zip(*columns, strict=True)
+                ]
         limits = ["lower", "upper"] if self.endpoint.is_timed else []
-        return self._table(rows, ["split", "model", "threshold", "net_benefit", "treat_all", *limits])
+        return self._table(
+            rows, ["split", "model", "threshold", "net_benefit", "treat_all", *limits]
+        )
 
     @property
     def gains(self) -> pd.DataFrame:
@@ -146,20 +179,34 @@ class Evaluation(Result):
     def risk_groups(self) -> pd.DataFrame:
         """The patients below and from each model's cut, with their median time to the event."""
         rows = [
-            (one.split, one.model, name, curve.patients, curve.events, *curve.median[:3], one.horizon)
+            (
+                one.split,
+                one.model,
+                name,
+                curve.patients,
+                curve.events,
+                *curve.median[:3],
+                one.horizon,
+            )
             for one, name, curve in self._group_curves()
         ]
-        return self._table(rows, ["split", "model", "group", "patients", "events", "median", "lower", "upper"])
+        return self._table(
+            rows, ["split", "model", "group", "patients", "events", "median", "lower", "upper"]
+        )
 
     @property
     def survival_curves(self) -> pd.DataFrame:
         rows = [
             (one.split, one.model, name, *point, one.horizon)
             for one, name, curve in self._group_curves()
-            for point in zip(curve.times, curve.at_risk, curve.share, curve.lower, curve.upper, strict=True)
+            for point in zip(
+                curve.times, curve.at_risk, curve.share, curve.lower, curve.upper, strict=True
+            )
         ]
         share = "incidence" if self.endpoint.competing else "survival"
-        return self._table(rows, ["split", "model", "group", "time", "at_risk", share, "lower", "upper"])
+        return self._table(
+            rows, ["split", "model", "group", "time", "at_risk", share, "lower", "upper"]
+        )
 
     def _group_curves(self) -> Iterator[tuple[Assessment, str, GroupCurve]]:
         for one in self.assessments:
@@ -172,16 +219,32 @@ class Evaluation(Result):
         return table if self.endpoint.is_timed else table.drop(columns="horizon")
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
-        names = ["metrics", "comparisons", "split_comparisons", "splits", "calibration_groups", "decision_curves"]
-        names += ["gains", "left_out", *(["risk_groups", "survival_curves"] if self.endpoint.is_timed else [])]
+        names = [
+            "metrics",
+            "comparisons",
+            "split_comparisons",
+            "splits",
+            "calibration_groups",
+            "decision_curves",
+        ]
+        names += [
+            "gains",
+            "left_out",
+            *(["risk_groups", "survival_curves"] if self.endpoint.is_timed else []),
+        ]
         return {f"{name}.csv": getattr(self, name) for name in names}
 
     def summary(self) -> str:
         lines = []
         for split in self.splits.itertuples():
             role = " (training)" if split.training else ""
-            lines.append(f"{split.split}{role}: {counted(split.patients, 'patient')}, {counted(split.events, 'event')}")
-            lines += [_line(one, self.endpoint) for one in self.assessments if one.split == split.split]
+            lines.append(
+                f"{split.split}{role}: {counted(split.patients, 'patient')}, "
+                f"{counted(split.events, 'event')}"
+            )
+            lines += [
+                _line(one, self.endpoint) for one in self.assessments if one.split == split.split
+            ]
         if len(lines) > _SUMMARY_LINES:
             lines[_SUMMARY_LINES:] = ["The rest is in metrics.csv."]
         return "\n".join([*lines, *self.notes[:_SUMMARY_LINES]])
@@ -209,8 +272,12 @@ def over_horizons(parts: Sequence[Evaluation]) -> Evaluation:
     )
 
 
-def difference_rows(within: str, differences: Mapping[tuple[str, str], Estimate]) -> Iterator[tuple[object, ...]]:
-    """One family of differences in discrimination, by the names of each pair, with Holm's adjustment."""
+def difference_rows(
+    within: str, differences: Mapping[tuple[str, str], Estimate]
+) -> Iterator[tuple[object, ...]]:
+    """One family of differences in discrimination, by the names of each pair, with Holm's
+    adjustment.
+    """
     adjusted = holm([difference.p for difference in differences.values()])
     for (pair, difference), p_holm in zip(differences.items(), adjusted, strict=True):
         yield within, *pair, *difference.within(-1, 1)[:4], p_holm
@@ -218,6 +285,10 @@ def difference_rows(within: str, differences: Mapping[tuple[str, str], Estimate]
 
 def _line(one: Assessment, endpoint: Endpoint) -> str:
     ranking = one.metrics[endpoint.ranking]
-    limits = "limits not estimable" if pd.isna(ranking.lower) else f"95% CI {ranking.lower:.3f} to {ranking.upper:.3f}"
+    limits = (
+        "limits not estimable"
+        if pd.isna(ranking.lower)
+        else f"95% CI {ranking.lower:.3f} to {ranking.upper:.3f}"
+    )
     when = "" if one.horizon is None else f" at {endpoint.duration(one.horizon)}"
     return f"  {one.model}{when}: {endpoint.ranking_name} {ranking.value:.3f} ({limits})"

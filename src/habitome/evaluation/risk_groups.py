@@ -1,4 +1,6 @@
-"""Patients of low and of high predicted risk: their curves over time, and the contrast between them."""
+"""Patients of low and of high predicted risk: their curves over time, and the contrast between
+them.
+"""
 
 import math
 from collections.abc import Mapping
@@ -17,7 +19,9 @@ _MOST_POINTS = 500
 
 @dataclass(frozen=True, eq=False)
 class GroupCurve:
-    """`share` holds from each of `times` on: free of the event or, where others compete with it, with the event."""
+    """`share` holds from each of `times` on: free of the event or, where others compete with it,
+    with the event.
+    """
 
     patients: int
     events: int
@@ -31,19 +35,30 @@ class GroupCurve:
 
 @dataclass(frozen=True, eq=False)
 class RiskStrata:
-    """The curves by name, read out at the round times `marks` too. `metrics` are `hazard_ratio` and `log_rank`."""
+    """The curves by name, read out at the round times `marks` too.
+
+    `metrics` are `hazard_ratio` and `log_rank`.
+    """
 
     curves: Mapping[str, GroupCurve]
     marks: Floats
     metrics: Mapping[str, Estimate]
 
 
-def risk_groups(outcome: FollowUp, is_high: Array, clusters: Array | None = None) -> RiskStrata | None:
-    """None if the cut leaves a group empty. With competing events, the contrast is of cause-specific hazards."""
+def risk_groups(
+    outcome: FollowUp, is_high: Array, clusters: Array | None = None
+) -> RiskStrata | None:
+    """None if the cut leaves a group empty.
+
+    With competing events, the contrast is of cause-specific hazards.
+    """
     if is_high.all() or not is_high.any():
         return None
     marks = _round_times(float(outcome.times.max()))
-    curves = {"Low risk": _curve(outcome.take(~is_high), marks), "High risk": _curve(outcome.take(is_high), marks)}
+    curves = {
+        "Low risk": _curve(outcome.take(~is_high), marks),
+        "High risk": _curve(outcome.take(is_high), marks),
+    }
     (ratio,) = stats.cox(outcome.times, outcome.events, is_high, clusters=clusters).hazard_ratios
     test = stats.log_rank_test(outcome.times, outcome.events, is_high)
     if outcome.event_count < FEWEST_EVENTS_FOR_A_TEST:
@@ -54,7 +69,9 @@ def risk_groups(outcome: FollowUp, is_high: Array, clusters: Array | None = None
 
 
 def median_cut(scores: Floats) -> float:
-    """The median or, if most patients share the lowest score, the next score up, so that both groups have some."""
+    """The median or, if most patients share the lowest score, the next score up, so that both
+    groups have some.
+    """
     higher = scores[scores > scores.min()]
     median = float(np.median(scores))
     return median if median > scores.min() or not len(higher) else float(higher.min())
@@ -66,11 +83,17 @@ def _curve(group: FollowUp, marks: Floats) -> GroupCurve:
         steps = np.linspace(0, steps[-1], _MOST_POINTS)
     times = np.union1d(steps, marks)
     if group.endpoint.competing:
-        incidence = stats.cumulative_incidence(group.times, group.events, competing=group.competing).at(times)
-        at_risk, median, columns = incidence.at_risk, Estimate(math.nan), (incidence.incidence, *incidence[4:6])
+        incidence = stats.cumulative_incidence(
+            group.times, group.events, competing=group.competing
+        ).at(times)
+        at_risk = incidence.at_risk
+        median = Estimate(math.nan)
+        columns = (incidence.incidence, *incidence[4:6])
     else:
         survival = stats.kaplan_meier(group.times, group.events).at(times)
-        at_risk, median, columns = survival.at_risk, Estimate(*survival[6:]), (survival.survival, *survival[4:6])
+        at_risk = survival.at_risk
+        median = Estimate(*survival[6:])
+        columns = (survival.survival, *survival[4:6])
     return GroupCurve(len(group), group.event_count, median, times, at_risk, *columns)
 
 

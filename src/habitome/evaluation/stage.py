@@ -13,7 +13,13 @@ from habitome import stats
 from habitome.arrays import Floats
 from habitome.errors import InputError, counted, listed
 from habitome.evaluation import predictions
-from habitome.evaluation.assessment import FEWEST_FOR_A_TEST, Assessment, assess, patients_by_outcome, tested_if
+from habitome.evaluation.assessment import (
+    FEWEST_FOR_A_TEST,
+    Assessment,
+    assess,
+    patients_by_outcome,
+    tested_if,
+)
 from habitome.evaluation.at_horizon import assess_at_horizon, compare_at_horizon
 from habitome.evaluation.follow_up import Timing, read_outcome
 from habitome.evaluation.outcome import Endpoint, Outcome
@@ -59,19 +65,23 @@ def evaluate(
     table : a path or a DataFrame, with a row for each patient or lesion.
     outcome : the column of outcomes. `positive` names the event, unless it is 1, true or yes.
     score : the columns of predictions. By default, every column that holds probabilities.
-    split : a column that divides the rows into sets, which are judged apart. `train` is its training set's value.
+    split : a column that divides the rows into sets, which are judged apart. `train` is its
+        training set's value.
     subject : the column that names the patient, where a patient has several rows.
     time : the column of follow-up times; `outcome` then says how each ended.
     horizon : the time, or times, at which to judge risks.
-    start, time_unit : where `time` holds dates, the column of starting dates and the horizon's unit (days).
+    start, time_unit : where `time` holds dates, the column of starting dates and the horizon's unit
+        (days).
     competing : the values of `outcome` that are competing events, unless they are a 2 or a death.
-    threshold : the score from which a case is called positive. By default it is chosen on `train`, if that is given.
+    threshold : the score from which a case is called positive. By default it is chosen on `train`,
+        if that is given.
     encoding : the file's text encoding, if it is misjudged.
     seed : of the draws behind the ICI's limits.
 
     Returns
     -------
-    An `Evaluation`, with the DataFrames `metrics` and `comparisons`, and `.save(folder)` for the report.
+    An `Evaluation`, with the DataFrames `metrics` and `comparisons`, and `.save(folder)` for the
+    report.
 
     >>> table = pd.DataFrame({"relapse": [0, 0, 1, 0, 1, 1], "risk": [0.1, 0.2, 0.3, 0.4, 0.6, 0.9]})
     >>> round(evaluate(table, "relapse").assessments[0].metrics["auc"].value, 2)
@@ -82,29 +92,45 @@ def evaluate(
     taken = [name for name in (outcome, split, subject, time, start) if name is not None]
     source = read_table(table, encoding=encoding, expected=[*taken, *asked])
     if source.has("risk_of") and positive is not None and outcome_key(as_text(positive)) == "0":
-        raise InputError(f"Habitome wrote {source.name}, where the event is always 1. Leave out --positive.")
+        raise InputError(
+            f"Habitome wrote {source.name}, where the event is always 1. Leave out --positive."
+        )
     outcomes = read_outcome(source, outcome, positive, timing)
     if outcomes.endpoint.competing and not outcomes.endpoint.horizons:
         raise InputError(
-            f"With a competing event ({listed(outcomes.endpoint.competing)}), every measure needs a --horizon."
+            f"With a competing event ({listed(outcomes.endpoint.competing)}), every measure needs "
+            "a --horizon."
         )
     models, notes = (
-        (predictions.named_models(source, asked, taken), []) if asked else predictions.find_models(source, taken)
+        (predictions.named_models(source, asked, taken), [])
+        if asked
+        else predictions.find_models(source, taken)
     )
     if others := predictions.for_other_times(source, models, outcomes.endpoint):
         models = {name: scores for name, scores in models.items() if name not in others}
         notes.append(f"Not judged, as risks by another time than the horizon: {listed(others)}.")
     identifier = subject or predictions.identifier_column(source, [*taken, *models])
-    splits, left_out = _divide(source, outcomes, models, split, train, identifier, repeats=subject is not None)
+    splits, left_out = _divide(
+        source, outcomes, models, split, train, identifier, repeats=subject is not None
+    )
     if train is None:
         notes += predictions.undeclared_training(source, split)
-    settings = {"outcome": outcome, "score": list(models), "split": split, "train": train, "subject": subject}
+    settings = {
+        "outcome": outcome,
+        "score": list(models),
+        "split": split,
+        "train": train,
+        "subject": subject,
+    }
     settings |= {"positive": positive, "threshold": threshold, "encoding": encoding, "seed": seed}
     run = Run("evaluate", settings | (timing.to_json() if timing else {}), source.inputs)
     result = judge(splits, models, outcomes.endpoint, run, threshold=threshold, seed=seed)
     notes += result.notes
     if len(left_out):
-        notes.append(f"{counted(len(left_out), 'row')} left out for a missing value, and listed in left_out.csv.")
+        notes.append(
+            f"{counted(len(left_out), 'row')} left out for a missing value, and listed in "
+            "left_out.csv."
+        )
     return replace(result, left_out=left_out, notes=tuple(notes))
 
 
@@ -117,15 +143,27 @@ def judge(
     threshold: float | None,
     seed: int,
 ) -> Evaluation:
-    """Judge fixed predictions. Any training split comes first; `models` has each model's every score."""
+    """Judge fixed predictions.
+
+    Any training split comes first; `models` has each model's every score.
+    """
     if not endpoint.is_timed:
         return _judge_once(splits, models, endpoint, run, threshold, seed)
     parts = []
     for horizon in endpoint.horizons or [None]:
-        own = {model: models[column] for model, column in endpoint.models_at(models, horizon).items()}
+        own = {
+            model: models[column] for model, column in endpoint.models_at(models, horizon).items()
+        }
         if not own:
-            raise InputError(f"No column holds risks by {endpoint.duration(horizon or 0)}. Leave that --horizon out.")
-        parts.append(_judge_once([split.at(horizon) for split in splits], own, endpoint, run, threshold, seed))
+            raise InputError(
+                f"No column holds risks by {endpoint.duration(horizon or 0)}. Leave that "
+                "--horizon out."
+            )
+        parts.append(
+            _judge_once(
+                [split.at(horizon) for split in splits], own, endpoint, run, threshold, seed
+            )
+        )
     result = over_horizons(parts)
     return replace(result, notes=(*result.notes, *_notes_on_time(models, endpoint)))
 
@@ -139,7 +177,9 @@ def _judge_once(
     seed: int,
 ) -> Evaluation:
     risks = [model for model, scores in models.items() if predictions.are_risks(scores)]
-    thresholds = _given(threshold, list(models), risks) if threshold is not None else _chosen(splits[0])
+    thresholds = (
+        _given(threshold, list(models), risks) if threshold is not None else _chosen(splits[0])
+    )
     assessments = tuple(
         (assess_at_horizon if endpoint.is_timed else assess)(
             one,
@@ -185,16 +225,23 @@ def _divide(
         one, lacking = predictions.complete_rows(
             table, name, rows, outcomes, models, patient, training=name == training
         )
-        if splits and splits[0].training and (seen := np.isin(patient[rows], splits[0].patient)).any():
+        if (
+            splits
+            and splits[0].training
+            and (seen := np.isin(patient[rows], splits[0].patient)).any()
+        ):
             raise InputError(
-                f"{table.name}: {listed(pd.unique(subjects[rows[seen]]))} appear in both '{training}' and '{name}', "
-                "so the model would be judged on patients that it was trained on. Put each patient in one split."
+                f"{table.name}: {listed(pd.unique(subjects[rows[seen]]))} appear in both "
+                f"'{training}' and '{name}', so the model would be judged on patients that it was "
+                "trained on. Put each patient in one split."
             )
         splits.append(one)
         causes.append(lacking)
     left = pd.concat(causes).sort_index()
     rows = left.index.to_numpy()
-    return splits, pd.DataFrame({"row": table.row_numbers[rows], "subject": subjects[rows], "cause": left.to_numpy()})
+    return splits, pd.DataFrame(
+        {"row": table.row_numbers[rows], "subject": subjects[rows], "cause": left.to_numpy()}
+    )
 
 
 def _given(threshold: float, models: Sequence[str], risks: Sequence[str]) -> dict[str, float]:
@@ -202,7 +249,9 @@ def _given(threshold: float, models: Sequence[str], risks: Sequence[str]) -> dic
     others = [model for model in models if model not in risks]
     suited = (risks or others) if 0 < threshold < 1 else others
     if not suited or not math.isfinite(threshold):
-        raise InputError(f"--threshold {threshold:g} does not suit the scores. For a risk of 20%, give 0.2.")
+        raise InputError(
+            f"--threshold {threshold:g} does not suit the scores. For a risk of 20%, give 0.2."
+        )
     return dict.fromkeys(suited, float(threshold))
 
 
@@ -211,12 +260,19 @@ def _chosen(first: Split) -> dict[str, float]:
         return {}
     if first.follow_up is not None:  # a cut that is not searched for cannot be overfitted
         return {model: median_cut(scores) for model, scores in first.scores.items()}
-    return {model: stats.youden_threshold(first.events, scores) for model, scores in first.scores.items()}
+    return {
+        model: stats.youden_threshold(first.events, scores)
+        for model, scores in first.scores.items()
+    }
 
 
 def describe_split(split: Split) -> dict[str, object]:
     (with_event, without), over_time = patients_by_outcome(split), split.follow_up
-    counts = {"rows": len(split.events), "patients": split.patients, "events": int(split.events.sum())}
+    counts = {
+        "rows": len(split.events),
+        "patients": split.patients,
+        "events": int(split.events.sum()),
+    }
     return {
         "split": split.name,
         "training": split.training,
@@ -226,7 +282,11 @@ def describe_split(split: Split) -> dict[str, object]:
     } | (
         {}
         if over_time is None
-        else {"median_follow_up": stats.median_follow_up(over_time.times, over_time.events + over_time.competing)}
+        else {
+            "median_follow_up": stats.median_follow_up(
+                over_time.times, over_time.events + over_time.competing
+            )
+        }
     )
 
 
@@ -236,12 +296,17 @@ def _paired(splits: Sequence[Split]) -> Iterator[tuple[object, ...]]:
         names = list(split.scores)
         enough = min(patients_by_outcome(split)) >= FEWEST_FOR_A_TEST
         if split.follow_up is None:
-            by_metric = {"auc": stats.compare_aucs(split.events, split.scores.values(), clusters=split.clusters)}
+            by_metric = {
+                "auc": stats.compare_aucs(
+                    split.events, split.scores.values(), clusters=split.clusters
+                )
+            }
         else:
             by_metric = compare_at_horizon(split)
         for metric, pairs in by_metric.items():
             differences = {
-                (names[each.a], names[each.b]): tested_if(enough, stats.Estimate(*each[2:6])) for each in pairs
+                (names[each.a], names[each.b]): tested_if(enough, stats.Estimate(*each[2:6]))
+                for each in pairs
             }
             yield from ((*row, metric) for row in difference_rows(split.name, differences))
 
@@ -251,13 +316,18 @@ def _separate(splits: Sequence[Split]) -> list[tuple[Split, Split]]:
     return [(a, b) for a, b in combinations(splits, 2) if not np.isin(a.patient, b.patient).any()]
 
 
-def _unpaired(splits: Sequence[Split], assessments: Sequence[Assessment], ranking: str) -> Iterator[tuple[object, ...]]:
-    aucs, separate = {(one.model, one.split): one.metrics[ranking] for one in assessments}, _separate(splits)
+def _unpaired(
+    splits: Sequence[Split], assessments: Sequence[Assessment], ranking: str
+) -> Iterator[tuple[object, ...]]:
+    aucs = {(one.model, one.split): one.metrics[ranking] for one in assessments}
+    separate = _separate(splits)
     for model in dict.fromkeys(one.model for one in assessments):
         differences = {}
         for a, b in separate:
             if model in a.scores and model in b.scores:
-                test = unpaired_difference(aucs[model, a.name], a.patients, aucs[model, b.name], b.patients, 0.95)
+                test = unpaired_difference(
+                    aucs[model, a.name], a.patients, aucs[model, b.name], b.patients, 0.95
+                )
                 enough = min(*patients_by_outcome(a), *patients_by_outcome(b)) >= FEWEST_FOR_A_TEST
                 differences[a.name, b.name] = tested_if(enough, stats.Estimate(*test[:4]))
         yield from difference_rows(model, differences)
@@ -272,13 +342,20 @@ def _notes(
     """What was decided or set aside on the way."""
     if others := [model for model in models if model not in risks]:
         yield (
-            f"Only discrimination is judged for {listed(others)}: scores outside 0 to 1 are not probabilities. "
-            "For calibration and net benefit, give risks (percentages need their % sign)."
+            f"Only discrimination is judged for {listed(others)}: scores outside 0 to 1 are not "
+            "probabilities. For calibration and net benefit, give risks (percentages need their "
+            "% sign)."
         )
     if certain := [model for model in risks if np.isin(models[model], (0, 1)).any()]:
-        yield f"Risks of exactly 0 or 1 ({listed(certain)}) were moved just inside that range for the calibration fits."
+        yield (
+            f"Risks of exactly 0 or 1 ({listed(certain)}) were moved just inside that range for "
+            "the calibration fits."
+        )
     if thresholds and (without := [model for model in models if model not in thresholds]):
-        yield f"No threshold applies to {listed(without)}: it is on another scale, or there are no training scores."
+        yield (
+            f"No threshold applies to {listed(without)}: it is on another scale, or there are no "
+            "training scores."
+        )
     for split in splits:
         if absent := [model for model in models if model not in split.scores]:
             yield f"'{split.name}' has no scores for {listed(absent)}."
@@ -290,17 +367,20 @@ def _notes_on_time(models: Mapping[str, Floats], endpoint: Endpoint) -> Iterator
     risks = [column for column, scores in models.items() if predictions.are_risks(scores)]
     if endpoint.competing:
         yield (
-            f"The event is {endpoint}, and {listed(endpoint.competing)} competes with it: those patients count as not "
-            "having it. The C-index, the calibration slope and the smooth curve cannot allow for that, and are left "
-            "out. --positive chooses which is the event."
+            f"The event is {endpoint}, and {listed(endpoint.competing)} competes with it: those "
+            "patients count as not having it. The C-index, the calibration slope and the smooth "
+            "curve cannot allow for that, and are left out. --positive chooses which is the "
+            "event."
         )
     if not endpoint.horizons:
         yield "Without --horizon there is only Harrell's C, over all the follow-up."
     elif len(endpoint.horizons) > 1 and (
-        shared := [name for name in risks if name in endpoint.models_at([name], endpoint.horizons[0])]
+        shared := [
+            name for name in risks if name in endpoint.models_at([name], endpoint.horizons[0])
+        ]
     ):
         yield (
-            f"{listed(shared)} was read as the risk by each horizon in turn, so its calibration holds only at the one "
-            f"that it was made for. A column such as '{endpoint.column(shared[0], endpoint.horizons[0])}' "
-            "is judged there alone."
+            f"{listed(shared)} was read as the risk by each horizon in turn, so its calibration "
+            "holds only at the one that it was made for. A column such as "
+            f"'{endpoint.column(shared[0], endpoint.horizons[0])}' is judged there alone."
         )

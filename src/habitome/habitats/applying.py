@@ -27,9 +27,11 @@ _NO_RETEST = "Its stability is unknown. "
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A model, and those that it is compared with: a `rival` without the screen, and those of `resampled` patients.
+    """A model, and those that it is compared with: a `rival` without the screen, and those of
+    `resampled` patients.
 
-    All of them can label the summaries of `candidates`. `training` has the subjects that they were fitted on.
+    All of them can label the summaries of `candidates`. `training` has the subjects that they were
+    fitted on.
     """
 
     model: HabitatModel
@@ -39,14 +41,24 @@ class Fitted:
     training: frozenset[str] = frozenset()
 
     @classmethod
-    def to(cls, samples: Sequence[Sample], recipe: Recipe, candidates: Recipe, options: HabitatOptions) -> "Fitted":
+    def to(
+        cls, samples: Sequence[Sample], recipe: Recipe, candidates: Recipe, options: HabitatOptions
+    ) -> "Fitted":
         """The samples are of `candidates`, which hold the features of `recipe`."""
         method, rival = options.cohort_method(), None
-        model = fit_model(samples, recipe, method, curve=True, described=recipe.columns if options.features else ())
+        model = fit_model(
+            samples,
+            recipe,
+            method,
+            curve=True,
+            described=recipe.columns if options.features else (),
+        )
         if options.compare_all:
             rival = fit_model(samples, candidates, replace(method, habitats=model.count))
         resampled = resampled_models(samples, recipe, method, options.seed)
-        return cls(model, candidates, rival, resampled, frozenset(sample.subject for sample in samples))
+        return cls(
+            model, candidates, rival, resampled, frozenset(sample.subject for sample in samples)
+        )
 
 
 def apply_model(
@@ -56,7 +68,8 @@ def apply_model(
     cohort, model = cohort.afresh(), fitted.model
     findings, lesions = Findings(cohort, fitted.candidates), lesion_tasks(cohort, fitted.candidates)
     labelling = [
-        Task(row, label_and_describe, (lesion.scans, lesion.summary, model)) for row, lesion in lesions.items()
+        Task(row, label_and_describe, (lesion.scans, lesion.summary, model))
+        for row, lesion in lesions.items()
     ]
     labelled = []
     for task, result in cohort.run(labelling, "Mapping habitats"):
@@ -69,7 +82,12 @@ def apply_model(
 
     models = (model, fitted.rival) if fitted.rival else (model,)
     retesting = [
-        Task(each.rows[0], retest_lesion, (each.scans, each.summary, each.rescans, models, options.seed), _NO_RETEST)
+        Task(
+            each.rows[0],
+            retest_lesion,
+            (each.scans, each.summary, each.rescans, models, options.seed),
+            _NO_RETEST,
+        )
         for each in labelled
         if options.stability
     ]
@@ -79,7 +97,12 @@ def apply_model(
     tables = _resampled_overlaps(cohort, labelled, fitted)
     habitats = findings.result(options)
     features = habitats.features
-    volumes = fractions_of(features, model.count).mul(features.volume_ml, axis=0).groupby(features.subject).sum()
+    volumes = (
+        fractions_of(features, model.count)
+        .mul(features.volume_ml, axis=0)
+        .groupby(features.subject)
+        .sum()
+    )
     sites = sites or {row.subject: row.site for row in cohort.manifest.rows if row.site}
     trust = assess(volumes.div(volumes.sum(axis=1), axis=0), sites, tables)
     if not model.names:  # they are stored in the model, so a test patient must have no say in them
@@ -88,7 +111,9 @@ def apply_model(
     return replace(habitats, model=model, trust=trust)
 
 
-def _resampled_overlaps(cohort: Cohort, lesions: Sequence[LesionTasks], fitted: Fitted) -> list[Array]:
+def _resampled_overlaps(
+    cohort: Cohort, lesions: Sequence[LesionTasks], fitted: Fitted
+) -> list[Array]:
     """How the model's habitats cross those of each resampled one, summed over some lesions."""
     if not (fitted.resampled and lesions):
         return []
@@ -110,7 +135,8 @@ def cluster_each(cohort: Cohort, recipes: Sequence[Recipe], options: HabitatOpti
         for row, lesion in lesions.items()
     }
     describing = [
-        Task(row, describe_own_habitats, (lesions[row].scans, clustered)) for row, clustered in clustering.items()
+        Task(row, describe_own_habitats, (lesions[row].scans, clustered))
+        for row, clustered in clustering.items()
     ]
     retesting, curves = [], []
     for task, described in cohort.run(describing, "Clustering lesions"):

@@ -10,7 +10,9 @@ from habitome.screening import PreciseFeatures
 from habitome.texture import depends_on_bins
 
 
-def chosen_recipe(cohort: Cohort, precise: PreciseFeatures | None, options: HabitatOptions) -> Recipe:
+def chosen_recipe(
+    cohort: Cohort, precise: PreciseFeatures | None, options: HabitatOptions
+) -> Recipe:
     """The features that the options name, or else the precise ones."""
     if options.feature_names():
         return suited(_named_recipe(cohort, options), options)
@@ -20,22 +22,27 @@ def chosen_recipe(cohort: Cohort, precise: PreciseFeatures | None, options: Habi
         for channel in recipe.channels:
             if channel.features == (INTENSITY,):
                 scans = f"the {channel.modality} scans" if channel.modality else "these scans"
-                cohort.say_once(f"No precise feature of {scans} describes tissue, so plain intensity is used.")
+                cohort.say_once(
+                    f"No precise feature of {scans} describes tissue, so plain intensity is used."
+                )
     return suited(recipe, options)
 
 
 def suited(recipe: Recipe, options: HabitatOptions) -> Recipe:
     """The recipe as the method needs it.
 
-    Unless features are named, those that cannot be used are not computed. A scan that is coarser than the shared
-    grid has no texture on it, only interpolation. The default method reads brightness from the scan itself.
+    Unless features are named, those that cannot be used are not computed. A scan that is coarser
+    than the shared grid has no texture on it, only interpolation. The default method reads
+    brightness from the scan itself.
     """
     if options.per_lesion:
         return recipe
     if not options.features:
         steps, grid = recipe.preparation.of, recipe.preparation.spacing_of(recipe.modalities)
         channels = tuple(
-            channel if steps(channel.modality).spacing == grid else replace(channel, features=(INTENSITY,))
+            channel
+            if steps(channel.modality).spacing == grid
+            else replace(channel, features=(INTENSITY,))
             for channel in recipe.channels
         )
         recipe = replace(recipe, channels=channels)
@@ -63,5 +70,7 @@ def _precise_recipe(cohort: Cohort, precise: PreciseFeatures, *, as_published: b
     sets = {}
     for modality in cohort.modalities:
         screened = precise.of(modality)
-        sets[modality] = replace(screened, bin_width=screened.bin_width or default_bin_widths(cohort, modality)[0])
+        sets[modality] = replace(
+            screened, bin_width=screened.bin_width or default_bin_widths(cohort, modality)[0]
+        )
     return Recipe.from_precise(PreciseFeatures(sets, cohort.preparation), as_published=as_published)

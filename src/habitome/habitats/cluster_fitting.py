@@ -7,7 +7,14 @@ import pandas as pd
 
 from habitome.arrays import Array
 from habitome.habitats.cluster_rule import ClusterRule, Gaussians, scaled
-from habitome.habitats.clustering import COUNTS, criteria, k_means, mixture, possible_counts, require_enough
+from habitome.habitats.clustering import (
+    COUNTS,
+    criteria,
+    k_means,
+    mixture,
+    possible_counts,
+    require_enough,
+)
 from habitome.habitats.recipe import Recipe
 from habitome.habitats.samples import Pool
 
@@ -15,9 +22,13 @@ MOST_AXES = 10
 
 
 class ClusterFit:
-    """A pooled sample, standardised so that each modality counts by its weight however many features it has."""
+    """A pooled sample, standardised so that each modality counts by its weight however many
+    features it has.
+    """
 
-    def __init__(self, pool: Pool, recipe: Recipe, weights: Array, *, is_mixture: bool, criterion: str) -> None:
+    def __init__(
+        self, pool: Pool, recipe: Recipe, weights: Array, *, is_mixture: bool, criterion: str
+    ) -> None:
         features = pool.voxels_of(recipe.columns)
         self._medians, self._scales = _robust_scale(features[0])
         standard = scaled(features, self._medians, self._scales)
@@ -29,29 +40,44 @@ class ClusterFit:
         self.finding = criterion
 
     def rule(self, count: int | None) -> ClusterRule:
-        """With `count` habitats, or with as many as the criterion prefers. The darkest comes first."""
+        """With `count` habitats, or with as many as the criterion prefers.
+
+        The darkest comes first.
+        """
         if count is None:
             choose = min if self.finding == "bic" else max
             count = int(
-                choose(self.curve(), key=lambda point: point[self.finding], default={"habitats": 1})["habitats"]
+                choose(
+                    self.curve(), key=lambda point: point[self.finding], default={"habitats": 1}
+                )["habitats"]
             )
         require_enough(self._points[0], count)
         clusters = self._clusters(count)
         members = clusters.likeliest(self._points[0])
-        brightness = np.bincount(members, self._brightness, count) / np.bincount(members, minlength=count).clip(1)
+        brightness = np.bincount(members, self._brightness, count) / np.bincount(
+            members, minlength=count
+        ).clip(1)
         order = np.argsort(brightness, kind="stable")
-        return ClusterRule(self._medians, self._scales, self._projection, *(part[order] for part in clusters))
+        return ClusterRule(
+            self._medians, self._scales, self._projection, *(part[order] for part in clusters)
+        )
 
     def curve(self) -> list[dict[str, float]]:
         counts = possible_counts(self._points[0], COUNTS)
-        return [criteria(self._points, self._clusters(count), is_mixture=self._is_mixture) for count in counts]
+        return [
+            criteria(self._points, self._clusters(count), is_mixture=self._is_mixture)
+            for count in counts
+        ]
 
     def _fit_clusters(self, count: int) -> Gaussians:
         return (mixture if self._is_mixture else k_means)(self._points[0], count)
 
 
 def _robust_scale(values: Array) -> tuple[Array, Array]:
-    """The median, and the spread of the middle 80% as a normal standard deviation. Quartiles miss small habitats."""
+    """The median, and the spread of the middle 80% as a normal standard deviation.
+
+    Quartiles miss small habitats.
+    """
     low, medians, high = np.nan_to_num(pd.DataFrame(values).quantile([0.1, 0.5, 0.9]).to_numpy())
     spread = np.where(high > low, (high - low) / 2.563, np.nan_to_num(values - medians).std(axis=0))
     return medians, np.where(spread > 1e-6 * np.abs(medians), spread, 1 + np.abs(medians))

@@ -1,4 +1,6 @@
-"""The rule for k-means and mixtures: each supervoxel takes the likeliest cluster of its features."""
+"""The rule for k-means and mixtures:
+each supervoxel takes the likeliest cluster of its features.
+"""
 
 from dataclasses import dataclass, fields
 from typing import NamedTuple
@@ -11,7 +13,8 @@ from habitome.habitats.recipe import Recipe
 from habitome.habitats.summaries import Summary, Supervoxels
 
 CLIP = 2.0
-_ALIKE, _NEIGHBOURS = 1.0, 3.0  # the distance within which points are alike, and the neighbours' joint weight
+# The distance within which points are alike, and the neighbours' joint weight.
+_ALIKE, _NEIGHBOURS = 1.0, 3.0
 
 
 class Gaussians(NamedTuple):
@@ -25,8 +28,12 @@ class Gaussians(NamedTuple):
         """Clusters by points: the logarithm of the cluster's weight times its density there."""
         rows = []
         for centre, covariance, weight in zip(*self, strict=True):
-            distance = (((points - centre) @ np.linalg.inv(covariance)) * (points - centre)).sum(axis=1)
-            rows.append(np.log(weight) - (np.linalg.slogdet(2 * np.pi * covariance)[1] + distance) / 2)
+            distance = (((points - centre) @ np.linalg.inv(covariance)) * (points - centre)).sum(
+                axis=1
+            )
+            rows.append(
+                np.log(weight) - (np.linalg.slogdet(2 * np.pi * covariance)[1] + distance) / 2
+            )
         return np.array(rows)
 
     def likeliest(self, points: Array) -> Array:
@@ -36,7 +43,8 @@ class Gaussians(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ClusterRule:
-    """The recipe's features, less `medians`, over `scales`, clipped and times `projection`, give a point.
+    """The recipe's features, less `medians`, over `scales`, clipped and times `projection`, give a
+    point.
 
     Its habitat is the most probable of Gaussians with these `centres`, `covariances` and `weights`.
     """
@@ -55,7 +63,9 @@ class ClusterRule:
     def label(self, summary: Summary, recipe: Recipe) -> Array:
         """The habitat of each voxel, from 1, and 0 outside the mask."""
         assert isinstance(summary.parts, Supervoxels)
-        points = scaled(summary.values_of(recipe.columns), self.medians, self.scales) @ self.projection
+        points = (
+            scaled(summary.values_of(recipe.columns), self.medians, self.scales) @ self.projection
+        )
         clusters = Gaussians(self.centres, self.covariances, self.weights)
         habitats = clusters.likeliest(_evened(points, summary.parts.faces)).astype(np.uint8) + 1
         return summary.volume_of(habitats[summary.parts.regions])
@@ -75,23 +85,31 @@ class ClusterRule:
             covariances=entry["covariances"].numbers(count, axes, axes),
             weights=entry["weights"].numbers(count),
         )
-        if (np.r_[rule.scales, rule.weights, np.linalg.eigvalsh(rule.covariances).ravel()] <= 0).any():
+        if (
+            np.r_[rule.scales, rule.weights, np.linalg.eigvalsh(rule.covariances).ravel()] <= 0
+        ).any():
             raise ValueError("it needs positive scales, weights and covariances")
         return rule
 
 
 def scaled(values: Array, medians: Array, scales: Array) -> Array:
-    """Clipped, so that a speck of gas or calcium cannot claim a habitat. An undefined value counts as typical."""
+    """Clipped, so that a speck of gas or calcium cannot claim a habitat.
+
+    An undefined value counts as typical.
+    """
     clipped: Array = np.clip(np.nan_to_num((values - medians) / scales), -CLIP, CLIP)
     return clipped
 
 
 def _evened(points: Array, faces: Array) -> Array:
-    """Each supervoxel averaged with those of its neighbours that resemble it: speckle goes, and borders stay."""
+    """Each supervoxel averaged with those of its neighbours that resemble it: speckle goes, and
+    borders stay.
+    """
     low, high, shared = faces[:, faces[0] > 0]
     own, other, shared = np.r_[low, high] - 1, np.r_[high, low] - 1, np.r_[shared, shared]
     likeness = np.exp(-((points[own] - points[other]) ** 2).sum(axis=1) / (2 * _ALIKE**2))
     weights = _NEIGHBOURS * likeness * shared / np.bincount(own, shared)[own]
     pulls = [np.bincount(own, weights * axis[other], len(points)) for axis in points.T]
-    evened: Array = (points + np.transpose(pulls)) / (1 + np.bincount(own, weights, len(points)))[:, None]
+    total_weights = 1 + np.bincount(own, weights, len(points))
+    evened: Array = (points + np.transpose(pulls)) / total_weights[:, None]
     return evened

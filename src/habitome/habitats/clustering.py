@@ -21,7 +21,10 @@ _POINTS_FOR_CRITERIA = 1500  # the silhouette costs their square
 
 
 def k_means(points: Array, count: int) -> Gaussians:
-    """The best of several starts on some of the points, finished on all. No user's seed has a say."""
+    """The best of several starts on some of the points, finished on all.
+
+    No user's seed has a say.
+    """
     from sklearn.cluster import KMeans
 
     few = thinned(points, _POINTS_FOR_STARTS)
@@ -39,7 +42,9 @@ def mixture(points: Array, count: int) -> Gaussians:
 
     floor = 0.01 * points.var(axis=0).mean() + 1e-9  # or a component collapses onto repeated draws
     start = k_means(points, count).centres
-    fitted = GaussianMixture(count, means_init=start, reg_covar=floor, max_iter=1000, random_state=0)
+    fitted = GaussianMixture(
+        count, means_init=start, reg_covar=floor, max_iter=1000, random_state=0
+    )
     with one_thread():
         fitted.fit(thinned(points, _POINTS_FOR_STARTS))
     return Gaussians(fitted.means_, fitted.covariances_, fitted.weights_)
@@ -53,14 +58,16 @@ def possible_counts(points: Array, counts: Iterable[int]) -> list[int]:
 
 def require_enough(points: Array, count: int) -> None:
     if not possible_counts(points, [count]):
-        raise InputError(f"These lesions hold too few different values for {count} habitats. Ask for fewer.")
+        raise InputError(
+            f"These lesions hold too few different values for {count} habitats. Ask for fewer."
+        )
 
 
 def regional_variance(voxels: Array) -> Array:
     """For each column of a sample, the variance that lies between the regions of a lesion.
 
-    It is how much more a voxel has in common with one nearby than with any other of its lesion, so it holds
-    neither noise nor differences between patients.
+    It is how much more a voxel has in common with one nearby than with any other of its lesion, so
+    it holds neither noise nor differences between patients.
     """
     own, near, far = voxels
     variance: Array = ((own - own.mean(axis=0)) * (near - far)).mean(axis=0)
@@ -69,7 +76,9 @@ def regional_variance(voxels: Array) -> Array:
 
 def regional_left(voxels: Array, clusters: Gaussians) -> Array:
     """For each column, the regional variance that remains within the clusters."""
-    return regional_variance(np.array([part - clusters.centres[clusters.likeliest(part)] for part in voxels]))
+    return regional_variance(
+        np.array([part - clusters.centres[clusters.likeliest(part)] for part in voxels])
+    )
 
 
 def criteria(voxels: Array, clusters: Gaussians, *, is_mixture: bool = False) -> dict[str, float]:
@@ -83,11 +92,15 @@ def criteria(voxels: Array, clusters: Gaussians, *, is_mixture: bool = False) ->
         parameters = count * (axes + axes * (axes + 1) / 2) + count - 1
     else:  # k-means as a mixture of round Gaussians of one size, each as common as its cluster
         parameters = count * axes + count
-        clusters = clusters._replace(weights=np.bincount(labels, minlength=count).clip(1e-9) / len(labels))
+        clusters = clusters._replace(
+            weights=np.bincount(labels, minlength=count).clip(1e-9) / len(labels)
+        )
     log_likelihood = logsumexp(clusters.log_densities(points), axis=0).sum()
     return {
         "habitats": count,
-        "regional": float(regional_left(voxels, clusters).sum() / (abs(regional_variance(voxels).sum()) or 1)),
+        "regional": float(
+            regional_left(voxels, clusters).sum() / (abs(regional_variance(voxels).sum()) or 1)
+        ),
         "calinski-harabasz": float(calinski_harabasz_score(points, labels)) if divided else 0.0,
         "silhouette": float(silhouette_score(points, labels)) if divided else 0.0,
         "bic": float(parameters * math.log(len(points)) - 2 * log_likelihood),

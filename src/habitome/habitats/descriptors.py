@@ -9,7 +9,8 @@ from habitome.habitats.pieces import connected_pieces, face_counts
 
 
 def describe_map(labels: Array, voxel_ml: float, count: int = 0) -> dict[str, float]:
-    """The volumes, diversity, pieces, ITH score and MSI of a 3-D array of labels, 0 outside the lesion.
+    """The volumes, diversity, pieces, ITH score and MSI of a 3-D array of labels, 0 outside the
+    lesion.
 
     There are columns for `count` habitats, or for as many as the highest label.
 
@@ -20,7 +21,9 @@ def describe_map(labels: Array, voxel_ml: float, count: int = 0) -> dict[str, fl
     _, sizes, habitats = connected_pieces(labels)
     voxels = np.bincount(habitats, sizes, count + 1)[1:]
     pieces = np.bincount(habitats, minlength=count + 1)[1:]
-    largest = np.array([sizes[habitats == habitat].max(initial=0) for habitat in range(1, count + 1)])
+    largest = np.array(
+        [sizes[habitats == habitat].max(initial=0) for habitat in range(1, count + 1)]
+    )
     fractions = voxels / voxels.sum()
     present = fractions[fractions > 0]
     row = {
@@ -31,8 +34,14 @@ def describe_map(labels: Array, voxel_ml: float, count: int = 0) -> dict[str, fl
         "pieces": int(pieces.sum()),
         "ith_score": 1 - (largest / np.maximum(pieces, 1)).sum() / voxels.sum(),
     }
-    for name, values in (("fraction", fractions), ("volume_ml", voxels * voxel_ml), ("pieces", pieces)):
-        row |= {f"habitat_{habitat}_{name}": value for habitat, value in enumerate(values.tolist(), 1)}
+    for name, values in (
+        ("fraction", fractions),
+        ("volume_ml", voxels * voxel_ml),
+        ("pieces", pieces),
+    ):
+        row |= {
+            f"habitat_{habitat}_{name}": value for habitat, value in enumerate(values.tolist(), 1)
+        }
     return row | _msi(face_counts(labels, count))
 
 

@@ -16,7 +16,9 @@ class Agreement(NamedTuple):
 
 
 def mean_dice(first: Array, second: Array, *, match: bool = False) -> float:
-    """The mean Dice of the habitats in either map of a lesion. `match` first pairs them for the most overlap.
+    """The mean Dice of the habitats in either map of a lesion.
+
+    `match` first pairs them for the most overlap.
 
     >>> round(mean_dice(np.array([1, 1, 2, 2]), np.array([2, 2, 2, 1]), match=True), 3)
     0.733

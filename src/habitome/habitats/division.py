@@ -12,7 +12,8 @@ from habitome.preparation import Scans
 
 SUPERVOXEL_MM = 4.0
 _SIDES = (2, 8)  # least and most voxels along a supervoxel
-_STEP_IN_NOISE = 4.0  # an intensity step of this many times the noise counts as much as a supervoxel's side
+# An intensity step of this many times the noise counts as much as a supervoxel's side.
+_STEP_IN_NOISE = 4.0
 BLENDED_LAYERS = (1.4, 1.0, 0.5)  # in stored voxels
 
 

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 
 class Family(NamedTuple):
-    """`smoothing` is a Gaussian's standard deviation in mm. A continuum of this scan alone is cut into `levels`.
+    """`smoothing` is a Gaussian's standard deviation in mm.
 
-    Values are compared `by_ratio`, or else by difference. Among several scans, this one counts by its `weight`.
+    A continuum of this scan alone is cut into `levels`.
+
+    Values are compared `by_ratio`, or else by difference. Among several scans, this one counts by
+    its `weight`.
     """
 
     smoothing: float = 1.0
@@ -20,6 +23,7 @@ FAMILIES = {
     "CT": _CT,
     "MR": Family(),
     "map": Family(),
-    "PET": Family(levels=3, weight=2.0),  # too blurred for more levels, but it shows what the others cannot
+    # Too blurred for more levels, but it shows what the others cannot.
+    "PET": Family(levels=3, weight=2.0),
     "": _CT,
 }

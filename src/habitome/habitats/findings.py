@@ -30,12 +30,25 @@ class Findings:
         self._taken_names: set[str] = set()
 
     def add_lesion(
-        self, rows: Sequence[Row], descriptors: Mapping[str, float], remarks: Iterable[str], pictures: Pictures
+        self,
+        rows: Sequence[Row],
+        descriptors: Mapping[str, float],
+        remarks: Iterable[str],
+        pictures: Pictures,
     ) -> None:
-        """A lesion is named after its subject, and also after itself where the patient has several."""
+        """A lesion is named after its subject,
+        and also after itself where the patient has several.
+        """
         first = rows[0]
-        stem = f"{first.subject}_{first.lesion}" if self._lesion_counts[first.subject] > 1 else first.subject
-        names = [self._free_name(stem), *(self._free_name(f"{stem}_{row.modality}") for row in rows[1:])]
+        stem = (
+            f"{first.subject}_{first.lesion}"
+            if self._lesion_counts[first.subject] > 1
+            else first.subject
+        )
+        names = [
+            self._free_name(stem),
+            *(self._free_name(f"{stem}_{row.modality}") for row in rows[1:]),
+        ]
         self._maps.update(zip(names, pictures.maps, strict=True))
         self._views[names[0]] = pictures.view
         self._labelled[first], self._remarks[first] = descriptors, list(filter(None, remarks))
@@ -43,10 +56,15 @@ class Findings:
     def add_retest(self, row: Row, agreement: Agreement, *, rescanned: bool) -> None:
         dice = dict(zip(("dice", "dice_all"), agreement.dice, strict=False))
         kind = "real" if rescanned else "simulated"
-        self._stability[row] = {**dice, "retest": kind, "dice_structureless": agreement.structureless}
+        self._stability[row] = {
+            **dice,
+            "retest": kind,
+            "dice_structureless": agreement.structureless,
+        }
         if dice["dice"] < POOR_AGREEMENT:
             self._remarks[row].append(
-                f"Its habitats should not be trusted: their Dice with the {kind} retest is only {dice['dice']:.2f}."
+                f"Its habitats should not be trusted: their Dice with the {kind} retest is only "
+                f"{dice['dice']:.2f}."
             )
 
     def _free_name(self, stem: str) -> str:
@@ -60,7 +78,11 @@ class Findings:
 
     def result(self, options: HabitatOptions) -> Habitats:
         self._cohort.require_some(len(self._labelled))
-        cautions = [(row.subject, row.lesion, " ".join(remarks)) for row, remarks in self._remarks.items() if remarks]
+        cautions = [
+            (row.subject, row.lesion, " ".join(remarks))
+            for row, remarks in self._remarks.items()
+            if remarks
+        ]
         settings = {"seed": options.seed, "recipe": self._recipe.to_json(), **options.to_json()}
         return Habitats(
             run=Run("habitats", settings, self._cohort.manifest.inputs),
@@ -75,5 +97,7 @@ class Findings:
 
 
 def _table(lesions: Mapping[Row, Mapping[str, object]], first_column: str) -> pd.DataFrame:
-    records = [{"subject": row.subject, "lesion": row.lesion, **cells} for row, cells in lesions.items()]
+    records = [
+        {"subject": row.subject, "lesion": row.lesion, **cells} for row, cells in lesions.items()
+    ]
     return pd.DataFrame(records, columns=None if records else ["subject", "lesion", first_column])

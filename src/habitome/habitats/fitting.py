@@ -15,12 +15,19 @@ from habitome.habitats.tissue_rule import TissueRule
 
 
 def fit_model(
-    samples: Sequence[Sample], recipe: Recipe, method: Method, *, curve: bool = False, described: Collection[str] = ()
+    samples: Sequence[Sample],
+    recipe: Recipe,
+    method: Method,
+    *,
+    curve: bool = False,
+    described: Collection[str] = (),
 ) -> HabitatModel:
-    """Fit to the pooled samples, on the recipe's features. Habitats are numbered by rising intensity.
+    """Fit to the pooled samples, on the recipe's features.
 
-    `curve` also records each criterion for each number of habitats. Features that the model does not need
-    are dropped from its recipe, unless they are to be `described`.
+    Habitats are numbered by rising intensity.
+
+    `curve` also records each criterion for each number of habitats. Features that the model does
+    not need are dropped from its recipe, unless they are to be `described`.
     """
     pool, weights = pooled(samples), method.weights_of(recipe.modalities)
     fit: TissueFit | ClusterFit
@@ -28,11 +35,15 @@ def fit_model(
         fit = TissueFit(pool, recipe, weights)
     else:
         criterion = method.criterion or ("bic" if method.name == MIXTURE else "silhouette")
-        fit = ClusterFit(pool, recipe, weights, is_mixture=method.name == MIXTURE, criterion=criterion)
+        fit = ClusterFit(
+            pool, recipe, weights, is_mixture=method.name == MIXTURE, criterion=criterion
+        )
     rule, used, bands = fit.rule(method.habitats), recipe, 0
     if isinstance(rule, TissueRule) and isinstance(fit, TissueFit):
         bands = len(fit.bands(len(rule.centres)))
-        used = recipe.only([*recipe.intensities, *(split.column for split in rule.splits), *described])
+        used = recipe.only(
+            [*recipe.intensities, *(split.column for split in rule.splits), *described]
+        )
     fitting = {
         "method": method.name,
         "patients": len({sample.subject for sample in samples}),

@@ -1,4 +1,6 @@
-"""Habitats on each scan's own voxels, held small enough for thousands of lesions to wait in memory."""
+"""Habitats on each scan's own voxels,
+held small enough for thousands of lesions to wait in memory.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -23,7 +25,9 @@ class Patch:
     compressed: bytes
 
     def labels(self) -> Array:
-        return np.frombuffer(isal_zlib.decompress(self.compressed), np.uint8).reshape(self.grid.shape)
+        return np.frombuffer(isal_zlib.decompress(self.compressed), np.uint8).reshape(
+            self.grid.shape
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,8 @@ class LabelMap:
     def volume(self) -> Volume:
         labels = np.zeros(self.scan_grid.shape, np.uint8)
         for patch in self.patches:
-            labels[self.scan_grid.box_of(patch.grid)] |= patch.labels()  # boxes may overlap, but foci do not
+            # Boxes may overlap, but foci do not.
+            labels[self.scan_grid.box_of(patch.grid)] |= patch.labels()
         return Volume(labels, self.scan_grid)
 
 
@@ -81,7 +86,10 @@ def _patch(tiles: Sequence[Volume], focus: Lesion) -> Patch:
 def _under_own_mask(tiles: Sequence[Volume], focus: Lesion) -> Array:
     """Every voxel of the scan's own mask, and no other, takes the nearest label."""
     grid = focus.image.grid
-    own: Array = np.max([sample(tile, grid, interpolator="nearest").array for tile in tiles], axis=0) * focus.mask
+    own: Array = (
+        np.max([sample(tile, grid, interpolator="nearest").array for tile in tiles], axis=0)
+        * focus.mask
+    )
     if len(unlabelled := np.argwhere(focus.mask & (own == 0))):
         points, labels = map(np.concatenate, zip(*map(_surface, tiles), strict=True))
         _, nearest = KDTree(points).query(grid.points(unlabelled))

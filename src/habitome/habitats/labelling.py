@@ -1,4 +1,6 @@
-"""A lesion under a cohort's model: its habitats, their pictures, and the agreement with its retest."""
+"""A lesion under a cohort's model: its habitats, their pictures,
+and the agreement with its retest.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -31,18 +33,29 @@ class Labelled:
 
 def label_and_describe(scans: Scans, summary: Summary, model: HabitatModel) -> Labelled:
     unlike, labels = model.unlike(summary), model.label(summary)
-    return Labelled(describe(summary, labels, model), unlike, summary.notes, pictures_of(scans, labels))
+    return Labelled(
+        describe(summary, labels, model), unlike, summary.notes, pictures_of(scans, labels)
+    )
 
 
 def layouts(summary: Summary, models: Sequence[HabitatModel]) -> tuple[dict[str, float], ...]:
     """The lesion's `describe_map` under each model."""
-    return tuple(describe_map(model.label(summary), summary.voxel_ml, model.count) for model in models)
+    return tuple(
+        describe_map(model.label(summary), summary.voxel_ml, model.count) for model in models
+    )
 
 
-def overlaps(summary: Summary, model: HabitatModel, others: Sequence[HabitatModel]) -> tuple[Array, ...]:
-    """For each other model, the share of the lesion in each pair of the model's habitats and its own."""
+def overlaps(
+    summary: Summary, model: HabitatModel, others: Sequence[HabitatModel]
+) -> tuple[Array, ...]:
+    """For each other model, the share of the lesion in each pair of the model's habitats and its
+    own.
+    """
     own = model.label(summary)[summary.mask]
-    tables = (overlap_table(own, other.label(summary)[summary.mask], model.count, other.count) for other in others)
+    tables = (
+        overlap_table(own, other.label(summary)[summary.mask], model.count, other.count)
+        for other in others
+    )
     return tuple(table / len(own) for table in tables)
 
 
@@ -60,5 +73,7 @@ def retest_lesion(
     again = SUMMARISE[recipe.unit](retest, recipe.channels, jobs)
     maps = [(model.label(summary), model.label(again)) for model in models]
     smoothing = recipe.channels[0].smoothing
-    structureless = structureless_dice(scans, maps[0][0], smoothing, rescanned=rescans[0] is not None)
+    structureless = structureless_dice(
+        scans, maps[0][0], smoothing, rescanned=rescans[0] is not None
+    )
     return Agreement(tuple(mean_dice(*pair) for pair in maps), structureless)

@@ -1,4 +1,6 @@
-"""The costly step for a lesion: each scan smoothed within the mask, and its texture on a coarse lattice."""
+"""The costly step for a lesion: each scan smoothed within the mask, and its texture on a coarse
+lattice.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -19,7 +21,9 @@ _OUTER_WEIGHT = 1e-5  # the outer layer speaks only where no interior is near
 
 
 def summarise_voxels(scans: Scans, channels: Sequence[Channel], jobs: int) -> Summary:
-    interior = interior_of(scans, scans.prepared.index(reference_of(scans.prepared)), [_BLENDED_LAYER])
+    interior = interior_of(
+        scans, scans.prepared.index(reference_of(scans.prepared)), [_BLENDED_LAYER]
+    )
     radius = channels[0].texture.radius
     stride = max(radius, 2)  # kernels that lie closer than their radius tell nothing new
     deepest = np.unravel_index(kernel_sizes(interior, radius).argmax(), interior.shape)
@@ -28,7 +32,9 @@ def summarise_voxels(scans: Scans, channels: Sequence[Channel], jobs: int) -> Su
     nodes = np.argwhere(scans.mask[lattice.box]) * stride + first
     features: dict[str, Array] = {}
     for image, channel in zip(scans.images, channels, strict=True):
-        textured = replace(channel, features=tuple(name for name in channel.features if name != INTENSITY))
+        textured = replace(
+            channel, features=tuple(name for name in channel.features if name != INTENSITY)
+        )
         if textured.features:
             values = _texture(image, interior, scans.mosaic.voxel_volume, textured, nodes, jobs)
             features |= dict(zip(textured.columns, values, strict=True))
@@ -36,7 +42,9 @@ def summarise_voxels(scans: Scans, channels: Sequence[Channel], jobs: int) -> Su
 
 
 def _smoothed(scans: Scans, channels: Sequence[Channel], interior: Array) -> Array:
-    """A Gaussian mean over the interior alone, so that neither the surroundings nor the edge draw a rim."""
+    """A Gaussian mean over the interior alone, so that neither the surroundings nor the edge draw a
+    rim.
+    """
     weights = np.where(interior, 1, _OUTER_WEIGHT * scans.mask).astype(np.float32)
 
     def blurred(array: Array, millimetres: float) -> Array:
@@ -53,14 +61,21 @@ def _smoothed(scans: Scans, channels: Sequence[Channel], interior: Array) -> Arr
     return np.array(smoothed, np.float32)
 
 
-def _texture(image: Array, interior: Array, voxel_volume: float, channel: Channel, nodes: Array, jobs: int) -> Array:
-    """Features by nodes. Averages are read from kernels that are half full, and the rest only from whole ones."""
+def _texture(
+    image: Array, interior: Array, voxel_volume: float, channel: Channel, nodes: Array, jobs: int
+) -> Array:
+    """Features by nodes.
+
+    Averages are read from kernels that are half full, and the rest only from whole ones.
+    """
     sizes = kernel_sizes(interior, channel.texture.radius)
     fullness = sizes[tuple(nodes.T)] / sizes.max()
     read = fullness >= 0.5
     values = np.full((len(channel.features), len(nodes)), np.nan)
     if read.any():
-        slabs = feature_slabs(image, interior, voxel_volume, channel, nodes[read], lambda _, slab: slab, jobs)
+        slabs = feature_slabs(
+            image, interior, voxel_volume, channel, nodes[read], lambda _, slab: slab, jobs
+        )
         values[:, read] = np.concatenate(list(slabs), axis=1)
     needs_whole = [not is_average(name) for name in channel.features]
     values[np.ix_(needs_whole, fullness < 1)] = np.nan

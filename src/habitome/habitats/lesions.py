@@ -24,7 +24,9 @@ class LesionTasks:
     def of(cls, cohort: Cohort, lesion: Sequence[Row], recipe: Recipe) -> "LesionTasks":
         rows, scans = first_rows(lesion, recipe.modalities), cohort.scans(lesion, recipe.modalities)
         rescans = tuple(next(iter(cohort.rescans(lesion, row)), None) for row in rows)
-        return cls(rows, scans, rescans, Task(scans.row, SUMMARISE[recipe.unit], (scans, recipe.channels)))
+        return cls(
+            rows, scans, rescans, Task(scans.row, SUMMARISE[recipe.unit], (scans, recipe.channels))
+        )
 
 
 def lesion_tasks(cohort: Cohort, recipe: Recipe) -> dict[Row, LesionTasks]:
@@ -46,4 +48,7 @@ def summarise_lesions(cohort: Cohort, recipe: Recipe) -> Iterator[tuple[Row, Sum
 def sample_lesions(cohort: Cohort, recipe: Recipe) -> list[Sample]:
     """A sample of each lesion. Together they are about as large for any number of lesions."""
     lesions = len(cohort.manifest.lesions())
-    return [draw_sample(summary, recipe, row.subject, lesions) for row, summary in summarise_lesions(cohort, recipe)]
+    return [
+        draw_sample(summary, recipe, row.subject, lesions)
+        for row, summary in summarise_lesions(cohort, recipe)
+    ]

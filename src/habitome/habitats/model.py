@@ -18,17 +18,28 @@ from habitome.habitats.summaries import Lattice, Summary
 from habitome.habitats.tissue_rule import TissueRule
 from habitome.preparation import preparation_of_format_1
 
-_FITTING = ("method", "patients", "lesions", "candidates", "chosen", "finding", "bands", "weights", "curve")
-_UNUSUAL, _FAR = 4.0, 8.0  # times the training lesions' widest range of intensities, or part of their narrowest
+_FITTING = (
+    "method",
+    "patients",
+    "lesions",
+    "candidates",
+    "chosen",
+    "finding",
+    "bands",
+    "weights",
+    "curve",
+)
+# Times the training lesions' widest range of intensities, or part of their narrowest.
+_UNUSUAL, _FAR = 4.0, 8.0
 
 
 @dataclass(frozen=True, eq=False)
 class HabitatModel:
     """The `recipe` says what is measured in a lesion, and the `rule` turns that into habitats.
 
-    `limits` holds, for each channel, the lowest and highest intensity and the narrowest and widest range of the
-    training lesions, rounded outwards. `fitting` records how the model came about, and `names` says what each
-    habitat is like. Neither plays a part in labelling.
+    `limits` holds, for each channel, the lowest and highest intensity and the narrowest and widest
+    range of the training lesions, rounded outwards. `fitting` records how the model came about, and
+    `names` says what each habitat is like. Neither plays a part in labelling.
     """
 
     recipe: Recipe
@@ -46,17 +57,26 @@ class HabitatModel:
         return self.rule.label(summary, self.recipe)
 
     def unlike(self, summary: Summary) -> str:
-        """A sentence if the lesion's intensities lie outside the training lesions'. Refuses those far outside."""
+        """A sentence if the lesion's intensities lie outside the training lesions'.
+
+        Refuses those far outside.
+        """
         remarks = []
-        scans = zip(self.recipe.modalities, self.recipe.units, summary.percentiles, self.limits, strict=True)
+        scans = zip(
+            self.recipe.modalities, self.recipe.units, summary.percentiles, self.limits, strict=True
+        )
         for modality, units, percentiles, limits in scans:
             (low, median, high), (lowest, highest, narrowest, widest) = percentiles, limits
             remark = (
-                f"Its {modality or 'scan'} intensities ({low:.4g} to {high:.4g}) are unlike those that the "
-                f"model was fitted on ({lowest:g} to {highest:g}{units and ' '}{units})."
+                f"Its {modality or 'scan'} intensities ({low:.4g} to {high:.4g}) are unlike those "
+                f"that the model was fitted on ({lowest:g} to {highest:g}{units and ' '}{units})."
             )
             beyond = max(lowest - median, median - highest)
-            if beyond > highest - lowest or high - low > widest * _FAR or max(-low, high) < narrowest / _FAR:
+            if (
+                beyond > highest - lowest
+                or high - low > widest * _FAR
+                or max(-low, high) < narrowest / _FAR
+            ):
                 raise InputError(f"{remark} Check its modality and units, or fit a new model.")
             if beyond > 0 or not narrowest / _UNUSUAL <= high - low <= widest * _UNUSUAL:
                 remarks.append(remark)
@@ -79,21 +99,31 @@ class HabitatModel:
         if entry.get("per_lesion", False).flag():
             raise ValueError("it comes from --per-lesion, which shares no model between lesions")
         recipe = Recipe.from_entry(entry["recipe"])
-        rule = (TissueRule if recipe.unit == VOXEL else ClusterRule).from_entry(entry["rule"], recipe)
-        entry["rule"].require(1 <= rule.count <= MOST_HABITATS, f"for 1 to {MOST_HABITATS} habitats")
+        rule = (TissueRule if recipe.unit == VOXEL else ClusterRule).from_entry(
+            entry["rule"], recipe
+        )
+        entry["rule"].require(
+            1 <= rule.count <= MOST_HABITATS, f"for 1 to {MOST_HABITATS} habitats"
+        )
         names = entry["names"].texts()
         entry["names"].require(len(names) in (0, rule.count), "one for each habitat")
         limits = entry["limits"].numbers(len(recipe.channels), 4)
-        return cls(recipe, rule, limits, {name: entry["fitting"][name].value for name in _FITTING}, names)
+        return cls(
+            recipe, rule, limits, {name: entry["fitting"][name].value for name in _FITTING}, names
+        )
 
 
 def _from_format_1(content: Json) -> Json:
-    """Format 1 had one kind of rule: clusters of supervoxels, whose number was chosen by their coherence."""
+    """Format 1 had one kind of rule: clusters of supervoxels, whose number was chosen by their
+    coherence.
+    """
     if content.get("per_lesion"):
         return content
     recipe, fitting = content["recipe"], content["fitting"]
     channels = [channel | {"smoothing": 0} for channel in recipe["channels"]]
-    preparation = preparation_of_format_1(recipe["preparation"], [each["modality"] for each in channels])
+    preparation = preparation_of_format_1(
+        recipe["preparation"], [each["modality"] for each in channels]
+    )
     finding = "coherence" if fitting["chosen"] else "fixed"
     return content | {
         "names": [],
@@ -120,7 +150,10 @@ def read_model(path: str | Path) -> HabitatModel:
 def describe(summary: Summary, labels: Array, model: HabitatModel) -> dict[str, float]:
     """A lesion's row of habitat_features.csv. The means of a habitat that it lacks are NaN."""
     recipe, habitats = model.recipe, labels[summary.mask]
-    measures = {name: (habitats, values) for name, values in zip(recipe.intensities, summary.intensities, strict=True)}
+    measures = {
+        name: (habitats, values)
+        for name, values in zip(recipe.intensities, summary.intensities, strict=True)
+    }
     features = [column for column in recipe.columns if column not in measures]
     for name, values in zip(features, summary.values_of(features).T, strict=True):
         if isinstance(summary.parts, Lattice):
@@ -130,7 +163,9 @@ def describe(summary: Summary, labels: Array, model: HabitatModel) -> dict[str, 
             measures[name] = habitats, values[summary.parts.regions]
     row = describe_map(labels, summary.voxel_ml, model.count)
     for name, (where, values) in measures.items():
-        sums, sizes = (np.bincount(where, weights, model.count + 1)[1:] for weights in (values, None))
+        sums, sizes = (
+            np.bincount(where, weights, model.count + 1)[1:] for weights in (values, None)
+        )
         means = sums / np.where(sizes, sizes, np.nan)
         row |= {f"habitat_{habitat}_{name}": mean for habitat, mean in enumerate(means.tolist(), 1)}
     return row

@@ -11,7 +11,15 @@ from habitome.habitats.recipe import column_label
 from habitome.habitats.tissue_rule import TissueRule
 
 _HOUNSFIELD_BOUNDS = (-700, -150, -30, 10, 70, 150)
-_DENSITIES = ("air", "partly aerated", "fat", "low density", "soft tissue", "dense soft tissue", "very dense")
+_DENSITIES = (
+    "air",
+    "partly aerated",
+    "fat",
+    "low density",
+    "soft tissue",
+    "dense soft tissue",
+    "very dense",
+)
 _THIRDS = {
     "PET": ("low uptake", "moderate uptake", "high uptake"),
     "MR": ("dark", "intermediate", "bright"),
@@ -25,20 +33,27 @@ def fractions_of(features: pd.DataFrame, count: int) -> pd.DataFrame:
 
 
 def typical_values(features: pd.DataFrame, model: HabitatModel) -> pd.DataFrame:
-    """Habitats by measures: the median of the lesions' means, each lesion weighing as the habitat's share of it."""
+    """Habitats by measures: the median of the lesions' means, each lesion weighing as the habitat's
+    share of it.
+    """
     measures = list(dict.fromkeys([*model.recipe.intensities, *model.recipe.columns]))
     typical = pd.DataFrame(np.nan, range(1, model.count + 1), measures)
     for habitat, shares in enumerate(fractions_of(features, model.count).to_numpy().T, 1):
         for measure in measures:
             means = features[f"habitat_{habitat}_{measure}"].to_numpy()
             if (known := np.isfinite(means)).any():
-                median = np.quantile(means[known], 0.5, weights=shares[known], method="inverted_cdf")
+                median = np.quantile(
+                    means[known], 0.5, weights=shares[known], method="inverted_cdf"
+                )
                 typical.loc[habitat, measure] = median
     return typical
 
 
 def habitat_names(features: pd.DataFrame, model: HabitatModel) -> tuple[str, ...]:
-    """Such as "high uptake (SUV 9), soft tissue (42 HU)". Values are rounded, so that they are no one patient's."""
+    """Such as "high uptake (SUV 9), soft tissue (42 HU)".
+
+    Values are rounded, so that they are no one patient's.
+    """
     recipe, typical = model.recipe, typical_values(features, model)
     phrases = [
         _phrases(typical[column], modality, family, units)
@@ -50,10 +65,15 @@ def habitat_names(features: pd.DataFrame, model: HabitatModel) -> tuple[str, ...
     if isinstance(model.rule, TissueRule):
         for split in model.rule.splits:
             first = model.rule.first_habitats[split.tissue] - 1
-            for index, (word, value) in enumerate([("even", split.even), ("mottled", split.mottled)], first):
+            for index, (word, value) in enumerate(
+                [("even", split.even), ("mottled", split.mottled)], first
+            ):
                 names[index] += f", {word} ({column_label(split.column)} {_rounded(value)})"
     is_absent = typical[recipe.intensities[0]].isna()
-    return tuple("not seen in these lesions" if absent else name for name, absent in zip(names, is_absent, strict=True))
+    return tuple(
+        "not seen in these lesions" if absent else name
+        for name, absent in zip(names, is_absent, strict=True)
+    )
 
 
 def _phrases(values: pd.Series, modality: str, family: str, units: str) -> list[str]:
@@ -62,15 +82,29 @@ def _phrases(values: pd.Series, modality: str, family: str, units: str) -> list[
     if family == "CT":
         tissue = [_DENSITIES[bisect(_HOUNSFIELD_BOUNDS, value)] for value in values]
         scan = "" if modality == "CT" else f"{label} "
-        return [f"{word} ({scan}{round(value)} HU)" for word, value in zip(tissue, values, strict=True)]
+        return [
+            f"{word} ({scan}{round(value)} HU)" for word, value in zip(tissue, values, strict=True)
+        ]
     values = values.map(_rounded).astype(float)  # so that equal numbers get equal words
     are_ratios = bool(family) and values.min() > 0
     scale = np.log(values) if are_ratios else values
     margin = max(np.ptp(scale) / 6, math.log(_APART) / 2 if are_ratios else 0)
     offsets = scale - (scale.min() + scale.max()) / 2
-    words = [_THIRDS.get(family, _PLAIN_THIRDS)[1 + (offset > margin) - (offset < -margin)] for offset in offsets]
-    scan = "SUV" if units == "SUV" and modality == "PET" else f"{label} SUV" if units == "SUV" else label
-    return [f"{word} ({f'{scan} {_rounded(value)}'.strip()})" for word, value in zip(words, values, strict=True)]
+    words = [
+        _THIRDS.get(family, _PLAIN_THIRDS)[1 + (offset > margin) - (offset < -margin)]
+        for offset in offsets
+    ]
+    scan = (
+        "SUV"
+        if units == "SUV" and modality == "PET"
+        else f"{label} SUV"
+        if units == "SUV"
+        else label
+    )
+    return [
+        f"{word} ({f'{scan} {_rounded(value)}'.strip()})"
+        for word, value in zip(words, values, strict=True)
+    ]
 
 
 def _rounded(value: float) -> str:

@@ -16,7 +16,15 @@ from habitome.texture import TextureSettings
 
 _METHOD = ("method", "criterion", "weights")
 _CONFLICTS = {
-    "model": ("precise", "features", "intensity", "habitats", *_METHOD, "per_lesion", "compare_all"),
+    "model": (
+        "precise",
+        "features",
+        "intensity",
+        "habitats",
+        *_METHOD,
+        "per_lesion",
+        "compare_all",
+    ),
     "precise": ("features", "intensity"),
     "features": ("intensity",),
     "per_lesion": _METHOD,
@@ -53,16 +61,24 @@ class HabitatOptions:
         return self.model is None and self.precise is None and not self.feature_names()
 
     def cohort_method(self) -> Method:
-        """The default method leads with brightness and has its own criterion. k-means serves where that cannot be."""
+        """The default method leads with brightness and has its own criterion. k-means serves where
+        that cannot be.
+        """
         names = self.feature_names()
         lacks_brightness = bool(names) and not any(map(is_brightness, names))
         default = KMEANS if self.criterion or lacks_brightness else TISSUE
-        return Method(self.method or default, self.habitats, self.criterion, dict(self.weights or {}))
+        return Method(
+            self.method or default, self.habitats, self.criterion, dict(self.weights or {})
+        )
 
     def saved_precise(self) -> PreciseFeatures | None:
         if isinstance(self.precise, Screen):
             return self.precise.precise
-        return PRECISE_FORMAT.read(self.precise) if isinstance(self.precise, str | Path) else self.precise
+        return (
+            PRECISE_FORMAT.read(self.precise)
+            if isinstance(self.precise, str | Path)
+            else self.precise
+        )
 
     def saved_model(self) -> HabitatModel | None:
         if isinstance(self.model, str | Path):
@@ -70,7 +86,10 @@ class HabitatOptions:
         if not isinstance(self.model, Habitats):
             return self.model
         if self.model.model is None:
-            raise InputError("These habitats were clustered per lesion, so they have no model. Fit without per_lesion.")
+            raise InputError(
+                "These habitats were clustered per lesion, so they have no model. Fit without "
+                "per_lesion."
+            )
         return self.model.model
 
     def saved_preparation(self) -> Preparation | None:
@@ -89,10 +108,22 @@ class HabitatOptions:
 
     def to_json(self) -> dict[str, object]:
         """For the record of a run. The recipe and the model hold the rest."""
-        sources = {"model": self.model, "precise": self.precise, "features": self.feature_names() or None}
+        sources = {
+            "model": self.model,
+            "precise": self.precise,
+            "features": self.feature_names() or None,
+        }
         source = next((name for name, given in sources.items() if given is not None), "screen")
-        method = {} if self.per_lesion or source == "model" else {"method": asdict(self.cohort_method())}
-        return {"source": source, "habitats": self.habitats, "per_lesion": self.per_lesion, **method, **self.files()}
+        method = (
+            {} if self.per_lesion or source == "model" else {"method": asdict(self.cohort_method())}
+        )
+        return {
+            "source": source,
+            "habitats": self.habitats,
+            "per_lesion": self.per_lesion,
+            **method,
+            **self.files(),
+        }
 
     def feature_names(self) -> tuple[str, ...]:
         """The features that are asked for by name, if any are."""
@@ -103,15 +134,26 @@ class HabitatOptions:
     def texture(self) -> TextureSettings:
         """Where no bin width is given, each modality's default takes the place of this one."""
         radius = RADIUS if self.radius is None else self.radius
-        return TextureSettings(radius=radius, bin_width=1 if self.bin_width is None else self.bin_width)
+        return TextureSettings(
+            radius=radius, bin_width=1 if self.bin_width is None else self.bin_width
+        )
 
     def _refuse_conflicts(self) -> None:
-        given = [name for name, value in vars(self).items() if value is not None and value is not False]
-        clashes = [(name, other) for name in given for other in _CONFLICTS.get(name, ()) if other in given]
+        given = [
+            name for name, value in vars(self).items() if value is not None and value is not False
+        ]
+        clashes = [
+            (name, other) for name in given for other in _CONFLICTS.get(name, ()) if other in given
+        ]
         if self.compare_all and not self.stability:
             clashes.append(("compare_all", "no_stability"))
         if clashes:
-            flags = listed(f"--{option.replace('_', '-').replace('weights', 'weight')}" for option in clashes[0])
+            flags = listed(
+                f"--{option.replace('_', '-').replace('weights', 'weight')}"
+                for option in clashes[0]
+            )
             raise InputError(f"{flags} cannot be used together. Leave one out.")
         if {"radius", "bin_width"} & set(given) and "features" not in given:
-            raise InputError("--radius and --bin-width go with --features. A screen or a model brings its own.")
+            raise InputError(
+                "--radius and --bin-width go with --features. A screen or a model brings its own."
+            )

@@ -1,4 +1,6 @@
-"""The published method: a Gaussian mixture for each lesion's own voxels (doi:10.1148/ryai.230118)."""
+"""The published method:
+a Gaussian mixture for each lesion's own voxels (doi:10.1148/ryai.230118).
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +21,8 @@ from habitome.preparation import Rescan, Scans, retest_scans
 REDUNDANT = 0.7
 MOST_VOXELS = 10_000
 _VOXELS_AT_ONCE = 200_000
-# Labels mean nothing between lesions, so only descriptors that do not depend on the numbering are given.
+# Labels mean nothing between lesions, so only descriptors that do not depend on the numbering are
+# given.
 _DESCRIPTORS = ("volume_ml", "habitats", "shannon", "simpson", "pieces", "ith_score", "msi_energy")
 
 
@@ -40,7 +43,9 @@ class Description:
     pictures: Pictures
 
 
-def cluster_lesion(scans: Scans, recipes: Sequence[Recipe], count: int | None, seed: int, jobs: int) -> OwnHabitats:
+def cluster_lesion(
+    scans: Scans, recipes: Sequence[Recipe], count: int | None, seed: int, jobs: int
+) -> OwnHabitats:
     pruned = tuple(distinct_features(scans, recipe, jobs, seed) for recipe in recipes)
     return OwnHabitats(*cluster_voxels(scans, pruned[0], count, jobs, seed), pruned)
 
@@ -54,7 +59,10 @@ def describe_own_habitats(scans: Scans, own: OwnHabitats) -> Description:
 def retest_own_habitats(
     scans: Scans, rescans: Sequence[Rescan | None], own: OwnHabitats, seed: int, jobs: int
 ) -> Agreement:
-    """The Dice for each recipe. The retest gets a new mixture, on the same features and with as many habitats."""
+    """The Dice for each recipe.
+
+    The retest gets a new mixture, on the same features and with as many habitats.
+    """
     retest, count = retest_scans(scans, rescans, seed), int(own.labels.max())
 
     def labels_of(which: Scans, recipe: Recipe) -> Array:
@@ -63,7 +71,9 @@ def retest_own_habitats(
     first = [own.labels, *(labels_of(scans, recipe) for recipe in own.recipes[1:])]
     second = [labels_of(retest, recipe) for recipe in own.recipes]
     dice = tuple(mean_dice(*pair, match=True) for pair in zip(first, second, strict=True))
-    return Agreement(dice, structureless_dice(scans, own.labels, 0, rescanned=rescans[0] is not None))
+    return Agreement(
+        dice, structureless_dice(scans, own.labels, 0, rescanned=rescans[0] is not None)
+    )
 
 
 def distinct_features(scans: Scans, recipe: Recipe, jobs: int, seed: int) -> Recipe:
@@ -74,7 +84,9 @@ def distinct_features(scans: Scans, recipe: Recipe, jobs: int, seed: int) -> Rec
 
 
 def without_redundant(values: Array, bound: float) -> list[int]:
-    """The columns that vary, and whose Spearman correlation with each earlier one kept is under `bound` in size."""
+    """The columns that vary, and whose Spearman correlation with each earlier one kept is under
+    `bound` in size.
+    """
     ranks = pd.DataFrame(values).rank().to_numpy() - (len(values) + 1) / 2
     lengths = np.linalg.norm(ranks, axis=0)
     products = np.abs(ranks.T @ ranks)
@@ -85,8 +97,12 @@ def without_redundant(values: Array, bound: float) -> list[int]:
     return kept or [0]
 
 
-def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, seed: int) -> tuple[Array, Array]:
-    """The label map, numbered by rising intensity, and the BIC for 1 to 5 habitats if `count` is to be chosen."""
+def cluster_voxels(
+    scans: Scans, recipe: Recipe, count: int | None, jobs: int, seed: int
+) -> tuple[Array, Array]:
+    """The label map, numbered by rising intensity, and the BIC for 1 to 5 habitats if `count` is to
+    be chosen.
+    """
     from sklearn.mixture import GaussianMixture
 
     values = _voxel_features(scans, recipe, np.argwhere(scans.mask), jobs)
@@ -104,7 +120,9 @@ def cluster_voxels(scans: Scans, recipe: Recipe, count: int | None, jobs: int, s
         bic = np.array([mixture.fit(drawn).bic(drawn) for mixture in mixtures.values()])
     mixture = mixtures[count or bend(bic)]
     parts = np.array_split(values, len(values) // _VOXELS_AT_ONCE + 1)
-    clusters = np.unique(np.concatenate([mixture.predict(part) for part in parts]), return_inverse=True)[1]
+    clusters = np.unique(
+        np.concatenate([mixture.predict(part) for part in parts]), return_inverse=True
+    )[1]
     brightness = np.bincount(clusters, scans.images[0][scans.mask]) / np.bincount(clusters)
     labels = np.zeros(scans.mask.shape, np.uint8)
     labels[scans.mask] = np.argsort(np.argsort(brightness))[clusters] + 1
@@ -121,7 +139,9 @@ def bend(bic: Array) -> int:
 
 
 def _drawn(voxels: int, seed: int) -> Array:
-    return np.sort(np.random.default_rng(seed).choice(voxels, min(voxels, MOST_VOXELS), replace=False))
+    return np.sort(
+        np.random.default_rng(seed).choice(voxels, min(voxels, MOST_VOXELS), replace=False)
+    )
 
 
 def _in_single_precision(_: slice, values: Array) -> Array:
@@ -133,7 +153,13 @@ def _voxel_features(scans: Scans, recipe: Recipe, centres: Array, jobs: int) -> 
     rows = []
     for channel, image in zip(recipe.channels, scans.images, strict=True):
         parts = feature_slabs(
-            image, scans.mask, scans.mosaic.voxel_volume, channel, centres, _in_single_precision, jobs
+            image,
+            scans.mask,
+            scans.mosaic.voxel_volume,
+            channel,
+            centres,
+            _in_single_precision,
+            jobs,
         )
         rows += list(np.concatenate(list(parts), axis=1))
     for row in rows:

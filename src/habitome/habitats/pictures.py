@@ -27,10 +27,12 @@ _OBLIQUE = 0.25  # a direction with this much of a second axis names that too
 
 @dataclass(frozen=True)
 class Greys:
-    """One scan's slices, one below the other in a JPEG. `level` and `width` are a window that suits the lesion.
+    """One scan's slices, one below the other in a JPEG.
 
-    Bytes run evenly over `span` in asinh(2 (value - level) / width): fine steps near the lesion's values, and coarse
-    ones out to air and bone, so that any window can be set.
+    `level` and `width` are a window that suits the lesion.
+
+    Bytes run evenly over `span` in asinh(2 (value - level) / width): fine steps near the lesion's
+    values, and coarse ones out to air and bone, so that any window can be set.
     """
 
     jpeg: bytes
@@ -49,7 +51,10 @@ class Greys:
 
 @dataclass(frozen=True)
 class Stack:
-    """Square slices through one focus. `sides` are the patient's at the top, right, bottom and left."""
+    """Square slices through one focus.
+
+    `sides` are the patient's at the top, right, bottom and left.
+    """
 
     scans: tuple[Greys, ...]
     deflated_labels: bytes
@@ -59,7 +64,9 @@ class Stack:
     sides: tuple[str, ...]
 
     def labels(self) -> Array:
-        return np.frombuffer(zlib.decompress(self.deflated_labels), np.uint8).reshape(-1, self.pixels, self.pixels)
+        return np.frombuffer(zlib.decompress(self.deflated_labels), np.uint8).reshape(
+            -1, self.pixels, self.pixels
+        )
 
 
 View = tuple[Stack, ...]  # a lesion's foci, the largest first
@@ -67,7 +74,10 @@ View = tuple[Stack, ...]  # a lesion's foci, the largest first
 
 @dataclass(frozen=True, eq=False)
 class Pictures:
-    """A lesion's label map in each modality, and its slices. All are compressed, as thousands wait in memory."""
+    """A lesion's label map in each modality, and its slices.
+
+    All are compressed, as thousands wait in memory.
+    """
 
     maps: tuple[LabelMap, ...]
     view: View
@@ -87,11 +97,18 @@ def _stack(scans: Scans, tile: Volume) -> Stack:
     centres = grid.points([(number, (pixels - 1) / 2, (pixels - 1) / 2) for number in range(count)])
     axis = np.abs(through).argmax()
     return Stack(
-        scans=tuple(_greys(focus, image[scans.mask], grid) for focus, image in zip(foci, scans.images, strict=True)),
-        deflated_labels=zlib.compress(sample(tile, grid, interpolator="nearest").array.astype(np.uint8).tobytes()),
+        scans=tuple(
+            _greys(focus, image[scans.mask], grid)
+            for focus, image in zip(foci, scans.images, strict=True)
+        ),
+        deflated_labels=zlib.compress(
+            sample(tile, grid, interpolator="nearest").array.astype(np.uint8).tobytes()
+        ),
         pixels=pixels,
         pixel_mm=grid.spacing[2],
-        positions=tuple(f"{_TOWARDS[axis][mm >= 0]}: {abs(mm):.1f} mm" for mm in centres[:, axis].tolist()),
+        positions=tuple(
+            f"{_TOWARDS[axis][mm >= 0]}: {abs(mm):.1f} mm" for mm in centres[:, axis].tolist()
+        ),
         sides=tuple(map(_side, (-down, across, down, -across))),
     )
 
@@ -121,7 +138,9 @@ def _greys(focus: Lesion, lesion_values: Array, grid: Grid) -> Greys:
     level, width = (low + high) / 2, 1.5 * (high - low) or 1.0
     scan = focus.image
     values = np.arcsinh(2 * (sample(scan, grid, interpolator="linear").array - level) / width)
-    scanned = sample(Volume(np.ones(scan.grid.shape, bool), scan.grid), grid, interpolator="nearest").array
+    scanned = sample(
+        Volume(np.ones(scan.grid.shape, bool), scan.grid), grid, interpolator="nearest"
+    ).array
     darkest, brightest = min(float(values.min()), -1.0), max(float(values.max()), 1.0)
     coded = np.rint(255 * (values - darkest) / (brightest - darkest)).astype(np.uint8) * scanned
     jpeg = io.BytesIO()

@@ -9,7 +9,10 @@ from habitome.compiler import kernel, step
 
 
 class Pieces(NamedTuple):
-    """`numbers` gives each voxel's piece, from 1, and 0 outside. `sizes` and `labels` go by that number."""
+    """`numbers` gives each voxel's piece, from 1, and 0 outside.
+
+    `sizes` and `labels` go by that number.
+    """
 
     numbers: Array
     sizes: Array
@@ -60,7 +63,9 @@ def face_counts(labels: Array, count: int) -> Array:
 
 
 @kernel
-def _number_pieces(labels: Array, numbers: Array, parents: Array, sizes: Array, own_labels: Array) -> int:
+def _number_pieces(
+    labels: Array, numbers: Array, parents: Array, sizes: Array, own_labels: Array
+) -> int:
     """Union-find. A first pass numbers each run of voxels and joins runs that touch."""
     runs = 0
     for z in range(labels.shape[0]):
@@ -77,7 +82,8 @@ def _number_pieces(labels: Array, numbers: Array, parents: Array, sizes: Array, 
                     if z and labels[z - 1, y, x] == label:
                         _join(parents, runs, numbers[z - 1, y, x])
     count = 0
-    for run in range(1, runs + 1):  # a parent comes before its children, so it is renumbered already
+    # A parent comes before its children, so it is renumbered already.
+    for run in range(1, runs + 1):
         is_root = parents[run] == run
         count += is_root
         parents[run] = count if is_root else parents[parents[run]]

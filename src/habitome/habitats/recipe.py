@@ -15,14 +15,25 @@ MEAN = "original_firstorder_Mean"
 RADIUS = 3
 VOXEL, SUPERVOXEL = UNITS = ("voxel", "supervoxel")
 _KERNEL_SETTINGS = ("radius", "bin_width", "bin_count", "masked_kernel", "plane", "intensity_shift")
-_BRIGHTNESS = ("Mean", "Median", "RootMeanSquared", "Minimum", "Maximum", "10Percentile", "90Percentile")
+_BRIGHTNESS = (
+    "Mean",
+    "Median",
+    "RootMeanSquared",
+    "Minimum",
+    "Maximum",
+    "10Percentile",
+    "90Percentile",
+)
 
 
 @dataclass(frozen=True)
 class Channel:
-    """The features of one modality ("" where unstated). They may include "intensity", the scan itself.
+    """The features of one modality ("" where unstated).
 
-    `smoothing` is for voxels: the standard deviation in mm of the Gaussian that gives their brightness.
+    They may include "intensity", the scan itself.
+
+    `smoothing` is for voxels: the standard deviation in mm of the Gaussian that gives their
+    brightness.
     """
 
     modality: str
@@ -46,7 +57,9 @@ class Channel:
         return cls(entry["modality"].text(), features, texture, entry["smoothing"].number())
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"texture": {name: getattr(self.texture, name) for name in _KERNEL_SETTINGS}}
+        return asdict(self) | {
+            "texture": {name: getattr(self.texture, name) for name in _KERNEL_SETTINGS}
+        }
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -55,7 +68,10 @@ class Channel:
 
 @dataclass(frozen=True)
 class Recipe:
-    """A channel for each modality. The first one's mask is the lesion. `unit` is what a model labels."""
+    """A channel for each modality.
+
+    The first one's mask is the lesion. `unit` is what a model labels.
+    """
 
     channels: tuple[Channel, ...]
     preparation: Preparation
@@ -63,17 +79,30 @@ class Recipe:
 
     @classmethod
     def from_precise(cls, precise: PreciseFeatures, *, as_published: bool = False) -> "Recipe":
-        """The precise features that describe tissue, or `as_published` all. Plain intensity where there is none."""
+        """The precise features that describe tissue, or `as_published` all.
+
+        Plain intensity where there is none.
+        """
         channels = []
         for modality in reference_first(precise.modalities):
             screened = precise.modalities[modality]
-            edged = {name for name, value in screened.edge_correlation.items() if abs(value) >= EDGE_BOUND}
-            names = [name for name in comparable(screened.names) if name not in edged or is_average(name)]
+            edged = {
+                name
+                for name, value in screened.edge_correlation.items()
+                if abs(value) >= EDGE_BOUND
+            }
+            names = [
+                name for name in comparable(screened.names) if name not in edged or is_average(name)
+            ]
             texture = TextureSettings(
                 radius=screened.radius, bin_width=screened.bin_width or TextureSettings().bin_width
             )
             channels.append(
-                Channel(modality, tuple(screened.names if as_published else names) or (INTENSITY,), texture)
+                Channel(
+                    modality,
+                    tuple(screened.names if as_published else names) or (INTENSITY,),
+                    texture,
+                )
             )
         assert precise.preparation is not None
         return cls(tuple(channels), precise.preparation)
@@ -81,7 +110,9 @@ class Recipe:
     @classmethod
     def from_entry(cls, entry: Entry) -> "Recipe":
         channels = tuple(map(Channel.from_entry, entry["channels"].each()))
-        return cls(channels, Preparation.from_entry(entry["preparation"]), entry["unit"].one_of(UNITS))
+        return cls(
+            channels, Preparation.from_entry(entry["preparation"]), entry["unit"].one_of(UNITS)
+        )
 
     def to_json(self) -> dict[str, Any]:
         channels = [channel.to_json() for channel in self.channels]
@@ -136,10 +167,16 @@ class Recipe:
         )
         return replace(self, channels=channels, unit=VOXEL)
 
-    def unscreened(self, features: Iterable[str] | None = None, *, as_published: bool = False) -> "Recipe":
-        """The same settings with every feature that `from_precise` could keep, from a screen of `features`."""
+    def unscreened(
+        self, features: Iterable[str] | None = None, *, as_published: bool = False
+    ) -> "Recipe":
+        """The same settings with every feature that `from_precise` could keep, from a screen of
+        `features`.
+        """
         names = select_features(features) if as_published else comparable(select_features(features))
-        return replace(self, channels=tuple(replace(channel, features=names) for channel in self.channels))
+        return replace(
+            self, channels=tuple(replace(channel, features=names) for channel in self.channels)
+        )
 
     def joined(self, other: "Recipe") -> "Recipe":
         """The features of both."""
@@ -153,20 +190,28 @@ class Recipe:
         """Just these features."""
         wanted = set(columns)
         channels = [
-            replace(channel, features=tuple(f for f in channel.features if column_name(channel.modality, f) in wanted))
+            replace(
+                channel,
+                features=tuple(
+                    f for f in channel.features if column_name(channel.modality, f) in wanted
+                ),
+            )
             for channel in self.channels
         ]
         return replace(self, channels=tuple(channels))
 
 
 def comparable(names: Iterable[str]) -> tuple[str, ...]:
-    """The features that give the same tissue the same value wherever, and in whichever lesion, it lies.
+    """The features that give the same tissue the same value wherever, and in whichever lesion, it
+    lies.
 
     >>> comparable(["original_glcm_Id", "original_ngtdm_Coarseness", "original_glcm_JointAverage"])
     ('original_glcm_Id',)
     """
     features = map(Feature.named, names)
-    return tuple(str(feature) for feature in features if not (feature.counts_voxels or feature.is_relative))
+    return tuple(
+        str(feature) for feature in features if not (feature.counts_voxels or feature.is_relative)
+    )
 
 
 def is_brightness(name: str) -> bool:
@@ -184,7 +229,10 @@ def chosen_features(features: str | Iterable[str]) -> tuple[str, ...]:
     >>> chosen_features("intensity, Coarseness"), len(chosen_features("ngtdm"))
     (('intensity', 'original_ngtdm_Coarseness'), 3)
     """
-    requests = [word.strip() for word in ",".join([features] if isinstance(features, str) else features).split(",")]
+    requests = [
+        word.strip()
+        for word in ",".join([features] if isinstance(features, str) else features).split(",")
+    ]
     names: list[str] = []
     for request in list(filter(None, requests)) or [""]:
         matches = (INTENSITY,) if request.lower() == INTENSITY else select_features(request)

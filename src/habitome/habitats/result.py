@@ -24,13 +24,16 @@ from habitome.screening import Screen
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Habitats(Result):
-    """`features` and `stability` have a row for each lesion. `model` is None where each was clustered alone.
+    """`features` and `stability` have a row for each lesion.
 
-    `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and `views` holds every
-    lesion's slices by name. `maps` has the labels on each scan's own grid, by the name of their file.
-    `trust` says how far a cohort's model survives other patients, and `bic` has the curve of each lesion that was
-    clustered alone. `screen` is any screen that was run first. In a study or a prediction, `risks` has a sentence for
-    each patient, which the viewer shows.
+    `model` is None where each was clustered alone.
+
+    `cautions` (subject, lesion, caution) lists lesions that were labelled but deserve a look, and
+    `views` holds every lesion's slices by name. `maps` has the labels on each scan's own grid, by
+    the name of their file. `trust` says how far a cohort's model survives other patients, and `bic`
+    has the curve of each lesion that was clustered alone. `screen` is any screen that was run
+    first. In a study or a prediction, `risks` has a sentence for each patient, which the viewer
+    shows.
     """
 
     stage = "habitats"
@@ -63,7 +66,9 @@ class Habitats(Result):
 
     @property
     def retest_name(self) -> str:
-        """What the lesions were compared with, so that no sentence claims a second scan that was not made."""
+        """What the lesions were compared with, so that no sentence claims a second scan that was
+        not made.
+        """
         kinds = sorted(set(self.stability.get("retest", ())))
         return "retest" if kinds == ["real"] else f"{' or '.join(kinds)} retest"
 
@@ -72,15 +77,18 @@ class Habitats(Result):
         lines = [self.headline(), *(f"  {habitat}: {name}" for habitat, name in names)]
         if self.stability.dice.notna().any():
             medians = self.stability.median(numeric_only=True)
-            compared = f" ({medians.dice_all:.2f} without the screen)" if "dice_all" in medians else ""
+            compared = (
+                f" ({medians.dice_all:.2f} without the screen)" if "dice_all" in medians else ""
+            )
             lines.append(
                 f"Median Dice with the {self.retest_name}: {medians.dice:.2f}{compared}. "
                 f"Tissue with no structure would score {medians.dice_structureless:.2f}."
             )
         if self.trust and self.trust.counts:
             lines.append(
-                f"With a quarter of the patients left out, their number held in {self.trust.same_count} of "
-                f"{len(self.trust.counts)} trials, with a median adjusted Rand index of {self.trust.agreement:.2f}."
+                "With a quarter of the patients left out, their number held in "
+                f"{self.trust.same_count} of {len(self.trust.counts)} trials, with a median "
+                f"adjusted Rand index of {self.trust.agreement:.2f}."
             )
         if doubts := self.doubts():
             lines += ["These habitats should not be trusted.", *(f"  {doubt}" for doubt in doubts)]
@@ -89,10 +97,15 @@ class Habitats(Result):
         return with_remarks("\n".join(lines), self.recipe.preparation)
 
     def headline(self) -> str:
-        lesions = f"{counted(len(self.features), 'lesion')} of {counted(self.features.subject.nunique(), 'patient')}"
+        lesions = (
+            f"{counted(len(self.features), 'lesion')} of "
+            f"{counted(self.features.subject.nunique(), 'patient')}"
+        )
         if self.model is None:
             counts = dict.fromkeys(self.features.habitats.agg(["min", "max"]))
-            return f"Clustered each of {lesions} alone, into {' to '.join(map(str, counts))} habitats."
+            return (
+                f"Clustered each of {lesions} alone, into {' to '.join(map(str, counts))} habitats."
+            )
         if self.model.count == 1 and self.model.fitting["chosen"]:
             return f"Found 1 habitat in {lesions}: no division forms coherent regions."
         return f"Labelled {lesions} with {counted(self.model.count, 'habitat')}."
@@ -101,19 +114,28 @@ class Habitats(Result):
         """Each reason not to trust these habitats, as a sentence."""
         doubts = list(self.trust.doubts()) if self.trust else []
         if len(self.stability) and (dice := self.stability.dice.median()) < POOR_AGREEMENT:
-            doubts.append(f"They do not survive a retest: the median Dice is {dice:.2f}. Ask for fewer habitats.")
+            doubts.append(
+                f"They do not survive a retest: the median Dice is {dice:.2f}. Ask for fewer "
+                "habitats."
+            )
         return doubts
 
     def tables(self) -> dict[str, pd.DataFrame]:
         tables = {"habitat_features.csv": self.features, "stability.csv": self.stability}
         if self.model and self.trust:
-            named = pd.DataFrame({"habitat": range(1, self.model.count + 1), "name": self.model.names})
+            named = pd.DataFrame(
+                {"habitat": range(1, self.model.count + 1), "name": self.model.names}
+            )
             typical = typical_values(self.features, self.model).reset_index(drop=True)
             tables |= {"habitats.csv": named.join(typical), "trust.csv": self.trust.table()}
         return tables
 
     def write_other_files(self, folder: OutputFolder) -> None:
-        alone = {"format_version": MODEL_FORMAT.version, "per_lesion": True, "recipe": self.recipe.to_json()}
+        alone = {
+            "format_version": MODEL_FORMAT.version,
+            "per_lesion": True,
+            "recipe": self.recipe.to_json(),
+        }
         if not folder.is_input("model.json"):  # a saved model may be applied in its own folder
             folder.write_json("model.json", self.model.to_json() if self.model else alone)
         for name, labels in self.maps.items():

@@ -23,11 +23,13 @@ _CUBE = np.array(list(product((-1, 0, 1), repeat=3)))
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`voxels` is (3, draw, column): a voxel, one that lies a region's width away, and one from anywhere.
+    """`voxels` is (3, draw, column): a voxel, one that lies a region's width away, and one from
+    anywhere.
 
-    `textures` is (2, draw, texture column): a node of the lattice, and one whose kernel lies beside its own.
-    `around` is (2, draw, 27, modality): the brightness at the corners, edges, faces and centre of these kernels.
-    `roughness` is (2, draw): how far the scans stray from that brightness, against the lesion's mean.
+    `textures` is (2, draw, texture column): a node of the lattice, and one whose kernel lies beside
+    its own. `around` is (2, draw, 27, modality): the brightness at the corners, edges, faces and
+    centre of these kernels. `roughness` is (2, draw): how far the scans stray from that brightness,
+    against the lesion's mean.
     """
 
     subject: str
@@ -57,8 +59,11 @@ class Pool:
 
 
 def draw_sample(summary: Summary, recipe: Recipe, subject: str, lesions: int) -> Sample:
-    """As many draws from a small lesion as from a large one; the more `lesions` the cohort has, the fewer."""
-    random = np.random.default_rng(zlib.crc32(summary.mask.tobytes()))  # whatever the lesion's name or place
+    """As many draws from a small lesion as from a large one; the more `lesions` the cohort has, the
+    fewer.
+    """
+    # Whatever the lesion's name or place.
+    random = np.random.default_rng(zlib.crc32(summary.mask.tobytes()))
     numbers = summary.volume_of(np.arange(summary.intensities.shape[1], dtype=np.int32), outside=-1)
     drawn = _draw_voxels(summary, numbers, int(np.clip(_VOXELS // lesions, *_PER_LESION)), random)
     parts, modalities = summary.parts, len(recipe.channels)
@@ -70,7 +75,12 @@ def draw_sample(summary: Summary, recipe: Recipe, subject: str, lesions: int) ->
         draws = int(np.clip(_NODES // lesions, *_PER_LESION))
         texture = summary.columns, *_draw_nodes(summary, parts, numbers[parts.box], draws, random)
     else:
-        texture = (), np.zeros((2, 0, 0)), np.zeros((2, 0, len(_CUBE), modalities)), np.zeros((2, 0))
+        texture = (
+            (),
+            np.zeros((2, 0, 0)),
+            np.zeros((2, 0, len(_CUBE), modalities)),
+            np.zeros((2, 0)),
+        )
     return Sample(subject, summary.percentiles, columns, voxels, *texture)
 
 
@@ -95,10 +105,16 @@ def pooled(samples: Sequence[Sample]) -> Pool:
     )
 
 
-def _draw_voxels(summary: Summary, numbers: Array, draws: int, random: np.random.Generator) -> Array:
-    """(3, draws) numbers of voxels. A voxel that has none at a region's width takes one from anywhere."""
+def _draw_voxels(
+    summary: Summary, numbers: Array, draws: int, random: np.random.Generator
+) -> Array:
+    """(3, draws) numbers of voxels.
+
+    A voxel that has none at a region's width takes one from anywhere.
+    """
     flat = np.flatnonzero(summary.mask)
-    spread = (random.random() + np.arange(draws) * _GOLDEN) % 1  # even, however few of the first are used
+    # Even, however few of the first are used.
+    spread = (random.random() + np.arange(draws) * _GOLDEN) % 1
     own, (near, far) = (spread * len(flat)).astype(int), random.integers(len(flat), size=(2, draws))
     places = np.transpose(np.unravel_index(flat[own], numbers.shape))
     # A region is at least three voxels wide, but in a small lesion at most a third of its diameter.
@@ -108,7 +124,9 @@ def _draw_voxels(summary: Summary, numbers: Array, draws: int, random: np.random
     waiting = np.arange(draws)
     for _ in range(_DIRECTIONS_TRIED):
         directions = random.standard_normal((len(waiting), 3)) * deep
-        steps = reach * directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-9)
+        steps = (
+            reach * directions / np.maximum(np.linalg.norm(directions, axis=1, keepdims=True), 1e-9)
+        )
         reached = _numbers_at(numbers, places[waiting] + np.rint(steps).astype(int))
         near[waiting[reached >= 0]] = reached[reached >= 0]
         waiting = waiting[reached < 0]
@@ -116,9 +134,16 @@ def _draw_voxels(summary: Summary, numbers: Array, draws: int, random: np.random
 
 
 def _draw_nodes(
-    summary: Summary, lattice: Lattice, voxel_numbers: Array, draws: int, random: np.random.Generator
+    summary: Summary,
+    lattice: Lattice,
+    voxel_numbers: Array,
+    draws: int,
+    random: np.random.Generator,
 ) -> tuple[Array, Array, Array]:
-    """A sample's `textures`, `around` and `roughness`. Where a node has no kernel beside it, that texture is NaN."""
+    """A sample's `textures`, `around` and `roughness`.
+
+    Where a node has no kernel beside it, that texture is NaN.
+    """
     inside = voxel_numbers >= 0
     places = np.argwhere(inside)
     is_read = np.isfinite(summary.values).any(axis=0)
@@ -131,7 +156,8 @@ def _draw_nodes(
     nodes = np.array([own, candidates[np.arange(len(own)), choice]])
     textures = np.where(nodes[..., None] >= 0, summary.values.T[nodes], np.nan)
     voxels = _numbers_at(voxel_numbers, places[nodes][..., None, :] + _CUBE)
-    centres = voxel_numbers[inside][nodes][..., None]  # these stand in for what lies outside the mask
+    # These stand in for what lies outside the mask.
+    centres = voxel_numbers[inside][nodes][..., None]
     voxels = np.where(voxels >= 0, voxels, centres)
     strays = np.abs(summary.intensities - lattice.smoothed)
     strays /= strays.mean(axis=1, keepdims=True) + 1e-30

@@ -39,20 +39,24 @@ def fit_habitats(
     seed: int = 0,
     **shared: Any,
 ) -> Habitats:
-    """Divide a cohort's lesions into habitats, describe them, and measure how well they survive a retest.
+    """Divide a cohort's lesions into habitats, describe them, and measure how well they survive a
+    retest.
 
-    One model serves the cohort. What each scan shows leads, and texture adds a habitat only where it is regional.
+    One model serves the cohort. What each scan shows leads, and texture adds a habitat only where
+    it is regional.
 
     Parameters
     ----------
-    precise, features, intensity : where the features come from: a precise.json or a screen's result, their names
-        (at `radius` and `bin_width`), or the scans alone. With none of these, the screen is run first.
+    precise, features, intensity : where the features come from: a precise.json or a screen's
+        result, their names (at `radius` and `bin_width`), or the scans alone. With none of these,
+        the screen is run first.
     model : a saved model, which labels these patients. Nothing is fitted.
     habitats : their number, which is otherwise chosen.
     method : "tissue" (the default), or "kmeans" or "gmm" on the features of supervoxels.
     criterion : how these two choose the number: "calinski-harabasz", "silhouette" or "bic".
     weights : how much a modality counts, such as {"PET": 2}. The default is 1.
-    per_lesion : cluster each lesion alone, as published (Prior et al. 2024, doi:10.1148/ryai.230118).
+    per_lesion : cluster each lesion alone, as published (Prior et al. 2024,
+        doi:10.1148/ryai.230118).
     stability, compare_all : retest each lesion, and do so without the screen too.
     shared : the keywords of `CohortOptions`.
 
@@ -96,14 +100,17 @@ def fit_habitats(
 def _apply_saved(
     source: ManifestSource, model: HabitatModel, options: HabitatOptions, shared: CohortOptions
 ) -> Habitats:
-    preparation, manifest = shared.preparation(model.recipe.preparation), shared.read_manifest(source)
+    preparation = shared.preparation(model.recipe.preparation)
+    manifest = shared.read_manifest(source)
     with open_cohort(manifest, preparation, shared) as cohort:
         require_modalities(cohort.manifest, model.recipe)
         return apply_model(cohort, Fitted(model, model.recipe), options)
 
 
 def _fit(source: ManifestSource, options: HabitatOptions, shared: CohortOptions) -> Habitats:
-    precise, screen, screening = options.saved_precise(), None, ScreenOptions.checked(seed=options.seed)
+    precise = options.saved_precise()
+    screen = None
+    screening = ScreenOptions.checked(seed=options.seed)
     with open_cohort(source, shared.preparation(options.saved_preparation()), shared) as cohort:
         options.cohort_method().weights_of(cohort.modalities)  # refuses before the long work
         if not options.per_lesion:
@@ -114,7 +121,9 @@ def _fit(source: ManifestSource, options: HabitatOptions, shared: CohortOptions)
         recipe = chosen_recipe(cohort, precise, options)
         unscreened = suited(recipe.unscreened(as_published=options.per_lesion), options)
         if options.per_lesion:
-            result = cluster_each(cohort, [recipe, unscreened] if options.compare_all else [recipe], options)
+            result = cluster_each(
+                cohort, [recipe, unscreened] if options.compare_all else [recipe], options
+            )
         else:
             candidates = recipe.joined(unscreened) if options.compare_all else recipe
             fitted = Fitted.to(sample_lesions(cohort, candidates), recipe, candidates, options)
@@ -126,6 +135,7 @@ def require_modalities(manifest: Manifest, recipe: Recipe) -> None:
     needed, held = recipe.modalities, manifest.modalities
     if len(matching_modalities(needed, held)) < len(needed):
         raise InputError(
-            f"The model was fitted on {listed(needed) or 'one unstated modality'}, but the manifest has "
-            f"{listed(held) or 'no modality column'}. Correct its modality column, or fit a new model."
+            f"The model was fitted on {listed(needed) or 'one unstated modality'}, but the "
+            f"manifest has {listed(held) or 'no modality column'}. Correct its modality column, "
+            "or fit a new model."
         )

@@ -1,4 +1,7 @@
-"""What a lesion with no structure would score against its retest. A simulated retest shares the scan's noise."""
+"""What a lesion with no structure would score against its retest.
+
+A simulated retest shares the scan's noise.
+"""
 
 from dataclasses import replace
 
@@ -17,9 +20,11 @@ _MARGIN = 4  # stored voxels around it
 
 
 def structureless_dice(scans: Scans, labels: Array, smoothing: float, *, rescanned: bool) -> float:
-    """The Dice of noise with the first scan's grain, smoothed and cut into levels of these habitats' sizes.
+    """The Dice of noise with the first scan's grain, smoothed and cut into levels of these
+    habitats' sizes.
 
-    A real second scan has noise of its own. A simulated one is made from the noise as from any lesion.
+    A real second scan has noise of its own. A simulated one is made from the noise as from any
+    lesion.
     """
     focus, random = scans.prepared[0].foci[0], np.random.default_rng(0)
     stored, spacing = focus.image.grid, np.array(scans.mosaic.spacing)
@@ -30,7 +35,10 @@ def structureless_dice(scans: Scans, labels: Array, smoothing: float, *, rescann
     around = Grid(tuple(shape.tolist()), stored.spacing, tuple(corner[::-1].tolist()))
 
     def noise() -> Volume:
-        return Volume(gaussian_filter(random.standard_normal(around.shape), _grain(focus), mode="wrap"), around)
+        return Volume(
+            gaussian_filter(random.standard_normal(around.shape), _grain(focus), mode="wrap"),
+            around,
+        )
 
     first = noise()
     if rescanned:
@@ -46,18 +54,22 @@ def structureless_dice(scans: Scans, labels: Array, smoothing: float, *, rescann
 
 
 def _grain(focus: Lesion) -> list[float]:
-    """Along each axis, the Gaussian that makes white noise as alike from voxel to voxel as the lesion is.
+    """Along each axis, the Gaussian that makes white noise as alike from voxel to voxel as the
+    lesion is.
 
-    If neighbours correlate by r, then steps over two voxels have (1 + r)(1 + r²) times the variance of steps
-    over one. Medians keep edges from ruling.
+    If neighbours correlate by r, then steps over two voxels have (1 + r)(1 + r²) times the variance
+    of steps over one. Medians keep edges from ruling.
     """
     correlations = np.linspace(1e-6, 0.95, 200)
     sigmas = []
     for axis in range(3):
-        image, mask = np.moveaxis(focus.image.array, axis, 0).astype(float), np.moveaxis(focus.mask, axis, 0)
+        image = np.moveaxis(focus.image.array, axis, 0).astype(float)
+        mask = np.moveaxis(focus.mask, axis, 0)
         inside = mask[:-2] & mask[2:]
         short, long = (np.abs(further - image[:-2])[inside] for further in (image[1:-1], image[2:]))
-        ratio = (np.median(long) / np.median(short)) ** 2 if inside.any() and np.median(short) else 1
+        ratio = (
+            (np.median(long) / np.median(short)) ** 2 if inside.any() and np.median(short) else 1
+        )
         correlation = np.interp(ratio, (1 + correlations) * (1 + correlations**2), correlations)
         sigmas.append(float(np.sqrt(-0.25 / np.log(correlation))))
     return sigmas

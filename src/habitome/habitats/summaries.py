@@ -17,7 +17,8 @@ _LEAST_INTERIOR = 0.25
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """Brightness at every voxel, and texture at the nodes of a lattice: each `stride`th voxel from `first`.
+    """Brightness at every voxel, and texture at the nodes of a lattice: each `stride`th voxel from
+    `first`.
 
     `smoothed` is (modality, voxel of the mask).
     """
@@ -41,10 +42,11 @@ class Supervoxels:
 
 @dataclass(frozen=True, eq=False)
 class Summary:
-    """`intensities` is (modality, voxel of `mask`), and `percentiles` has each modality's 1st, 50th and 99th.
+    """`intensities` is (modality, voxel of `mask`), and `percentiles` has each modality's 1st, 50th
+    and 99th.
 
-    `values` has each feature of `columns` in each of the `parts`: the lattice's nodes within the mask, where
-    it is NaN if the kernel cannot be trusted, or the supervoxels.
+    `values` has each feature of `columns` in each of the `parts`: the lattice's nodes within the
+    mask, where it is NaN if the kernel cannot be trusted, or the supervoxels.
     """
 
     mask: Array
@@ -57,7 +59,9 @@ class Summary:
     values: Array
 
     @classmethod
-    def of(cls, scans: Scans, parts: Lattice | Supervoxels, features: dict[str, Array]) -> "Summary":
+    def of(
+        cls, scans: Scans, parts: Lattice | Supervoxels, features: dict[str, Array]
+    ) -> "Summary":
         intensities = np.array([image[scans.mask] for image in scans.images], np.float32)
         return cls(
             mask=scans.mask,
@@ -88,7 +92,8 @@ class Summary:
 
 
 def interior_of(scans: Scans, modality: int, layers: Sequence[float]) -> Array:
-    """The mask less its outer layer, where scanner and interpolation blend the lesion with its surroundings.
+    """The mask less its outer layer, where scanner and interpolation blend the lesion with its
+    surroundings.
 
     `layers` are thicknesses in stored voxels. A thin lesion gives up a later one of them, or none.
     """
@@ -97,7 +102,9 @@ def interior_of(scans: Scans, modality: int, layers: Sequence[float]) -> Array:
     stored_voxel = np.abs(stored_in_analysed).max(axis=1)
     for layer in layers:
         depths = np.maximum(np.rint(stored_voxel * layer), 1).astype(int)
-        interior = scans.mosaic.filtered(partial(minimum_filter, size=2 * depths + 1, mode="nearest"), scans.mask)
+        interior = scans.mosaic.filtered(
+            partial(minimum_filter, size=2 * depths + 1, mode="nearest"), scans.mask
+        )
         if interior.sum() >= _LEAST_INTERIOR * scans.mask.sum():
             return interior
     return scans.mask
@@ -106,5 +113,7 @@ def interior_of(scans: Scans, modality: int, layers: Sequence[float]) -> Array:
 def kernel_sizes(interior: Array, radius: int) -> Array:
     """How many voxels of the interior the kernel around each of them holds. Elsewhere 0."""
     side = 2 * radius + 1
-    sizes: Array = np.rint(uniform_filter(interior.astype(np.float32), side, mode="constant") * side**3)
+    sizes: Array = np.rint(
+        uniform_filter(interior.astype(np.float32), side, mode="constant") * side**3
+    )
     return sizes * interior

@@ -23,19 +23,27 @@ def summarise_supervoxels(scans: Scans, channels: Sequence[Channel], jobs: int) 
     places = np.stack(sums, axis=1) / np.bincount(region)[:, None]
     features: dict[str, Array] = {}
     for modality, channel in enumerate(channels):
-        with_intensity = replace(channel, features=tuple(dict.fromkeys((INTENSITY, *channel.features))))
+        with_intensity = replace(
+            channel, features=tuple(dict.fromkeys((INTENSITY, *channel.features)))
+        )
         means = _filled_means(_feature_sums(scans, modality, with_intensity, regions, jobs), places)
         features |= dict(zip(with_intensity.columns, means, strict=True))
     return Summary.of(scans, Supervoxels(region, shared_faces(regions)), features)
 
 
-def _feature_sums(scans: Scans, modality: int, channel: Channel, regions: Array, jobs: int) -> Array:
-    """Each feature's sum and count in each supervoxel, over the kernels that can be trusted for it."""
+def _feature_sums(
+    scans: Scans, modality: int, channel: Channel, regions: Array, jobs: int
+) -> Array:
+    """Each feature's sum and count in each supervoxel,
+    over the kernels that can be trusted for it.
+    """
     image, interior = scans.images[modality], interior_of(scans, modality, BLENDED_LAYERS)
     centres, region = np.argwhere(interior), regions[interior] - 1
     kernel = kernel_sizes(interior, channel.texture.radius)[interior]
-    whole = kernel == kernel.max()  # even a few voxels short, a feature that counts them would show the depth
-    # A supervoxel is itself a window for the mean. A kernel around each of its voxels would only blur its borders.
+    # Even a few voxels short, a feature that counts them would show the depth.
+    whole = kernel == kernel.max()
+    # A supervoxel is itself a window for the mean. A kernel around each of its voxels would only
+    # blur its borders.
     names = tuple(INTENSITY if name == MEAN else name for name in channel.features)
 
     def add_up(slab: slice, values: Array) -> tuple[Array, Array]:
@@ -43,12 +51,17 @@ def _feature_sums(scans: Scans, modality: int, channel: Channel, regions: Array,
         sums = np.empty((2, len(names), len(present)))
         for row, (name, value) in enumerate(zip(names, values, strict=True)):
             usable = np.isfinite(value) & (whole[slab] | is_average(name))
-            sums[:, row] = np.bincount(local, np.where(usable, value, 0)), np.bincount(local, usable)
+            sums[:, row] = (
+                np.bincount(local, np.where(usable, value, 0)),
+                np.bincount(local, usable),
+            )
         return present, sums
 
     totals = np.zeros((2, len(names), regions.max()))
     voxel_volume, computed = scans.mosaic.voxel_volume, replace(channel, features=names)
-    for present, sums in feature_slabs(image, interior, voxel_volume, computed, centres, add_up, jobs):
+    for present, sums in feature_slabs(
+        image, interior, voxel_volume, computed, centres, add_up, jobs
+    ):
         totals[..., present] += sums
     return totals
 
@@ -62,5 +75,7 @@ def _filled_means(totals: Array, places: Array) -> list[Array]:
         if known.size and known.tobytes() not in nearest:
             nearest[known.tobytes()] = known[KDTree(places[known]).query(places)[1]]
         source = nearest.get(known.tobytes())
-        means.append(np.full(len(places), np.nan) if source is None else total[source] / count[source])
+        means.append(
+            np.full(len(places), np.nan) if source is None else total[source] / count[source]
+        )
     return means

@@ -14,19 +14,31 @@ _ROUNDS = 4
 _CORNERS = np.array(list(product((0, 1), repeat=3)))
 
 
-def supervoxels(guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Array | None = None) -> Array:
-    """Number the mask's voxels from 1 by supervoxel; 0 is outside. Each supervoxel is connected through faces.
+def supervoxels(
+    guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Array | None = None
+) -> Array:
+    """Number the mask's voxels from 1 by supervoxel; 0 is outside.
 
-    This is SLIC (Achanta et al. 2012, doi:10.1109/TPAMI.2012.120) from a lattice of `sides` voxels. A difference
-    of 1 in a guide image counts as much as a distance of one side. `places` are the indices of the mask's voxels
-    on that lattice, where they are not those in the array.
+    Each supervoxel is connected through faces.
+
+    This is SLIC (Achanta et al. 2012, doi:10.1109/TPAMI.2012.120) from a lattice of `sides` voxels.
+    A difference of 1 in a guide image counts as much as a distance of one side. `places` are the
+    indices of the mask's voxels on that lattice, where they are not those in the array.
     """
-    parts = connected_pieces(_slic(guides, mask, sides, np.argwhere(mask) if places is None else places)).numbers
+    parts = connected_pieces(
+        _slic(guides, mask, sides, np.argwhere(mask) if places is None else places)
+    ).numbers
     sizes = np.bincount(parts.ravel())
     low, high, faces = shared_faces(parts)
     source, target, faces = np.r_[low, high], np.r_[high, low], np.r_[faces, faces]
-    # A crumb joins the larger neighbour that it touches most, so that noise adds no pieces to a habitat.
-    crumb = (source > 0) & (target > 0) & (sizes[source] < np.prod(sides) / 4) & (sizes[target] >= sizes[source])
+    # A crumb joins the larger neighbour that it touches most, so that noise adds no pieces to a
+    # habitat.
+    crumb = (
+        (source > 0)
+        & (target > 0)
+        & (sizes[source] < np.prod(sides) / 4)
+        & (sizes[target] >= sizes[source])
+    )
     order = np.flatnonzero(crumb)[np.argsort(-faces[crumb], kind="stable")]
     best = order[np.unique(source[order], return_index=True)[1]]
     merged: Array = components(len(sizes), source[best], target[best])[parts]
@@ -34,20 +46,30 @@ def supervoxels(guides: Sequence[Array], mask: Array, sides: Sequence[int], plac
 
 
 def _slic(guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Array) -> Array:
-    """A seed starts at each corner of the lattice, and a cell's voxels choose among its eight: one matrix product."""
+    """A seed starts at each corner of the lattice, and a cell's voxels choose among its eight: one
+    matrix product.
+    """
     cell, within = np.divmod(places.T.astype(np.int32), np.array(sides, np.int32)[:, None])
     lattice = tuple(cell.max(axis=1) + 2)
     cells, row = np.unique(np.ravel_multi_index(tuple(cell), lattice), return_inverse=True)
     column = np.ravel_multi_index(tuple(within), tuple(sides))
-    seeds, corners = np.unique(cells[:, None] + np.ravel_multi_index(tuple(_CORNERS.T), lattice), return_inverse=True)
-    values = [*(axis / side for axis, side in zip(places.T, sides, strict=True)), *(guide[mask] for guide in guides)]
+    seeds, corners = np.unique(
+        cells[:, None] + np.ravel_multi_index(tuple(_CORNERS.T), lattice), return_inverse=True
+    )
+    values = [
+        *(axis / side for axis, side in zip(places.T, sides, strict=True)),
+        *(guide[mask] for guide in guides),
+    ]
     points = np.zeros((len(cells), np.prod(sides), len(values)))
     points[row, column] = np.stack(values, axis=1)
-    seed = corners[row, np.ravel_multi_index(tuple(2 * within // np.array(sides)[:, None]), (2, 2, 2))]
+    seed = corners[
+        row, np.ravel_multi_index(tuple(2 * within // np.array(sides)[:, None]), (2, 2, 2))
+    ]
     for _ in range(_ROUNDS):
         sizes = np.bincount(seed, minlength=len(seeds))
         centres = (
-            np.stack([np.bincount(seed, value, len(sizes)) for value in values], 1) / np.maximum(sizes, 1)[:, None]
+            np.stack([np.bincount(seed, value, len(sizes)) for value in values], 1)
+            / np.maximum(sizes, 1)[:, None]
         )
         handicap = np.where(sizes > 0, (centres**2).sum(axis=1) / 2, np.inf)
         closeness = points @ centres[corners].transpose(0, 2, 1)
@@ -59,14 +81,17 @@ def _slic(guides: Sequence[Array], mask: Array, sides: Sequence[int], places: Ar
 
 
 def components(nodes: int, first: Array, second: Array) -> Array:
-    """The connected component of each node of a graph, numbered in the order of their first nodes."""
+    """The connected component of each node of a graph,
+    numbered in the order of their first nodes.
+    """
     graph = coo_array((np.ones(len(first), bool), (first, second)), shape=(nodes, nodes))
     numbers: Array = connected_components(graph, directed=False)[1]
     return numbers
 
 
 def shared_faces(labels: Array) -> Array:
-    """Three rows: the lower and higher of each pair of different labels that touch, and how many faces they share.
+    """Three rows: the lower and higher of each pair of different labels that touch, and how many
+    faces they share.
 
     Beyond the array lies label 0.
 

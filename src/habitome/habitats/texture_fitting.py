@@ -8,15 +8,20 @@ from habitome.arrays import Array
 from habitome.habitats.samples import Pool
 from habitome.habitats.tissue_rule import Split, TissueRule, contrast, nearest
 
-MOST_LEFT = 0.18  # of the variance within lesions. Two levels leave 0.25 of an even spread, and 0.36 of a bell
+# Of the variance within lesions. Two levels leave 0.25 of an even spread, and 0.36 of a bell.
+MOST_LEFT = 0.18
 LEAST_COHERENCE = 0.25
 _LEAST_KERNELS = 100
 _LEAST_SHARE = 0.1
-_MOST_BRIGHTNESS = 0.25  # of the way to another tissue. Parts that differ by more only show where grey levels change
+# Of the way to another tissue. Parts that differ by more only show where grey levels change.
+_MOST_BRIGHTNESS = 0.25
 
 
 def texture_splits(pool: Pool, columns: Sequence[str], rule: TissueRule) -> list[Split]:
-    """The best split of each tissue that has one, the clearest first. Only kernels within one tissue count."""
+    """The best split of each tissue that has one, the clearest first.
+
+    Only kernels within one tissue count.
+    """
     around = contrast(pool.around, rule.scales)
     tissues = nearest(around, rule.centres)
     pure_tissue = np.where(np.ptp(tissues, axis=2) == 0, tissues[..., 0], -1)
@@ -28,13 +33,17 @@ def texture_splits(pool: Pool, columns: Sequence[str], rule: TissueRule) -> list
         for column in columns:
             own, beside = pool.textures[..., pool.texture_columns.index(column)].astype(float)
             used = is_own & np.isfinite(own)
-            two = _two_textures(own[used], np.where(is_beside, beside, np.nan)[used], pool.lesions[used])
+            two = _two_textures(
+                own[used], np.where(is_beside, beside, np.nan)[used], pool.lesions[used]
+            )
             if two is None:
                 continue
             clearness, low, high = two
             is_high = own > (low + high) / 2
             lower, higher = used & ~is_high, used & is_high
-            brightness_gap = np.linalg.norm(around[0, higher].mean(axis=(0, 1)) - around[0, lower].mean(axis=(0, 1)))
+            brightness_gap = np.linalg.norm(
+                around[0, higher].mean(axis=(0, 1)) - around[0, lower].mean(axis=(0, 1))
+            )
             if (brightness_gap < _MOST_BRIGHTNESS * to_others).all():
                 is_rougher = pool.roughness[0, higher].mean() > pool.roughness[0, lower].mean()
                 even, mottled = (low, high) if is_rougher else (high, low)
@@ -47,8 +56,8 @@ def texture_splits(pool: Pool, columns: Sequence[str], rule: TissueRule) -> list
 def _two_textures(own: Array, beside: Array, lesions: Array) -> tuple[float, float, float] | None:
     """How clearly a feature falls into two regional levels, and these levels. None if it does not.
 
-    The levels are the same for all lesions, but are judged by the variance within them: a feature that
-    only tells scanners apart fails.
+    The levels are the same for all lesions, but are judged by the variance within them: a feature
+    that only tells scanners apart fails.
     """
     if len(own) < _LEAST_KERNELS:
         return None

@@ -26,8 +26,10 @@ from habitome.preparation.units import SUV_UNITS
 
 MOST_CHOSEN = COUNTS[-1]
 LEAST_REGIONAL = 0.35  # share of the variance within lesions, under which a scan shows only noise
-DISTINCT = 0.5  # K clusters of a continuum leave about 3 / K³ of the regional variance; tissues under this / K³
-_TAIL = 1.0  # per cent at each end, which would otherwise pull a habitat towards one patient's bone or gas
+# K clusters of a continuum leave about 3 / K³ of the regional variance; tissues under this / K³.
+DISTINCT = 0.5
+# Per cent at each end, which would otherwise pull a habitat towards one patient's bone or gas.
+_TAIL = 1.0
 
 UNIFORM, TISSUES, CONTINUUM, FIXED = "uniform", "tissues", "continuum", "fixed"
 
@@ -35,13 +37,16 @@ UNIFORM, TISSUES, CONTINUUM, FIXED = "uniform", "tissues", "continuum", "fixed"
 class TissueFit:
     """A pooled sample on its scales of contrast, and the rules that can be fitted to it.
 
-    `finding` says whether brightness is uniform within lesions, falls into distinct tissues, or is a continuum.
+    `finding` says whether brightness is uniform within lesions, falls into distinct tissues, or is
+    a continuum.
     """
 
     def __init__(self, pool: Pool, recipe: Recipe, weights: Array) -> None:
         self._values = pool.voxels_of(recipe.intensities)
         families = [FAMILIES[name] for name in recipe.families]
-        self._scales = tuple(map(_scale, np.moveaxis(self._values, -1, 0), families, weights.tolist()))
+        self._scales = tuple(
+            map(_scale, np.moveaxis(self._values, -1, 0), families, weights.tolist())
+        )
         self._points = contrast(self._values, self._scales)
         self._pool, self._k_means = pool, cache(self._fit_k_means)
 
@@ -51,7 +56,9 @@ class TissueFit:
         self._is_alone = len(used) == 1
         leading = max(used, key=lambda modality: weights[modality] * families[modality].weight)
         self._uptake = int(leading) if recipe.units[leading] == SUV_UNITS else None
-        self.finding, self._tissues = self._natural_count(families[leading].levels if self._is_alone else MOST_CHOSEN)
+        self.finding, self._tissues = self._natural_count(
+            families[leading].levels if self._is_alone else MOST_CHOSEN
+        )
 
     def rule(self, count: int | None) -> TissueRule:
         """With `count` habitats, or with as many as the scans show."""
@@ -67,10 +74,16 @@ class TissueFit:
 
     def curve(self) -> list[dict[str, float]]:
         """The criteria for k-means on brightness."""
-        return [criteria(self._points, self._k_means(count)) for count in possible_counts(self._points[0], COUNTS)]
+        return [
+            criteria(self._points, self._k_means(count))
+            for count in possible_counts(self._points[0], COUNTS)
+        ]
 
     def bands(self, tissues: int) -> list[float]:
-        """The middle of each band of SUV that is one of these tissues. Beside other scans, they leave a third."""
+        """The middle of each band of SUV that is one of these tissues.
+
+        Beside other scans, they leave a third.
+        """
         if self.finding != CONTINUUM or self._uptake is None:
             return []
         count = tissues if self._is_alone else tissues - tissues // 3
@@ -79,15 +92,19 @@ class TissueFit:
     def _natural_count(self, levels: int) -> tuple[str, int]:
         """What brightness alone shows, and in how many tissues. A continuum is given `levels`."""
         own, _, far = self._points
-        regional, within_lesions = regional_variance(self._points), ((own - far) ** 2).mean(axis=0) / 2
+        regional = regional_variance(self._points)
+        within_lesions = ((own - far) ** 2).mean(axis=0) / 2
         has_regions = regional > LEAST_REGIONAL * within_lesions + 1e-12
         counts = possible_counts(own, COUNTS)
         if not (has_regions.any() and counts):
             return UNIFORM, 1
         for count in counts:
             clusters = self._k_means(count)
-            leaves_no_regions = regional_left(self._points, clusters) * count**3 < DISTINCT * regional
-            # Many levels of a steep gradient leave none either, but its voxels do not gather at their centres.
+            leaves_no_regions = (
+                regional_left(self._points, clusters) * count**3 < DISTINCT * regional
+            )
+            # Many levels of a steep gradient leave none either, but its voxels do not gather at
+            # their centres.
             strays = np.median((own - clusters.centres[clusters.likeliest(own)]) ** 2, axis=0)
             gathers = (strays * count**2 < DISTINCT * own.var(axis=0)) | (count == 2)
             if (leaves_no_regions & gathers)[has_regions].all():
@@ -99,7 +116,9 @@ class TissueFit:
         rule = TissueRule(self._scales, centres[np.lexsort(centres.T[::-1])])
         if tissues >= most or not self._textures:
             return rule
-        return replace(rule, splits=tuple(texture_splits(self._pool, self._textures, rule)[: most - tissues]))
+        return replace(
+            rule, splits=tuple(texture_splits(self._pool, self._textures, rule)[: most - tissues])
+        )
 
     def _centres(self, tissues: int) -> Array:
         if not (bands := self.bands(tissues)):
@@ -116,7 +135,8 @@ class TissueFit:
 
 
 def _scale(voxels: Array, family: Family, weight: float) -> Scale:
-    """One scan's contrast: standardised, and then worth as much as the share of it that lies between regions.
+    """One scan's contrast: standardised, and then worth as much as the share of it that lies
+    between regions.
 
     So a scan that shows only noise, or only differences between patients, has little say.
     """

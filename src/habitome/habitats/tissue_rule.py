@@ -1,4 +1,6 @@
-"""The default rule for labelling: each voxel takes the nearest tissue, and texture may part a tissue in two."""
+"""The default rule for labelling: each voxel takes the nearest tissue, and texture may part a
+tissue in two.
+"""
 
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
@@ -17,9 +19,11 @@ _CRUMB_ML = 0.027  # a cube of 3 mm, which is about as fine as the smoothing let
 
 
 class Scale(NamedTuple):
-    """Contrast is gain * asinh((value - zero) / knee): linear within the knee, and logarithmic beyond.
+    """Contrast is gain * asinh((value - zero) / knee): linear within the knee, and logarithmic
+    beyond.
 
-    Values are first held between `low` and `high`, or bone on CT would outvote all that the other scans show.
+    Values are first held between `low` and `high`, or bone on CT would outvote all that the other
+    scans show.
     """
 
     zero: float
@@ -41,9 +45,11 @@ class Split:
 
 @dataclass(frozen=True, eq=False)
 class TissueRule:
-    """`scales` turn each modality's smoothed value into contrast, in which `centres` is (tissue, modality).
+    """`scales` turn each modality's smoothed value into contrast, in which `centres` is (tissue,
+    modality).
 
-    Habitats follow the order of the tissues. A tissue that is split gives two: the even, then the mottled.
+    Habitats follow the order of the tissues. A tissue that is split gives two: the even, then the
+    mottled.
     """
 
     scales: tuple[Scale, ...]
@@ -105,7 +111,9 @@ class TissueRule:
             for each in entry["splits"].each()
         )
         split_tissues = {split.tissue for split in splits} & set(range(len(centres)))
-        entry["splits"].require(len(split_tissues) == len(splits), "each of a different one of its tissues")
+        entry["splits"].require(
+            len(split_tissues) == len(splits), "each of a different one of its tissues"
+        )
         return cls(scales, centres, splits)
 
 
@@ -126,9 +134,11 @@ def nearest(points: Array, centres: Array) -> Array:
 
 
 def distinct_parts(points: Array, centres: Array) -> Array:
-    """Each point's nearest centre, unless two of the resulting parts differ far less than their centres do.
+    """Each point's nearest centre, unless two of the resulting parts differ far less than their
+    centres do.
 
-    Then the smaller gives way. So a uniform lesion that lies between two habitats is not cut up by its noise.
+    Then the smaller gives way. So a uniform lesion that lies between two habitats is not cut up by
+    its noise.
 
     >>> centres = np.array([[0.0], [10.0]])
     >>> distinct_parts(np.array([[4.0], [4.0], [6.0]]), centres).tolist()
@@ -153,7 +163,9 @@ def distinct_parts(points: Array, centres: Array) -> Array:
         parts[moved] = others[nearest(points[moved], centres[others])]
 
 
-def _texture_within(summary: Summary, lattice: Lattice, labels: Array, habitat: int, split: Split) -> Array:
+def _texture_within(
+    summary: Summary, lattice: Lattice, labels: Array, habitat: int, split: Split
+) -> Array:
     """The split's feature at each voxel of a habitat, from the kernels that hold no other habitat.
 
     A kernel across a border would take the step in brightness for texture.
@@ -168,6 +180,8 @@ def _texture_within(summary: Summary, lattice: Lattice, labels: Array, habitat: 
         if trusted.any():
             sources = distance_transform_edt(~trusted, return_distances=False, return_indices=True)
             places = (voxels - lattice.first).T / lattice.stride
-            values: Array = map_coordinates(texture[tuple(sources)], places, order=1, mode="nearest")
+            values: Array = map_coordinates(
+                texture[tuple(sources)], places, order=1, mode="nearest"
+            )
             return values
     return np.full(len(voxels), split.even)

@@ -1,4 +1,7 @@
-"""Habitats for a continuum of uptake. The patients cannot say where to cut it, but SUV has customary bounds."""
+"""Habitats for a continuum of uptake.
+
+The patients cannot say where to cut it, but SUV has customary bounds.
+"""
 
 import numpy as np
 
@@ -12,7 +15,9 @@ _POINTS, _CANDIDATES, _ROUNDS = 6000, 32, 12
 
 
 def commonest_bands(uptake: Array, count: int) -> list[float]:
-    """The middles of the `count` adjoining bands that hold the most. There are none if one would be nearly empty.
+    """The middles of the `count` adjoining bands that hold the most.
+
+    There are none if one would be nearly empty.
 
     >>> np.round(commonest_bands(np.array([2, 2, 3, 3, 4, 7]), 2), 1).tolist()
     [1.8, 3.5]
@@ -28,12 +33,15 @@ def commonest_bands(uptake: Array, count: int) -> list[float]:
 def worst_described(points: Array, centres: Array) -> Array:
     """One more centre, where it most lowers the fourth powers of the distances. The others stay.
 
-    Squares, as in k-means, would rather cut a common tissue once more than notice a rare one, such as fat.
+    Squares, as in k-means, would rather cut a common tissue once more than notice a rare one, such
+    as fat.
     """
     points = thinned(points, _POINTS)
     squared = ((points - centres[nearest(points, centres)]) ** 2).sum(axis=1)
     cumulative, lengths = np.cumsum(squared**2), (points**2).sum(axis=1)
-    trials = points[np.searchsorted(cumulative, (np.arange(_CANDIDATES) + 0.5) / _CANDIDATES * cumulative[-1])]
+    trials = points[
+        np.searchsorted(cumulative, (np.arange(_CANDIDATES) + 0.5) / _CANDIDATES * cumulative[-1])
+    ]
 
     def squared_to(trials: Array) -> Array:
         distances: Array = lengths - 2 * trials @ points.T + (trials**2).sum(axis=1)[:, None]

@@ -22,7 +22,10 @@ def feature_slabs(
     reduce: Callable[[slice, Array], Reduced],
     jobs: int,
 ) -> Iterator[Reduced]:
-    """`reduce(slab, values)` for each slab of `centres`. The values have a row for each of the channel's features."""
+    """`reduce(slab, values)` for each slab of `centres`.
+
+    The values have a row for each of the channel's features.
+    """
     plain = np.equal(channel.features, INTENSITY)
     names = tuple(name for name in channel.features if name != INTENSITY)
     extractor = Extractor(image, mask, channel.texture, names, voxel_volume) if names else None

@@ -17,16 +17,22 @@ from habitome.imaging.geometry import (
 from habitome.imaging.placement import same_lattice
 from habitome.imaging.stored import Region, Stored, require_small_box
 
-# A contour may overhang the last slice; more than this share outside means the wrong scan or a lost header.
+# A contour may overhang the last slice; more than this share outside means the wrong scan or a lost
+# header.
 MOST_OUTSIDE = 0.1
-# In voxels: a centre on the face between two voxels always goes the same way, however positions were rounded.
+# In voxels: a centre on the face between two voxels always goes the same way, however positions
+# were rounded.
 TIE = 1e-3
-RESAMPLED_NOTE = "The mask lies on another grid than the image and was resampled to it by nearest neighbour."
+RESAMPLED_NOTE = (
+    "The mask lies on another grid than the image and was resampled to it by nearest neighbour."
+)
 _VOXELS_AT_ONCE = 200_000
 
 
 def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
-    """The lesion's bounding box in the scan, the mask within that box, and notes on what was changed."""
+    """The lesion's bounding box in the scan, the mask within that box, and notes on what was
+    changed.
+    """
     if box := _box_if_only_shifted(region, scan):
         return box, region.voxels, ()
     voxels, affine = towards_lps(region.voxels, region.affine)
@@ -34,9 +40,10 @@ def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
     notes = []
     if (outside := _share_outside(voxels, to_scan, scan.shape)) > MOST_OUTSIDE:
         raise InputError(
-            f"{region.name} lies outside {scan.name} ({outside:.0%} of the lesion): the lesion spans "
-            f"{extent(voxels.shape, affine)} and the image {extent(scan.shape, scan.affine)}. "
-            "Check that the two belong together and that the mask kept its origin and orientation."
+            f"{region.name} lies outside {scan.name} ({outside:.0%} of the lesion): the lesion "
+            f"spans {extent(voxels.shape, affine)} and the image "
+            f"{extent(scan.shape, scan.affine)}. Check that the two belong together and that the "
+            "mask kept its origin and orientation."
         )
     if outside:
         notes.append(f"{100 * outside:.2g}% of the mask lies outside the image and was left out.")
@@ -46,7 +53,10 @@ def align(region: Region, scan: Stored) -> tuple[Box, Array, tuple[str, ...]]:
     require_small_box(region.name, shape)
     mask = nearest(voxels, np.linalg.inv(to_scan) @ affine_of(np.eye(3), start), tuple(shape))
     if not mask.any():
-        raise InputError(f"{region.name}: the lesion is too small to hold the centre of any voxel of {scan.name}.")
+        raise InputError(
+            f"{region.name}: the lesion is too small to hold the centre of any voxel of "
+            f"{scan.name}."
+        )
     if not same_lattice(to_scan, voxels.shape):
         notes.append(RESAMPLED_NOTE)
     box = bounding_box(mask)
@@ -59,7 +69,11 @@ def _box_if_only_shifted(region: Region, scan: Stored) -> Box | None:
     to_scan = np.linalg.solve(scan.affine, region.affine)
     start = np.rint(to_scan[:3, 3])
     stop = start + region.voxels.shape
-    if np.abs(to_scan - affine_of(np.eye(3), start)).max() > 1e-6 or start.min() < 0 or (stop > scan.shape).any():
+    if (
+        np.abs(to_scan - affine_of(np.eye(3), start)).max() > 1e-6
+        or start.min() < 0
+        or (stop > scan.shape).any()
+    ):
         return None
     sides = (region.voxels.take(end, axis) for axis in range(3) for end in (0, -1))
     return box_between(start, stop) if all(side.any() for side in sides) else None
@@ -70,12 +84,16 @@ def nearest(voxels: Array, to_voxels: Array, shape: tuple[int, ...]) -> Array:
     padded, result = np.pad(voxels, 1), np.empty(shape, voxels.dtype)
     for slices in np.array_split(np.arange(shape[0]), result.size // _VOXELS_AT_ONCE + 1):
         places = np.ix_(slices, *map(np.arange, shape[1:]))
-        # Terms that are zero are left out, so that aligned grids need only a line of indices for each axis.
+        # Terms that are zero are left out, so that aligned grids need only a line of indices for
+        # each axis.
         at = [
-            sum(step * axis for step, axis in zip(row, places, strict=False) if step) + row[3] for row in to_voxels[:3]
+            sum(step * axis for step, axis in zip(row, places, strict=False) if step) + row[3]
+            for row in to_voxels[:3]
         ]
         ends = zip(at, padded.shape, strict=True)
-        result[slices] = padded[tuple(np.clip(index + 1.5 + TIE, 0, size - 1).astype(int) for index, size in ends)]
+        result[slices] = padded[
+            tuple(np.clip(index + 1.5 + TIE, 0, size - 1).astype(int) for index, size in ends)
+        ]
     return result
 
 
@@ -86,5 +104,7 @@ def _share_outside(voxels: Array, to_scan: Array, shape: tuple[int, ...]) -> flo
 
     if not outside(corners(voxels.shape)):
         return 0.0
-    count = sum(outside(np.insert(np.argwhere(plane), 0, z, axis=1)) for z, plane in enumerate(voxels))
+    count = sum(
+        outside(np.insert(np.argwhere(plane), 0, z, axis=1)) for z, plane in enumerate(voxels)
+    )
     return count / int(np.count_nonzero(voxels))

@@ -23,14 +23,17 @@ def mask_pixels(frame: dicom.Frame) -> Array:
         syntax = header.file_meta.TransferSyntaxUID
         if header.BitsAllocated != 1 or syntax in uid.UncompressedTransferSyntaxes:
             return pixels(frame)
-        if syntax not in (uid.RLELossless, _DEFLATED_FRAMES):  # the JPEG family decodes to a byte for each pixel
+        # The JPEG family decodes to a byte for each pixel.
+        if syntax not in (uid.RLELossless, _DEFLATED_FRAMES):
             as_bytes = header[:]
             as_bytes.file_meta = header.file_meta
             del as_bytes.BitsAllocated
             as_bytes.BitsAllocated = 8
             return pixels(replace(frame, header=as_bytes))
         count = header.Rows * header.Columns
-        packed = get_frame(header.PixelData, frame.index, number_of_frames=dicom.frame_count(header))
+        packed = get_frame(
+            header.PixelData, frame.index, number_of_frames=dicom.frame_count(header)
+        )
         if syntax == uid.RLELossless:
             content = _expanded_runs(packed[_RLE_HEADER_BYTES:], count)
         else:
@@ -45,7 +48,9 @@ def mask_pixels(frame: dicom.Frame) -> Array:
 
 
 def _expanded_runs(packed: bytes, most: int) -> bytes:
-    """Undo PackBits: a code below 128 is followed by bytes to copy, and one above by a byte to repeat."""
+    """Undo PackBits: a code below 128 is followed by bytes to copy, and one above by a byte to
+    repeat.
+    """
     content, position = bytearray(), 0
     while position < len(packed) and len(content) < most:
         code = packed[position]

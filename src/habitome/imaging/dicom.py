@@ -1,7 +1,7 @@
 """DICOM headers: reading them safely, and where each frame lies in the patient.
 
-Only geometry, scaling, modality, units and the scanner's settings are taken from a header. No name, description, date
-or UID is ever shown or stored.
+Only geometry, scaling, modality, units and the scanner's settings are taken from a header. No name,
+description, date or UID is ever shown or stored.
 """
 
 import logging
@@ -24,7 +24,8 @@ from habitome.errors import InputError
 from habitome.imaging.stored import damaged, is_dicom, volume_shape
 
 MAX_FILES = 20_000
-# In slices. Positions rounded to 0.1 mm stray by up to 0.16 of a thin slice; a missing slice gives 0.33 or more.
+# In slices. Positions rounded to 0.1 mm stray by up to 0.16 of a thin slice; a missing slice gives
+# 0.33 or more.
 MOST_JITTER = 0.2
 _SAME_STEPS = 1e-3
 _UNDEFINED_LENGTH = 0xFFFFFFFF
@@ -35,7 +36,9 @@ _ONE_READER = threading.RLock()
 
 @contextmanager
 def reading(path: Path, failure: InputError | None = None) -> Iterator[None]:
-    """Keep pydicom's warnings, log and errors from the user: they quote header fields, which may name the patient."""
+    """Keep pydicom's warnings, log and errors from the user: they quote header fields, which may
+    name the patient.
+    """
     with _ONE_READER, warnings.catch_warnings():  # warning filters are shared between threads
         warnings.filterwarnings("ignore", module="pydicom")
         log = logging.getLogger("pydicom")
@@ -46,7 +49,8 @@ def reading(path: Path, failure: InputError | None = None) -> Iterator[None]:
             raise
         except Exception:  # a header that breaks the standard can fail in any way
             raise failure or InputError(
-                f"{path} lacks a DICOM field that is needed, or holds a malformed one. Export it again."
+                f"{path} lacks a DICOM field that is needed, or holds a malformed one. Export it "
+                "again."
             ) from None
         finally:
             log.propagate = propagate
@@ -57,7 +61,9 @@ def read_headers(path: Path) -> dict[Path, Dataset]:
     files = []
     for count, file in enumerate(path.rglob("[!.]*") if path.is_dir() else [path]):
         if count == MAX_FILES:
-            raise InputError(f"{path} holds more than {MAX_FILES:,} files. Give the folder of one DICOM series.")
+            raise InputError(
+                f"{path} holds more than {MAX_FILES:,} files. Give the folder of one DICOM series."
+            )
         if file.is_file():
             start = _first_bytes(file)
             if is_dicom(start):
@@ -65,7 +71,9 @@ def read_headers(path: Path) -> dict[Path, Dataset]:
             elif file.suffix.lower() == ".dcm" and len(start) < 132:
                 raise damaged(file)
             elif file.suffix.lower() == ".dcm":
-                raise InputError(f"{file} is not DICOM, whatever its name says. Export it again, or remove it.")
+                raise InputError(
+                    f"{file} is not DICOM, whatever its name says. Export it again, or remove it."
+                )
     return {file: _read_header(file) for file in sorted(files)}
 
 
@@ -75,7 +83,9 @@ def stated_modality(file: Path) -> str:
         with reading(file):
             if not is_dicom(_first_bytes(file)):
                 return ""
-            header = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=["Modality"], force=True)
+            header = pydicom.dcmread(
+                file, stop_before_pixels=True, specific_tags=["Modality"], force=True
+            )
             return str(header.get("Modality") or "")
     except (InputError, PermissionError):
         return ""
@@ -91,20 +101,28 @@ def _read_header(path: Path) -> Dataset:
         header = pydicom.dcmread(path, defer_size=4096, force=True)
         implicit = header.original_encoding[0]
         header.file_meta.setdefault(
-            "TransferSyntaxUID", uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian
+            "TransferSyntaxUID",
+            uid.ImplicitVRLittleEndian if implicit else uid.ExplicitVRLittleEndian,
         )
         spare = _spare_bytes(path, header)
         kind = sop_class(header)
-        lacks_pixels = ("Image Storage" in kind or ("Rows" in header and not kind)) and not has_pixels(header)
+        lacks_pixels = (
+            "Image Storage" in kind or ("Rows" in header and not kind)
+        ) and not has_pixels(header)
     if spare < 0 or (lacks_pixels and spare):
         raise damaged(path)
     if lacks_pixels:
-        raise InputError(f"{path} ends before its pixel data: it is only a header. Export it with its images.")
+        raise InputError(
+            f"{path} ends before its pixel data: it is only a header. Export it with its images."
+        )
     return header
 
 
 def _spare_bytes(path: Path, header: Dataset) -> int:
-    """How many bytes follow the last field that could be read. Negative if that field is cut short."""
+    """How many bytes follow the last field that could be read.
+
+    Negative if that field is cut short.
+    """
     if header.file_meta.TransferSyntaxUID == uid.DeflatedExplicitVRLittleEndian:
         return 0  # unpacking has checked it
     last: Any = header.get_item(max(header.keys()), keep_deferred=True)
@@ -142,13 +160,18 @@ def image_type(header: Dataset) -> list[str]:
 
 
 def frame_groups(header: Dataset, index: int) -> list[Dataset]:
-    """The functional groups of one frame of an enhanced object: its own, then those that all frames share."""
-    own, shared = header.get("PerFrameFunctionalGroupsSequence"), header.get("SharedFunctionalGroupsSequence")
+    """The functional groups of one frame of an enhanced object: its own, then those that all frames
+    share.
+    """
+    own = header.get("PerFrameFunctionalGroupsSequence")
+    shared = header.get("SharedFunctionalGroupsSequence")
     return [groups[at] for groups, at in ((own, index), (shared, 0)) if groups]
 
 
 def frame_value(header: Dataset, index: int, group: str, name: str) -> Any:
-    """An attribute of one frame: its own, or the one that all frames share, or that of a one-frame file."""
+    """An attribute of one frame: its own, or the one that all frames share, or that of a one-frame
+    file.
+    """
     for groups in frame_groups(header, index):
         if (items := groups.get(group)) and name in items[0]:
             return items[0].get(name)
@@ -156,12 +179,21 @@ def frame_value(header: Dataset, index: int, group: str, name: str) -> Any:
 
 
 def private_value(header: Dataset, tag: int, creator: str) -> Any:
-    """A vendor's field, wherever its block has moved. It is bytes where the file does not say what type it has."""
+    """A vendor's field, wherever its block has moved.
+
+    It is bytes where the file does not say what type it has.
+    """
     group, usual_block, element = tag >> 16, (tag >> 8) & 0xFF, tag & 0xFF
-    owners = {field.tag.element: str(field.value).strip().upper() for field in header[(group, 0x10) : (group, 0x100)]}
+    owners = {
+        field.tag.element: str(field.value).strip().upper()
+        for field in header[(group, 0x10) : (group, 0x100)]
+    }
     owners.setdefault(usual_block, creator.upper())  # anonymisers drop the creator's name
     for block, owner in owners.items():
-        if owner == creator.upper() and (field := header.get((group, block << 8 | element))) is not None:
+        if (
+            owner == creator.upper()
+            and (field := header.get((group, block << 8 | element))) is not None
+        ):
             return field.value
     return None
 
@@ -183,7 +215,8 @@ class Frame:
     position: Array
     steps: Array  # to the next row and to the next column
     gap: float  # to the next slice, or 0 if the header does not say
-    lacking: str  # "position" or "orientation" if the header gives none, which only a lone slice can do without
+    # "position" or "orientation" if the header gives none, which only a lone slice can do without.
+    lacking: str
 
     @property
     def normal(self) -> Array:
@@ -200,16 +233,22 @@ def frames_of(path: Path, header: Dataset) -> list[Frame]:
         count = frame_count(header)
         volume_shape(str(path), (header.Columns, header.Rows), channels(header))
         if count > MAX_FILES * 10:
-            raise InputError(f"{path} claims {count:,} frames, and the limit is {MAX_FILES * 10:,}. Export one volume.")
+            raise InputError(
+                f"{path} claims {count:,} frames, and the limit is {MAX_FILES * 10:,}. Export one "
+                "volume."
+            )
         if "MOSAIC" in image_type(header):
-            raise InputError(f"{path} is a mosaic, with its slices tiled in one picture. Convert it with dcm2niix.")
+            raise InputError(
+                f"{path} is a mosaic, with its slices tiled in one picture. Convert it with "
+                "dcm2niix."
+            )
         if len(header.get("PerFrameFunctionalGroupsSequence") or ()) == count:
             return [_frame(path, header, index, 0.0) for index in range(count)]
         offsets = _frame_offsets(header, count)
         if len(offsets) != count:
             raise InputError(
-                f"{path} has {count:,} frames but no position for each, as in a cine loop or raw projections. "
-                "Export the reconstructed volume."
+                f"{path} has {count:,} frames but no position for each, as in a cine loop or raw "
+                "projections. Export the reconstructed volume."
             )
         return [_frame(path, header, index, offset) for index, offset in enumerate(offsets)]
 
@@ -220,7 +259,9 @@ def frame_count(header: Dataset) -> int:
 
 def channels(header: Dataset) -> int:
     # Nuclear medicine attaches a palette to counts only to show them.
-    if header.get("PhotometricInterpretation") == "PALETTE COLOR" and header.get("Modality") not in ("SEG", "NM"):
+    if header.get("PhotometricInterpretation") == "PALETTE COLOR" and header.get(
+        "Modality"
+    ) not in ("SEG", "NM"):
         return 3
     return int(header.get("SamplesPerPixel") or 1)
 
@@ -229,14 +270,17 @@ def is_positioned(header: Dataset) -> bool:
     """Whether the file says where in the patient its slices lie."""
     stacked = len(_frame_offsets(header, frame_count(header))) == frame_count(header)
     in_groups = bool(header.get("PerFrameFunctionalGroupsSequence"))
-    return (stacked or in_groups) and bool(_placing(header, 0, "PlanePosition", "ImagePositionPatient"))
+    return (stacked or in_groups) and bool(
+        _placing(header, 0, "PlanePosition", "ImagePositionPatient")
+    )
 
 
 def _frame_offsets(header: Dataset, count: int) -> list[float]:
     """How far each frame of a dose grid or a SPECT lies from the first, along the normal."""
     if count == 1:
         return [0.0]
-    if levels := as_list(header.get("GridFrameOffsetVector")):  # offsets, or in older files the z of each frame
+    # Offsets, or in older files the z of each frame.
+    if levels := as_list(header.get("GridFrameOffsetVector")):
         return [float(level) - float(levels[0]) for level in levels]
     numbers = as_list(header.get("SliceVector"))
     if not numbers and "RECON TOMO" in image_type(header):
@@ -248,41 +292,58 @@ def _frame_offsets(header: Dataset, count: int) -> list[float]:
 def _placing(header: Dataset, index: int, group: str, name: str) -> Any:
     """A position or an orientation, which nuclear medicine keeps with the detector."""
     detectors = header.get("DetectorInformationSequence")
-    return frame_value(header, index, f"{group}Sequence", name) or (detectors[0].get(name) if detectors else None)
+    return frame_value(header, index, f"{group}Sequence", name) or (
+        detectors[0].get(name) if detectors else None
+    )
 
 
 def _frame(path: Path, header: Dataset, index: int, offset: float) -> Frame:
     position = _placing(header, index, "PlanePosition", "ImagePositionPatient")
     orientation = _placing(header, index, "PlaneOrientation", "ImageOrientationPatient")
     corner = _numbers(path, position or (0, 0, 0), 3, "position (ImagePositionPatient)")
-    cosines = _numbers(path, orientation or (1, 0, 0, 0, 1, 0), 6, "orientation (ImageOrientationPatient)")
+    cosines = _numbers(
+        path, orientation or (1, 0, 0, 0, 1, 0), 6, "orientation (ImageOrientationPatient)"
+    )
     axes = cosines.reshape(2, 3)
     normal = np.cross(*axes)
     if not normal.any():
-        raise InputError(f"{path} has no usable orientation: its two axes are zero or parallel. Export it again.")
+        raise InputError(
+            f"{path} has no usable orientation: its two axes are zero or parallel. Export it again."
+        )
     return Frame(
         path,
         header,
         index,
         position=corner + offset * normal / np.linalg.norm(normal),
-        steps=(axes / np.linalg.norm(axes, axis=1, keepdims=True))[::-1] * _spacing(path, header, index)[:, None],
-        gap=abs(float(frame_value(header, index, "PixelMeasuresSequence", "SpacingBetweenSlices") or 0)),
+        steps=(axes / np.linalg.norm(axes, axis=1, keepdims=True))[::-1]
+        * _spacing(path, header, index)[:, None],
+        gap=abs(
+            float(frame_value(header, index, "PixelMeasuresSequence", "SpacingBetweenSlices") or 0)
+        ),
         lacking="position" if not position else "" if orientation else "orientation",
     )
 
 
 def _spacing(path: Path, header: Dataset, index: int) -> Array:
-    stated = frame_value(header, index, "PixelMeasuresSequence", "PixelSpacing") or header.get("ImagerPixelSpacing")
+    stated = frame_value(header, index, "PixelMeasuresSequence", "PixelSpacing") or header.get(
+        "ImagerPixelSpacing"
+    )
     if not as_list(stated):
-        raise InputError(f"{path} gives no pixel spacing, as in a screen capture. Export the original series.")
+        raise InputError(
+            f"{path} gives no pixel spacing, as in a screen capture. Export the original series."
+        )
     spacing = _numbers(path, stated, 2, "pixel spacing")
     if spacing.min() <= 0:
-        raise InputError(f"{path} gives a pixel spacing of {spacing.min():g} mm. Export the original series.")
+        raise InputError(
+            f"{path} gives a pixel spacing of {spacing.min():g} mm. Export the original series."
+        )
     return spacing
 
 
 def _numbers(path: Path, stated: Any, count: int, what: str) -> Array:
-    malformed = InputError(f"{path} has a malformed {what}: it needs {count} numbers. Export it again.")
+    malformed = InputError(
+        f"{path} has a malformed {what}: it needs {count} numbers. Export it again."
+    )
     try:
         return np.asarray_chkfinite(as_list(stated), float).reshape(count)
     except (TypeError, ValueError):

@@ -29,35 +29,51 @@ Headers = dict[Path, Dataset]
 
 
 def scan_frames(folder: Path, headers: Headers) -> tuple[list[Frame], tuple[str, ...]]:
-    """The frames of the folder's one scan, in order of position, with notes on what was passed over."""
+    """The frames of the folder's one scan, in order of position, with notes on what was passed
+    over.
+    """
     ranks = {file: _rank(header) for file, header in headers.items()}
     best = min(ranks.values())
-    candidates = _without_copies({file: header for file, header in headers.items() if ranks[file] == best})
+    candidates = _without_copies(
+        {file: header for file, header in headers.items() if ranks[file] == best}
+    )
     stacks = _only_series(folder, [_stacks(series) for series in _by_series(candidates)])
     frames = stacks[0]
     if not _has_main_stack(stacks):
         raise InputError(
             f"{folder} mixes slices of different size or orientation: {len(stacks)} stacks, of "
-            f"{listed(len(stack) for stack in stacks)} slices. Give the one to be analysed a folder of its own."
+            f"{listed(len(stack) for stack in stacks)} slices. Give the one to be analysed a "
+            "folder of its own."
         )
     if len(frames) > 1 and (unplaced := next((frame for frame in frames if frame.lacking), None)):
         raise InputError(
-            f"{unplaced.path} gives no {unplaced.lacking} in the patient, so the slices cannot be stacked. "
-            "Export the original series, without removing its geometry."
+            f"{unplaced.path} gives no {unplaced.lacking} in the patient, so the slices cannot be "
+            "stacked. Export the original series, without removing its geometry."
         )
     notes = []
     if others := len(headers) - len({frame.path for frame in frames}):
-        notes.append(f"Passed over {counted(others, 'other DICOM image')}, such as a dose, a localiser or a copy.")
+        notes.append(
+            f"Passed over {counted(others, 'other DICOM image')}, such as a dose, a localiser or "
+            "a copy."
+        )
     if len({frame.header.get("SeriesInstanceUID") for frame in frames}) > 1:
-        notes.append("Each slice has a series UID of its own; they were stacked as one series, by position.")
+        notes.append(
+            "Each slice has a series UID of its own; they were stacked as one series, by position."
+        )
     normal = frames[0].normal
     return sorted(frames, key=lambda frame: frame.position @ normal), tuple(notes)
 
 
 def _rank(header: Dataset) -> int:
-    """A dose is the scan only where there is no other, and a localiser or a screen capture only where it is alone."""
+    """A dose is the scan only where there is no other, and a localiser or a screen capture only
+    where it is alone.
+    """
     modality, kinds = header.get("Modality"), dicom.image_type(header)
-    if {"LOCALIZER", "SCOUT", "SCREEN SAVE"} & set(kinds) or dicom.channels(header) > 1 or modality == "RTIMAGE":
+    if (
+        {"LOCALIZER", "SCOUT", "SCREEN SAVE"} & set(kinds)
+        or dicom.channels(header) > 1
+        or modality == "RTIMAGE"
+    ):
         return _PICTURE
     if modality == "RTDOSE":
         return _DOSE
@@ -71,27 +87,39 @@ def _without_copies(headers: Headers) -> Headers:
     first_with: dict[Hashable, Path] = {}
     kept = {}
     for file, header in headers.items():
-        first = first_with.setdefault((header.get("SOPInstanceUID"), str(header.get("ImagePositionPatient"))), file)
+        first = first_with.setdefault(
+            (header.get("SOPInstanceUID"), str(header.get("ImagePositionPatient"))), file
+        )
         if first == file or not filecmp.cmp(first, file, shallow=False):
             kept[file] = header
     return kept
 
 
 def _by_series(headers: Headers) -> list[Headers]:
-    """Some anonymisers give each slice a series UID of its own. Such slices go by their modality and series number."""
+    """Some anonymisers give each slice a series UID of its own.
+
+    Such slices go by their modality and series number.
+    """
     uids = Counter(header.get("SeriesInstanceUID") for header in headers.values())
     numbers = Counter(header.get("SeriesNumber") for header in headers.values())
     series: dict[Hashable, Headers] = defaultdict(dict)
     for file, header in headers.items():
         own_uid, number = header.get("SeriesInstanceUID"), header.get("SeriesNumber")
         is_loose = uids[own_uid] == 1 and dicom.frame_count(header) == 1
-        key = (header.get("Modality"), number if numbers[number] > 1 else None) if is_loose else own_uid
+        key = (
+            (header.get("Modality"), number if numbers[number] > 1 else None)
+            if is_loose
+            else own_uid
+        )
         series[key][file] = header
     return list(series.values())
 
 
 def _stacks(series: Headers) -> list[list[Frame]]:
-    """The frames of a series, grouped by size, spacing and orientation. The largest stack comes first."""
+    """The frames of a series, grouped by size, spacing and orientation.
+
+    The largest stack comes first.
+    """
     stacks: list[list[Frame]] = []
     for file, header in series.items():
         for frame in dicom.frames_of(file, header):
@@ -103,18 +131,27 @@ def _stacks(series: Headers) -> list[list[Frame]]:
 
 
 def _alike(first: Frame, second: Frame) -> bool:
-    same_size = (first.header.Rows, first.header.Columns) == (second.header.Rows, second.header.Columns)
+    same_size = (first.header.Rows, first.header.Columns) == (
+        second.header.Rows,
+        second.header.Columns,
+    )
     return same_size and dicom.parallel([first, second])
 
 
 def _has_main_stack(stacks: Sequence[list[Frame]]) -> bool:
-    """Whether all else is a few strays, such as the reference picture that comes with a reformatted series."""
+    """Whether all else is a few strays, such as the reference picture that comes with a reformatted
+    series.
+    """
     strays = sum(map(len, stacks[1:]))
-    return strays <= _MOST_STRAYS * len(stacks[0]) and all(len(stack) < LEAST_SLICES for stack in stacks[1:])
+    return strays <= _MOST_STRAYS * len(stacks[0]) and all(
+        len(stack) < LEAST_SLICES for stack in stacks[1:]
+    )
 
 
 def _only_series(folder: Path, series: list[list[list[Frame]]]) -> list[list[Frame]]:
-    """The largest series, if none of the others is a volume: a localiser has few positions, or three orientations."""
+    """The largest series, if none of the others is a volume: a localiser has few positions, or
+    three orientations.
+    """
     largest, *others = sorted(series, key=lambda stacks: len(_by_position(stacks[0])), reverse=True)
 
     def has_depth(stacks: list[list[Frame]]) -> bool:
@@ -127,15 +164,20 @@ def _only_series(folder: Path, series: list[list[list[Frame]]]) -> list[list[Fra
     if rivals or (others and not has_depth(largest)):
         described = sorted(_described(folder, stacks) for stacks in series)
         raise InputError(
-            f"{folder} holds {len(series)} DICOM series: {listed(described, most=20)}. Give each its own folder."
+            f"{folder} holds {len(series)} DICOM series: {listed(described, most=20)}. Give each "
+            "its own folder."
         )
     return largest
 
 
 def _described(folder: Path, stacks: list[list[Frame]]) -> str:
     files, first = {frame.path for stack in stacks for frame in stack}, stacks[0][0]
-    number, kind = int(first.header.get("SeriesNumber") or 0), dicom.modality_of(first.header) or "other"
-    return f"series {number} ({kind}, {counted(len(files), 'file')}, such as {first.path.relative_to(folder)})"
+    number = int(first.header.get("SeriesNumber") or 0)
+    kind = dicom.modality_of(first.header) or "other"
+    return (
+        f"series {number} ({kind}, {counted(len(files), 'file')}, such as "
+        f"{first.path.relative_to(folder)})"
+    )
 
 
 def _by_position(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -146,42 +188,53 @@ def _by_position(frames: Sequence[Frame]) -> list[list[Frame]]:
 
 
 def volumes_of(folder: Path, frames: list[Frame]) -> list[list[Frame]]:
-    """The phases, echoes or b-values of a series, each in order of position. A few repeated slices make no 4-D."""
+    """The phases, echoes or b-values of a series, each in order of position.
+
+    A few repeated slices make no 4-D.
+    """
     positions = _by_position(frames)
     counts = [len(together) for together in positions]
     if 2 * counts.count(1) > len(counts):
         return [frames]
     if min(counts) < max(counts):
         raise InputError(
-            f"{folder} is 4-D, but has from {min(counts)} to {max(counts)} slices at each position, so some are "
-            "missing or repeated. Export the whole series again, or put one volume in a folder of its own."
+            f"{folder} is 4-D, but has from {min(counts)} to {max(counts)} slices at each "
+            "position, so some are missing or repeated. Export the whole series again, or put "
+            "one volume in a folder of its own."
         )
     ordered = []
     for together in positions:
         by_key = {_volume_key(frame): frame for frame in together}
         if len(by_key) < len(together):
             raise InputError(
-                f"{folder} has {len(frames)} slices at only {counted(len(positions), 'position')}: it is 4-D or holds "
-                "copies, and nothing tells which volume each belongs to. Put one volume in a folder of its own."
+                f"{folder} has {len(frames)} slices at only "
+                f"{counted(len(positions), 'position')}: it is 4-D or holds copies, and nothing "
+                "tells which volume each belongs to. Put one volume in a folder of its own."
             )
         ordered.append([by_key[key] for key in sorted(by_key)])
     return [list(volume) for volume in zip(*ordered, strict=True)]
 
 
 def _volume_key(frame: Frame) -> tuple[object, ...]:
-    """Orders the frames at one position: by kind (magnitude, phase, ADC), b-value, echo, and then time."""
+    """Orders the frames at one position: by kind (magnitude, phase, ADC), b-value, echo, and then
+    time.
+    """
     header, kinds = frame.header, dicom.image_type(frame.header)
     kinds += dicom.as_list(frame.value("MRImageFrameType", "FrameType"))
     kinds += dicom.as_list(frame.value("MRImageFrameType", "ComplexImageComponent"))
     echo = frame.value("MREcho", "EffectiveEchoTime") or header.get("EchoTime")
-    started = frame.value("FrameContent", "FrameAcquisitionDateTime") or header.get("AcquisitionDateTime")
+    started = frame.value("FrameContent", "FrameAcquisitionDateTime") or header.get(
+        "AcquisitionDateTime"
+    )
     return (
         "ADC" in kinds,
         tuple(kind for kind in kinds if kind != "ORIGINAL"),
         _b_value(frame),
         float(echo or 0),
         *(float(frame.value(group, name) or 0) for group, name in _ORDER_IN_TIME),
-        str(started or f"{header.get('AcquisitionDate') or ''}{header.get('AcquisitionTime') or ''}"),
+        str(
+            started or f"{header.get('AcquisitionDate') or ''}{header.get('AcquisitionTime') or ''}"
+        ),
         int(header.get("InstanceNumber") or 0),
         frame.index,
     )
@@ -190,4 +243,5 @@ def _volume_key(frame: Frame) -> tuple[object, ...]:
 def _b_value(frame: Frame) -> float:
     stated = frame.value("MRDiffusion", "DiffusionBValue")
     private = (dicom.private_text(frame.header, tag, creator) for tag, creator in _PRIVATE_B_VALUES)
-    return float(stated or next(filter(str.isdecimal, private), 0)) % 1e9  # GE may add a thousand million
+    # GE may add a thousand million.
+    return float(stated or next(filter(str.isdecimal, private), 0)) % 1e9

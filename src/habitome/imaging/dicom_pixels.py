@@ -21,7 +21,8 @@ _PERHAPS_LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000)
 _PIXEL_FIELDS = ("Rows", "Columns", "BitsAllocated", "BitsStored", "PixelRepresentation")
 _START_OF_IMAGE, _END_OF_IMAGE = b"\xff\xd8", b"\xff\xd9"
 _START_OF_SCAN, _START_OF_DATA = b"\xff\xda", b"\xff\x93"  # in JPEG and JPEG-LS, and in JPEG 2000
-_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)  # baseline, extended, progressive, lossless and JPEG-LS
+# Baseline, extended, progressive, lossless and JPEG-LS.
+_FRAME_MARKERS = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 
 
 def is_lossy(header: Dataset) -> bool:
@@ -35,13 +36,18 @@ def pixels(frame: Frame) -> Array:
     header, syntax = frame.header, frame.header.file_meta.TransferSyntaxUID
     if syntax not in (*_DECODED_BY_ITK, *_DECODED_BY_PYDICOM):
         known = f" ({syntax.name})" if syntax in uid.AllTransferSyntaxes else ""
-        raise InputError(f"{frame.path} is compressed in an unusual way{known}. Export it uncompressed.")
+        raise InputError(
+            f"{frame.path} is compressed in an unusual way{known}. Export it uncompressed."
+        )
     undecodable = InputError(
-        f"{frame.path}: its pixel data ({syntax.name}) cannot be decoded: they are cut short, or not as its header "
-        "describes them. Export it again, uncompressed."
+        f"{frame.path}: its pixel data ({syntax.name}) cannot be decoded: they are cut short, or "
+        "not as its header describes them. Export it again, uncompressed."
     )
     is_described = all(header.get(name) is not None for name in _PIXEL_FIELDS)
-    with reading(frame.path, damaged(frame.path) if is_described and syntax == uid.RLELossless else undecodable):
+    with reading(
+        frame.path,
+        damaged(frame.path) if is_described and syntax == uid.RLELossless else undecodable,
+    ):
         if not _is_whole(frame):
             raise damaged(frame.path)
         if syntax in uid.JPEGTransferSyntaxes:
@@ -62,29 +68,42 @@ def _is_whole(frame: Frame) -> bool:
         bits = frame_count(header) * header.Rows * header.Columns * header.BitsAllocated
         return bool(8 * len(header.PixelData) >= bits)
     stream = _stream(frame)
-    return 0 <= stream.find(_START_OF_DATA if syntax in _JPEG_2000 else _START_OF_SCAN) < stream.rfind(_END_OF_IMAGE)
+    return (
+        0
+        <= stream.find(_START_OF_DATA if syntax in _JPEG_2000 else _START_OF_SCAN)
+        < stream.rfind(_END_OF_IMAGE)
+    )
 
 
 def _stream(frame: Frame) -> bytes:
-    return get_frame(frame.header.PixelData, frame.index, number_of_frames=frame_count(frame.header))
+    return get_frame(
+        frame.header.PixelData, frame.index, number_of_frames=frame_count(frame.header)
+    )
 
 
 def _bits(frame: Frame) -> Array:
     """A frame of single bits may start within a byte, which pydicom 3.0 fails to unpack."""
     rows, columns = frame.header.Rows, frame.header.Columns
     first, skipped = divmod(frame.index * rows * columns, 8)
-    packed = np.frombuffer(frame.header.PixelData, np.uint8)[first : first + rows * columns // 8 + 2]
-    return np.unpackbits(packed, bitorder="little")[skipped:][: rows * columns].reshape(rows, columns)
+    packed = np.frombuffer(frame.header.PixelData, np.uint8)[
+        first : first + rows * columns // 8 + 2
+    ]
+    return np.unpackbits(packed, bitorder="little")[skipped:][: rows * columns].reshape(
+        rows, columns
+    )
 
 
 def _jpeg(frame: Frame) -> Array:
-    """A JPEG that was cut short and then closed again decodes without an error, to mid-grey where its data ran out."""
+    """A JPEG that was cut short and then closed again decodes without an error, to mid-grey where
+    its data ran out.
+    """
     stream = _stream(frame)
     decoded = _decoded_by_itk(frame.header, stream)
     bits = _sample_bits(stream)
     if (decoded[-1, -4:].astype(int) % 2**bits == 2**bits // 2).all():
         end = stream.rfind(_END_OF_IMAGE)
-        longer = stream[:end] + b"\x55" * 64 + stream[end:]  # a whole stream never reads what is added
+        # A whole stream never reads what is added.
+        longer = stream[:end] + b"\x55" * 64 + stream[end:]
         if not np.array_equal(decoded, _decoded_by_itk(frame.header, longer)):
             raise damaged(frame.path)
     return decoded
@@ -100,15 +119,21 @@ def _sample_bits(stream: bytes) -> int:
 
 
 def _decoded_by_itk(header: Dataset, stream: bytes) -> Array:
-    """pydicom has no decoder for JPEG-LS, or lossless or 12-bit JPEG. ITK gets the bare frame, so it scales nothing."""
+    """pydicom has no decoder for JPEG-LS, or lossless or 12-bit JPEG.
+
+    ITK gets the bare frame, so it scales nothing.
+    """
     import SimpleITK as sitk
 
     bare = Dataset()
     for name in _PIXEL_FIELDS:
         setattr(bare, name, header[name].value)
-    if _sample_bits(stream) <= 8:  # ITK fails where the stream's samples are narrower than the header's
+    # ITK fails where the stream's samples are narrower than the header's.
+    if _sample_bits(stream) <= 8:
         bare.BitsAllocated, bare.BitsStored = 8, min(header.BitsStored, 8)
-    bare.HighBit, bare.SamplesPerPixel, bare.PhotometricInterpretation = bare.BitsStored - 1, 1, "MONOCHROME2"
+    bare.HighBit = bare.BitsStored - 1
+    bare.SamplesPerPixel = 1
+    bare.PhotometricInterpretation = "MONOCHROME2"
     bare.SOPClassUID, bare.SOPInstanceUID = uid.SecondaryCaptureImageStorage, "1.2"
     bare.PixelData = encapsulate([stream])
     bare.file_meta = FileMetaDataset()

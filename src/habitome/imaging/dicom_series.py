@@ -13,7 +13,13 @@ from habitome.arrays import Array
 from habitome.errors import InputError, counted, listed
 from habitome.imaging import dicom
 from habitome.imaging.dicom import Frame
-from habitome.imaging.dicom_folder import LEAST_SLICES, SAME_LEVEL_MM, Headers, scan_frames, volumes_of
+from habitome.imaging.dicom_folder import (
+    LEAST_SLICES,
+    SAME_LEVEL_MM,
+    Headers,
+    scan_frames,
+    volumes_of,
+)
 from habitome.imaging.dicom_pixels import is_lossy, pixels
 from habitome.imaging.dicom_values import Scale, philips_factor, scale_of
 from habitome.imaging.geometry import affine_of
@@ -48,8 +54,9 @@ def open_series(path: Path, headers: Headers, volume: int | None = None) -> Stor
         volumes = volumes_of(path, every_frame)
         if volume is None and len(volumes) > 1:
             raise InputError(
-                f"{path} has {len(every_frame)} slices at only {counted(len(volumes[0]), 'position')}: it is 4-D "
-                "(phases, echoes or b-values). Choose one volume, or put it in a folder of its own."
+                f"{path} has {len(every_frame)} slices at only "
+                f"{counted(len(volumes[0]), 'position')}: it is 4-D (phases, echoes or b-values). "
+                "Choose one volume, or put it in a folder of its own."
             )
         frames = volumes[volume_index(str(path), volume, len(volumes))]
         slices = [_Slice(frame, _scale(frame)) for frame in frames]
@@ -57,7 +64,9 @@ def open_series(path: Path, headers: Headers, volume: int | None = None) -> Stor
         if any(is_lossy(frame.header) for frame in frames):
             notes += ("The image has been through lossy compression, which alters its texture.",)
         if dicom.modality_of(frames[0].header) == "CT" and units != "HU":
-            notes += (f"This CT is not stated to be in HU: its rescale type is {units or 'unspecified'}.",)
+            notes += (
+                f"This CT is not stated to be in HU: its rescale type is {units or 'unspecified'}.",
+            )
         series = _Series(path, notes, len(volumes), _positions_by_file(every_frame))
         return _stored(series, slices, units, convertible=True)
 
@@ -71,14 +80,19 @@ def _one_unit(path: Path, slices: Sequence[_Slice]) -> str | None:
     units = list(dict.fromkeys(each.scale.units for each in slices))
     if len(units) > 1:
         raise InputError(
-            f"{path} mixes slices in different units: {listed(unit or 'none stated' for unit in units)}. "
-            "Export one series, in one unit."
+            f"{path} mixes slices in different units: "
+            f"{listed(unit or 'none stated' for unit in units)}. Export one series, in one unit."
         )
     return units[0]
 
 
-def _stored(series: _Series, slices: Sequence[_Slice], units: str | None, *, convertible: bool) -> Stored:
-    """The slices as a volume. One that is `convertible` is in the file's units, and offers the others."""
+def _stored(
+    series: _Series, slices: Sequence[_Slice], units: str | None, *, convertible: bool
+) -> Stored:
+    """The slices as a volume.
+
+    One that is `convertible` is in the file's units, and offers the others.
+    """
     path, frames = series.path, [each.frame for each in slices]
     first, modality = frames[0], dicom.modality_of(frames[0].header)
     positions = np.array([frame.position for frame in frames])
@@ -86,10 +100,16 @@ def _stored(series: _Series, slices: Sequence[_Slice], units: str | None, *, con
     if not runs:
         raise _uneven(path, frames)
     finest = min(runs, key=lambda run: round(float(np.linalg.norm(_step(positions[run]))), 2))
-    step = _step(positions[finest]) if len(frames) > 1 else first.normal * (first.gap or _thickness(first) or 1)
+    step = (
+        _step(positions[finest])
+        if len(frames) > 1
+        else first.normal * (first.gap or _thickness(first) or 1)
+    )
 
     def converted(factors: Sequence[float], new_units: str | None) -> Stored:
-        scaled = [replace(each, factor=factor) for each, factor in zip(slices, factors, strict=True)]
+        scaled = [
+            replace(each, factor=factor) for each, factor in zip(slices, factors, strict=True)
+        ]
         with dicom.reading(path):
             return _stored(series, scaled, new_units, convertible=False)
 
@@ -101,7 +121,9 @@ def _stored(series: _Series, slices: Sequence[_Slice], units: str | None, *, con
         partial(_planes, slices),
         modality=modality,
         units=units,
-        integers=convertible and "PixelData" in first.header and all(each.scale.gives_integers for each in slices),
+        integers=convertible
+        and "PixelData" in first.header
+        and all(each.scale.gives_integers for each in slices),
         quantitative=modality == "MR" and _is_map(first, units),
         acquisition=_acquisition(first),
         frame_of_reference=spaces.pop() if len(spaces) == 1 else "",
@@ -118,11 +140,15 @@ def _stored(series: _Series, slices: Sequence[_Slice], units: str | None, *, con
     if runs == [slice(0, len(frames))]:
         return scan
     parts = [_stored(series, slices[run], units, convertible=convertible) for run in runs]
-    return _with_gaps(scan, UnevenSlices(parts, positions, str(_uneven(path, frames))), parts[runs.index(finest)])
+    return _with_gaps(
+        scan, UnevenSlices(parts, positions, str(_uneven(path, frames))), parts[runs.index(finest)]
+    )
 
 
 def _with_gaps(scan: Stored, uneven: UnevenSlices, finest: Stored) -> Stored:
-    """Until the lesion is known, an uneven series stands on the lattice of its finest run, continued to both ends."""
+    """Until the lesion is known, an uneven series stands on the lattice of its finest run,
+    continued to both ends.
+    """
 
     def refuse(_: range) -> Iterator[Array]:
         raise InputError(uneven.refusal)
@@ -130,7 +156,13 @@ def _with_gaps(scan: Stored, uneven: UnevenSlices, finest: Stored) -> Stored:
     step, origin = finest.affine[:3, 0], finest.affine[:3, 3]
     first, last = np.rint((uneven.positions[[0, -1]] - origin) @ step / (step @ step))
     affine = affine_of(finest.affine[:3, :3], origin + first * step)
-    return replace(scan, shape=(int(last - first) + 1, *scan.shape[1:]), affine=affine, planes=refuse, uneven=uneven)
+    return replace(
+        scan,
+        shape=(int(last - first) + 1, *scan.shape[1:]),
+        affine=affine,
+        planes=refuse,
+        uneven=uneven,
+    )
 
 
 def _planes(slices: Sequence[_Slice], wanted: range) -> Iterator[Array]:
@@ -146,7 +178,10 @@ def _positions_by_file(frames: Sequence[Frame]) -> dict[str, list[Array]]:
 
 
 def _step(positions: Array) -> Array:
-    """From one slice to the next. A tilted gantry shows as a step that is not along the slices' normal."""
+    """From one slice to the next.
+
+    A tilted gantry shows as a step that is not along the slices' normal.
+    """
     return np.asarray((positions[-1] - positions[0]) / max(len(positions) - 1, 1))
 
 
@@ -154,22 +189,33 @@ def _is_even(positions: Array) -> bool:
     if len(positions) == 1:
         return True
     step = _step(positions)
-    strays = np.linalg.norm(positions - positions[0] - np.outer(range(len(positions)), step), axis=1)
+    strays = np.linalg.norm(
+        positions - positions[0] - np.outer(range(len(positions)), step), axis=1
+    )
     return bool(step.any() and strays.max() <= dicom.MOST_JITTER * np.linalg.norm(step))
 
 
 def _even_runs(positions: Array) -> list[slice]:
-    """The stretches of evenly spaced slices. Neighbouring runs share the slice at which the spacing changes."""
+    """The stretches of evenly spaced slices.
+
+    Neighbouring runs share the slice at which the spacing changes.
+    """
     if _is_even(positions):
         return [slice(0, len(positions))]
     gaps = np.diff(positions, axis=0)
     starts = [0]
     for index, gap in enumerate(gaps):
         usual = gaps[starts[-1]]
-        if np.abs(gap - usual).max() > max(_SAME_GAP_MM, _SAME_GAP_SHARE * float(np.linalg.norm(usual))):
+        if np.abs(gap - usual).max() > max(
+            _SAME_GAP_MM, _SAME_GAP_SHARE * float(np.linalg.norm(usual))
+        ):
             starts.append(index)
-    runs = [slice(start, last + 1) for start, last in zip(starts, [*starts[1:], len(gaps)], strict=True)]
-    return [run for run in runs if run.stop - run.start >= LEAST_SLICES and _is_even(positions[run])]
+    runs = [
+        slice(start, last + 1) for start, last in zip(starts, [*starts[1:], len(gaps)], strict=True)
+    ]
+    return [
+        run for run in runs if run.stop - run.start >= LEAST_SLICES and _is_even(positions[run])
+    ]
 
 
 def _uneven(path: Path, frames: Sequence[Frame]) -> InputError:
@@ -177,23 +223,30 @@ def _uneven(path: Path, frames: Sequence[Frame]) -> InputError:
     usual = np.sort(gaps)[(len(gaps) - 1) // 2]
     odd = int(np.abs(gaps - usual).argmax())
     if gaps[odd] < SAME_LEVEL_MM:
-        cause = f"a repeated slice: slices {odd + 1} and {odd + 2} of {len(frames)} lie at one position"
+        cause = (
+            f"a repeated slice: slices {odd + 1} and {odd + 2} of {len(frames)} lie at one position"
+        )
     elif abs(gaps[odd] - usual) <= _SAME_GAP_MM:
         cause = "slices that are shifted sideways against each other"
     else:
         cause = (
-            f"a missing slice or uneven spacing: slices are {usual:.3g} mm apart, but {gaps[odd]:.3g} mm after "
-            f"slice {odd + 1} of {len(frames)}"
+            f"a missing slice or uneven spacing: slices are {usual:.3g} mm apart, but "
+            f"{gaps[odd]:.3g} mm after slice {odd + 1} of {len(frames)}"
         )
     return InputError(
-        f"{path} has {cause}. The lesion must lie within evenly spaced slices: export the whole series again or, "
-        "if it was scanned so, resample it."
+        f"{path} has {cause}. The lesion must lie within evenly spaced slices: export the whole "
+        "series again or, if it was scanned so, resample it."
     )
 
 
 def _is_map(frame: Frame, units: str | None) -> bool:
-    """Whether an MR series measures a quantity, as ADC and T1 maps do, and is not a weighted image."""
-    kinds = [*dicom.image_type(frame.header), *dicom.as_list(frame.value("MRImageFrameType", "FrameType"))]
+    """Whether an MR series measures a quantity, as ADC and T1 maps do,
+    and is not a weighted image.
+    """
+    kinds = [
+        *dicom.image_type(frame.header),
+        *dicom.as_list(frame.value("MRImageFrameType", "FrameType")),
+    ]
     is_parametric = "Parametric Map" in dicom.sop_class(frame.header)
     return units is not None or is_parametric or any(map(_MAP_TYPES.fullmatch, kinds))
 
@@ -217,7 +270,15 @@ def _acquisition(frame: Frame) -> Acquisition:
         manufacturer=text(header.get("Manufacturer")),
         model=text(header.get("ManufacturerModelName")),
         slice_thickness=_thickness(frame),
-        field_strength=tesla / 10_000 if tesla and tesla > 100 else tesla,  # older scanners write gauss
-        kernel=text(frame.value("CTReconstruction", "ConvolutionKernel") or header.get("ReconstructionMethod")),
-        sequence=text(header.get("PulseSequenceName") or header.get("SequenceName") or header.get("ScanningSequence")),
+        # Older scanners write gauss.
+        field_strength=tesla / 10_000 if tesla and tesla > 100 else tesla,
+        kernel=text(
+            frame.value("CTReconstruction", "ConvolutionKernel")
+            or header.get("ReconstructionMethod")
+        ),
+        sequence=text(
+            header.get("PulseSequenceName")
+            or header.get("SequenceName")
+            or header.get("ScanningSequence")
+        ),
     )

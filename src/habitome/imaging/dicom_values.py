@@ -12,7 +12,8 @@ from habitome.arrays import Array
 from habitome.errors import InputError
 from habitome.imaging.dicom import Frame, as_list, frame_groups, image_type, private_value
 
-# Each unit, with its spellings in Units, DoseUnits, RescaleType and UCUM. Case, spaces, * and ^ do not count.
+# Each unit, with its spellings in Units, DoseUnits, RescaleType and UCUM. Case, spaces, * and ^ do
+# not count.
 _SPELLINGS = {
     "HU": ("HU", "[HNSF'U]", "HOUNSFIELDUNIT", "HOUNSFIELDUNITS"),
     "modified HU": ("HU_MOD",),
@@ -60,7 +61,10 @@ class _Piece:
 
 @dataclass(frozen=True, eq=False)
 class Scale:
-    """How one frame's stored values become physical ones. Padding, and values that no piece maps, become NaN."""
+    """How one frame's stored values become physical ones.
+
+    Padding, and values that no piece maps, become NaN.
+    """
 
     pieces: Sequence[_Piece]
     units: str | None
@@ -68,27 +72,38 @@ class Scale:
 
     @property
     def gives_integers(self) -> bool:
-        return all(piece.table is None and piece.slope % 1 == piece.intercept % 1 == 0 for piece in self.pieces)
+        return all(
+            piece.table is None and piece.slope % 1 == piece.intercept % 1 == 0
+            for piece in self.pieces
+        )
 
     def values(self, stored: Array) -> Array:
         values = np.full(stored.shape, np.nan)
         for piece in self.pieces:
-            np.copyto(values, piece.values(stored), where=(piece.first <= stored) & (stored <= piece.last))
+            np.copyto(
+                values, piece.values(stored), where=(piece.first <= stored) & (stored <= piece.last)
+            )
         if self.padding:
             low, high = self.padding
-            # A padding value amid the measured ones, such as 0 HU, is a fault of the header and marks nothing.
+            # A padding value amid the measured ones, such as 0 HU, is a fault of the header and
+            # marks nothing.
             if not (stored.min() < low and stored.max() > high):
                 values[(low <= stored) & (stored <= high)] = np.nan
         return values
 
 
 def scale_of(frame: Frame) -> Scale:
-    """A real-world value mapping starts from the stored values too, so it replaces the rescale and never follows it."""
+    """A real-world value mapping starts from the stored values too, so it replaces the rescale and
+    never follows it.
+    """
     stated_units = _stated_units(frame)
     mapped_units, pieces = _real_world_mapping(frame, stated_units)
-    # A PET's Units describe its rescaled values, and a mapping there is only another way to show them.
+    # A PET's Units describe its rescaled values, and a mapping there is only another way to show
+    # them.
     has_units = frame.header.get("Units") or (stated_units and not mapped_units)
-    if pieces and not (has_units and frame.value("PixelValueTransformation", "RescaleSlope") is not None):
+    if pieces and not (
+        has_units and frame.value("PixelValueTransformation", "RescaleSlope") is not None
+    ):
         return Scale(pieces, mapped_units or stated_units, _padding(frame.header))
     return Scale([_rescale(frame)], stated_units, _padding(frame.header))
 
@@ -99,15 +114,22 @@ def _rescale(frame: Frame) -> _Piece:
         return _line(frame, scaling, 0)
     if tables := header.get("ModalityLUTSequence"):
         return _modality_lut(frame, tables[0])
-    slope, intercept = (frame.value("PixelValueTransformation", name) for name in ("RescaleSlope", "RescaleIntercept"))
+    slope, intercept = (
+        frame.value("PixelValueTransformation", name)
+        for name in ("RescaleSlope", "RescaleIntercept")
+    )
     if slope == 0 and header.get("Modality") != "PT":  # which gives an empty slice a slope of 0
         slope = 1
     return _line(frame, 1 if slope in (None, "") else slope, intercept or 0)
 
 
-def _line(frame: Frame, slope: float, intercept: float, first: float = -math.inf, last: float = math.inf) -> _Piece:
+def _line(
+    frame: Frame, slope: float, intercept: float, first: float = -math.inf, last: float = math.inf
+) -> _Piece:
     if not math.isfinite(float(slope) + float(intercept)):
-        raise InputError(f"{frame.path} has a slope or an intercept that is not a number. Export it again.")
+        raise InputError(
+            f"{frame.path} has a slope or an intercept that is not a number. Export it again."
+        )
     return _Piece(float(slope), float(intercept), first, last)
 
 
@@ -120,19 +142,25 @@ def _modality_lut(frame: Frame, item: Dataset) -> _Piece:
         data = np.frombuffer(data, word if len(data) >= 2 * count else np.uint8)
     table = np.array(data, float, ndmin=1)[:count]
     if len(table) < count:
-        raise InputError(f"{frame.path} has a modality LUT with fewer values than it declares. Export it again.")
+        raise InputError(
+            f"{frame.path} has a modality LUT with fewer values than it declares. Export it again."
+        )
     return _Piece(table=table, table_start=_as_stored(frame.header, start))
 
 
 def _real_world_mapping(frame: Frame, stated_units: str | None) -> tuple[str | None, list[_Piece]]:
-    """Items in other units are alternatives: those in the units that the header states are taken, or else the first."""
+    """Items in other units are alternatives: those in the units that the header states are taken,
+    or else the first.
+    """
     owners = [*frame_groups(frame.header, frame.index), frame.header]
     items = next(filter(None, (owner.get("RealWorldValueMappingSequence") for owner in owners)), ())
     by_units: dict[str | None, list[_Piece]] = {}
     for item in items:
         if piece := _mapped_piece(frame, item):
             by_units.setdefault(_mapped_units(item), []).append(piece)
-    units = stated_units if stated_units and stated_units in by_units else next(iter(by_units), None)
+    units = (
+        stated_units if stated_units and stated_units in by_units else next(iter(by_units), None)
+    )
     return units, by_units.get(units, [])
 
 
@@ -140,7 +168,12 @@ def _mapped_piece(frame: Frame, item: Dataset) -> _Piece | None:
     ends = (item.get(f"RealWorldValue{end}ValueMapped") or 0 for end in ("First", "Last"))
     first, last = (_as_stored(frame.header, end) for end in ends)
     if table := as_list(item.get("RealWorldValueLUTData")):
-        return _Piece(first=first, last=first + len(table) - 1, table=np.array(table, float), table_start=first)
+        return _Piece(
+            first=first,
+            last=first + len(table) - 1,
+            table=np.array(table, float),
+            table_start=first,
+        )
     if item.get("RealWorldValueSlope") is None:
         return None
     limits = (first, last) if first < last and "PixelData" in frame.header else ()
@@ -164,9 +197,16 @@ def _stated_units(frame: Frame) -> str | None:
     if stated := header.get("Units") or header.get("DoseUnits"):
         return _known_units(stated)
     tables = header.get("ModalityLUTSequence")
-    kind = tables[0].get("ModalityLUTType") if tables else frame.value("PixelValueTransformation", "RescaleType")
-    # An original CT is in HU by definition, even where an exporter has written US for "unspecified".
-    if header.get("Modality") == "CT" and (not kind or (kind == "US" and "ORIGINAL" in image_type(header))):
+    kind = (
+        tables[0].get("ModalityLUTType")
+        if tables
+        else frame.value("PixelValueTransformation", "RescaleType")
+    )
+    # An original CT is in HU by definition, even where an exporter has written US for
+    # "unspecified".
+    if header.get("Modality") == "CT" and (
+        not kind or (kind == "US" and "ORIGINAL" in image_type(header))
+    ):
         return "HU"
     return _known_units(kind)
 
@@ -178,7 +218,9 @@ def _padding(header: Dataset) -> tuple[float, float] | None:
         if stated[0] is not None:
             ends = [end if kind else _as_stored(header, end) for end in stated if end is not None]
             # In MR and PET, 0 is also what a voxel without signal holds.
-            return None if not any(ends) and header.get("Modality") != "CT" else (min(ends), max(ends))
+            return (
+                None if not any(ends) and header.get("Modality") != "CT" else (min(ends), max(ends))
+            )
     return None
 
 
@@ -189,12 +231,25 @@ def _as_stored(header: Dataset, value: int | bytes) -> int:
 
 
 def philips_factor(frame: Frame) -> float | None:
-    """What takes a Philips MR's rescaled values to the floating-point ones, which its series share."""
+    """What takes a Philips MR's rescaled values to the floating-point ones,
+    which its series share.
+    """
     owners = [frame.header]
     for groups in frame_groups(frame.header, frame.index):
         nested = private_value(groups, 0x2005140F, "Philips MR Imaging DD 005")
-        owners = [*(nested if isinstance(nested, Sequence) and not isinstance(nested, bytes) else ()), *owners]
-    stated = next(filter(None, (private_value(owner, 0x2005100E, "Philips MR Imaging DD 001") for owner in owners)), 0)
-    scale_slope = float(np.frombuffer(stated[:4], "<f4")[0] if isinstance(stated, bytes) else stated)
+        owners = [
+            *(nested if isinstance(nested, Sequence) and not isinstance(nested, bytes) else ()),
+            *owners,
+        ]
+    stated = next(
+        filter(
+            None,
+            (private_value(owner, 0x2005100E, "Philips MR Imaging DD 001") for owner in owners),
+        ),
+        0,
+    )
+    scale_slope = float(
+        np.frombuffer(stated[:4], "<f4")[0] if isinstance(stated, bytes) else stated
+    )
     slope = scale_of(frame).pieces[0].slope
     return 1 / (slope * scale_slope) if slope * scale_slope > 0 else None

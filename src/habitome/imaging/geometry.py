@@ -1,4 +1,7 @@
-"""Voxels and their place in the patient. Indices run z, y, x; points are LPS millimetres, x, y, z."""
+"""Voxels and their place in the patient.
+
+Indices run z, y, x; points are LPS millimetres, x, y, z.
+"""
 
 import math
 from collections.abc import Iterable
@@ -16,7 +19,8 @@ if TYPE_CHECKING:
 
 Box = tuple[slice, ...]
 
-# Direction cosines written with three decimals err by up to 0.002; a gantry tilt of half a degree gives 0.009.
+# Direction cosines written with three decimals err by up to 0.002; a gantry tilt of half a degree
+# gives 0.009.
 MOST_SKEW = 0.005
 # In voxels: positions this close differ only by how they were rounded.
 SAME_PLACE = 0.05
@@ -28,7 +32,9 @@ _IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 
 @dataclass(frozen=True)
 class Grid:
-    """A lattice of voxels. `shape` and `spacing` run z, y, x; `origin` and `direction` are as in SimpleITK.
+    """A lattice of voxels.
+
+    `shape` and `spacing` run z, y, x; `origin` and `direction` are as in SimpleITK.
 
     >>> grid = Grid((4, 8, 8), spacing=(3.0, 1.0, 0.5), origin=(10.0, 0.0, 0.0))
     >>> grid.voxel_volume, grid.points([1, 0, 2]).tolist()
@@ -48,11 +54,15 @@ class Grid:
         if skew(affine) > 1e-6:
             left, _, right = np.linalg.svd(axes)
             axes = left @ right
-        return cls(tuple(map(int, shape)), _floats(spacing), _floats(affine[:3, 3]), _floats(axes[:, ::-1]))
+        return cls(
+            tuple(map(int, shape)), _floats(spacing), _floats(affine[:3, 3]), _floats(axes[:, ::-1])
+        )
 
     @classmethod
     def from_sitk(cls, image: "sitk.Image") -> "Grid":
-        return cls(image.GetSize()[::-1], image.GetSpacing()[::-1], image.GetOrigin(), image.GetDirection())
+        return cls(
+            image.GetSize()[::-1], image.GetSpacing()[::-1], image.GetOrigin(), image.GetDirection()
+        )
 
     @property
     def voxel_volume(self) -> float:
@@ -74,13 +84,19 @@ class Grid:
 
     def cut(self, box: Box) -> "Grid":
         shape = tuple(int(side.stop - side.start) for side in box)
-        return Grid(shape, self.spacing, _floats(self.points([side.start for side in box])), self.direction)
+        return Grid(
+            shape, self.spacing, _floats(self.points([side.start for side in box])), self.direction
+        )
 
     def covering(self, other: "Grid") -> "Grid":
-        """This grid, extended by every voxel of its lattice whose centre lies in the box around `other`."""
+        """This grid, extended by every voxel of its lattice whose centre lies in the box around
+        `other`.
+        """
         reach = self.indices(other.points(corners(other.shape, beyond=0.5)))
         start = np.minimum(np.ceil(reach.min(axis=0) - SAME_SPACING), 0)
-        return self.cut(box_between(start, np.maximum(np.ceil(reach.max(axis=0) - SAME_SPACING), self.shape)))
+        return self.cut(
+            box_between(start, np.maximum(np.ceil(reach.max(axis=0) - SAME_SPACING), self.shape))
+        )
 
     def box_of(self, part: "Grid") -> Box:
         """Where a part that was cut from this grid lies in it."""
@@ -120,7 +136,9 @@ def _floats(values: Array) -> tuple[float, ...]:
 
 
 def affine_of(steps: ArrayLike, origin: ArrayLike) -> Array:
-    """The affine whose columns are the `steps` along z, y and x, and whose first voxel lies at `origin`."""
+    """The affine whose columns are the `steps` along z, y and x, and whose first voxel lies at
+    `origin`.
+    """
     affine = np.eye(4)
     affine[:3, :3], affine[:3, 3] = steps, origin
     return affine
@@ -178,12 +196,16 @@ def voxels_across(millimetres: float, grid: Grid) -> Array:
 
 
 def towards_lps(array: Array, affine: Array) -> tuple[Array, Array]:
-    """A view of `array` whose axes run as nearly as can be to superior, posterior and left, with its affine."""
+    """A view of `array` whose axes run as nearly as can be to superior, posterior and left, with
+    its affine.
+    """
     axes = (affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0))[::-1]
 
     chosen = axes[:, _ORDERS].swapaxes(0, 1) * np.where(axes[range(3), _ORDERS] < 0, -1, 1)[:, None]
     # Axes at 45 degrees tie. Their directions then decide, since their stored order must not.
-    closeness = np.column_stack([chosen.trace(axis1=1, axis2=2), chosen.reshape(6, 9)]).round(4).tolist()
+    closeness = (
+        np.column_stack([chosen.trace(axis1=1, axis2=2), chosen.reshape(6, 9)]).round(4).tolist()
+    )
     order = _ORDERS[closeness.index(max(closeness))]
     array, affine = array.transpose(order), affine[:, [*order, 3]]
     for axis in np.flatnonzero(axes[range(3), order] < 0).tolist():

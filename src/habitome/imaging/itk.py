@@ -46,17 +46,24 @@ def header_reader(path: Path, kind: str) -> sitk.ImageFileReader:
         reader.ReadImageInformation()
     except RuntimeError:
         raise InputError(
-            f"{path} has a header that is incomplete, or has a field that ITK cannot read. Export it again."
+            f"{path} has a header that is incomplete, or has a field that ITK cannot read. Export "
+            "it again."
         ) from None
     return reader
 
 
 def byte_count(reader: sitk.ImageFileReader) -> int:
     voxel = sitk.Image([1, 1], reader.GetPixelID())
-    return int(math.prod(reader.GetSize()) * reader.GetNumberOfComponents() * voxel.GetSizeOfPixelComponent())
+    return int(
+        math.prod(reader.GetSize())
+        * reader.GetNumberOfComponents()
+        * voxel.GetSizeOfPixelComponent()
+    )
 
 
-def stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[], bool], volume: int | None) -> Stored:
+def stored_file(
+    path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[], bool], volume: int | None
+) -> Stored:
     def load() -> sitk.Image:
         if not is_whole():
             raise damaged(path)
@@ -64,23 +71,30 @@ def stored_file(path: Path, reader: sitk.ImageFileReader, is_whole: Callable[[],
             return reader.Execute()
         except RuntimeError as error:
             if "alloc" in str(error):
-                raise InputError(f"{path} does not fit in memory. Crop it, or save it as NIfTI.") from None
+                raise InputError(
+                    f"{path} does not fit in memory. Crop it, or save it as NIfTI."
+                ) from None
             raise damaged(path) from None
 
     stored = _stored(str(path), reader, load, volume)
     if byte_count(reader) > MAX_FILE_BYTES:
         raise InputError(
-            f"{path} is too large: {byte_count(reader):,} bytes of voxels, and the limit for this format is "
-            f"{MAX_FILE_BYTES:,}. Crop it, or save it as NIfTI."
+            f"{path} is too large: {byte_count(reader):,} bytes of voxels, and the limit for this "
+            f"format is {MAX_FILE_BYTES:,}. Crop it, or save it as NIfTI."
         )
     return stored
 
 
 def _stored(
-    name: str, header: sitk.Image | sitk.ImageFileReader, load: Callable[[], sitk.Image], volume: int | None
+    name: str,
+    header: sitk.Image | sitk.ImageFileReader,
+    load: Callable[[], sitk.Image],
+    volume: int | None,
 ) -> Stored:
     is_image = isinstance(header, sitk.Image)
-    channels = header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents()
+    channels = (
+        header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents()
+    )
     segments = _slicer_segments(name, header, channels)
     if "complex" in sitk.GetPixelIDValueAsString(header.GetPixelID()):
         channels, volume = 2, None
@@ -90,11 +104,16 @@ def _stored(
     rank = header.GetDimension()
     kept = min(rank, 3)
     steps = np.eye(3)
-    steps[:kept, :kept] = (np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing())[:kept, :kept]
+    all_steps = np.reshape(header.GetDirection(), (rank, rank)) * header.GetSpacing()
+    steps[:kept, :kept] = all_steps[:kept, :kept]
     affine = affine_of(steps[:, ::-1], (*header.GetOrigin(), 0)[:3])
 
     def region(layer: int, value: int) -> Region:
-        return region_of(name, patches_of(plane == value for plane in _planes(load(), range(shape[0]), layer)), affine)
+        return region_of(
+            name,
+            patches_of(plane == value for plane in _planes(load(), range(shape[0]), layer)),
+            affine,
+        )
 
     def planes(wanted: range) -> Iterator[Array]:
         if channels > 1:
@@ -107,7 +126,9 @@ def _stored(
 
 def _planes(image: sitk.Image, wanted: Iterable[int], layer: int = 0) -> Iterator[Array]:
     width, height = image.GetSize()[:2]
-    voxels = sitk.GetArrayViewFromImage(image).reshape(-1, height, width, image.GetNumberOfComponentsPerPixel())
+    voxels = sitk.GetArrayViewFromImage(image).reshape(
+        -1, height, width, image.GetNumberOfComponentsPerPixel()
+    )
     for index in wanted:
         yield voxels[index, :, :, layer].copy()  # the view dies with the image
 
@@ -115,7 +136,10 @@ def _planes(image: sitk.Image, wanted: Iterable[int], layer: int = 0) -> Iterato
 def _slicer_segments(
     name: str, header: sitk.Image | sitk.ImageFileReader, layers: int
 ) -> dict[Segment, tuple[int, int]]:
-    """Each segment of a .seg.nrrd with its layer and voxel value. Where layers reuse a value, segments count from 1."""
+    """Each segment of a .seg.nrrd with its layer and voxel value.
+
+    Where layers reuse a value, segments count from 1.
+    """
 
     def text_of(index: int, field: str, default: str) -> str:
         key = f"Segment{index}_{field}"
@@ -125,15 +149,19 @@ def _slicer_segments(
         text = text_of(index, field, str(default)).strip()
         if not text.isdecimal():
             raise InputError(
-                f"{name} has a damaged header: a segment's {field} is not a whole number. Export it again."
+                f"{name} has a damaged header: a segment's {field} is not a whole number. Export "
+                "it again."
             )
         return int(text)
 
     keys = [key for key in header.GetMetaDataKeys() if key.startswith("Segment")]
-    indices = sorted({int(match[1]) for key in keys if (match := re.fullmatch(r"Segment(\d+)_(Name|ID)", key))})
+    indices = sorted(
+        {int(match[1]) for key in keys if (match := re.fullmatch(r"Segment(\d+)_(Name|ID)", key))}
+    )
     # Before Slicer 4.11 neither field was written, and each segment had a layer to itself.
     places = {
-        index: (number(index, "Layer", index if layers > 1 else 0), number(index, "LabelValue", 1)) for index in indices
+        index: (number(index, "Layer", index if layers > 1 else 0), number(index, "LabelValue", 1))
+        for index in indices
     }
     if any(layer >= layers for layer, _ in places.values()):
         raise InputError(f"{name} lists segments in more layers than it holds. Export it again.")

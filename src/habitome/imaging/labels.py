@@ -14,14 +14,17 @@ from habitome.imaging.stored import Stored
 MAX_LABELS = 1000
 # Past this many values, a volume whose neighbouring voxels mostly differ is a scan.
 _FEW_LABELS = 12
-# The share of a mask's edges that a value must fill to be its background. Labels are seldom negative.
+# The share of a mask's edges that a value must fill to be its background. Labels are seldom
+# negative.
 _EDGE_SHARE = 0.9
 _NEGATIVE_EDGE_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class _Plane:
-    """A slice that holds `fill` everywhere but in `box`, so that a small lesion in a huge mask takes little memory."""
+    """A slice that holds `fill` everywhere but in `box`, so that a small lesion in a huge mask
+    takes little memory.
+    """
 
     fill: float
     box: Box
@@ -43,7 +46,9 @@ class LabelMap:
         """The parts of slices that may hold `label`, each after its first index."""
         values = [value for value, meaning in self.meanings.items() if meaning == label]
         for index, plane in enumerate(self.planes):
-            marked = plane.voxels == values[0] if len(values) == 1 else np.isin(plane.voxels, values)
+            marked = (
+                plane.voxels == values[0] if len(values) == 1 else np.isin(plane.voxels, values)
+            )
             if plane.fill in values:
                 whole = np.ones(self.plane_shape, bool)
                 whole[plane.box] = marked
@@ -75,7 +80,10 @@ def read_label_map(mask: Stored, scan: Stored) -> LabelMap:
 
 
 def _survey(mask: Stored) -> tuple[list[_Plane], set[float], Counter[float]]:
-    """A mask's slices, its values, and how often each lies on the edge of a slice. A scan is refused early."""
+    """A mask's slices, its values, and how often each lies on the edge of a slice.
+
+    A scan is refused early.
+    """
     planes: list[_Plane] = []
     values: set[float] = set()
     on_edges: Counter[float] = Counter()
@@ -84,7 +92,9 @@ def _survey(mask: Stored) -> tuple[list[_Plane], set[float], Counter[float]]:
         plane = _cut(stored)
         voxels = plane.voxels
         starts = voxels[:, 1:] != voxels[:, :-1]  # every value begins a run
-        values.update([plane.fill], np.unique(voxels[:, 1:][starts]).tolist(), voxels[:, :1].ravel().tolist())
+        values.update(
+            [plane.fill], np.unique(voxels[:, 1:][starts]).tolist(), voxels[:, :1].ravel().tolist()
+        )
         changes += int(np.count_nonzero(starts))
         marked += int(np.count_nonzero(voxels != plane.fill))
         is_noisy = len(values) > _FEW_LABELS + 1 and changes > marked / 2
@@ -107,7 +117,9 @@ def _cut(plane: Array) -> _Plane:
 
 
 def _cleaned(voxels: Array) -> Array:
-    """A copy without NaN, which marks nothing, and without the noise that arithmetic leaves on whole numbers."""
+    """A copy without NaN, which marks nothing, and without the noise that arithmetic leaves on
+    whole numbers.
+    """
     if voxels.dtype.kind != "f":
         return voxels.copy()
     voxels = np.nan_to_num(voxels)
@@ -117,17 +129,28 @@ def _cleaned(voxels: Array) -> Array:
 
 
 def _as_whole_numbers(values: Collection[float]) -> dict[float, float]:
-    """Undo a rescaling. Stored in 8 bits with a slope, the labels 0, 1 and 2 come back as 0, 0.996 and 2."""
+    """Undo a rescaling.
+
+    Stored in 8 bits with a slope, the labels 0, 1 and 2 come back as 0, 0.996 and 2.
+    """
     half_a_step = (max(values) - min(values)) / 500
     tolerance = min(max(half_a_step, 0.01), 0.3)
-    if max(map(abs, values)) > 0.5 and all(abs(value - round(value)) <= tolerance for value in values):
+    if max(map(abs, values)) > 0.5 and all(
+        abs(value - round(value)) <= tolerance for value in values
+    ):
         return {value: round(value) for value in values}
     nearest_zero = min(values, key=abs)
-    return {value: 0 if value == nearest_zero and abs(value) <= half_a_step else value for value in values}
+    return {
+        value: 0 if value == nearest_zero and abs(value) <= half_a_step else value
+        for value in values
+    }
 
 
 def _surround(edges: Counter[float], is_cropped: bool) -> float:
-    """The value that fills the edges of the slices, or 0. A lesion may fill most of the edges of a cropped mask."""
+    """The value that fills the edges of the slices, or 0.
+
+    A lesion may fill most of the edges of a cropped mask.
+    """
     ((value, count),) = edges.most_common(1)
     needed = 1.0 if is_cropped else _NEGATIVE_EDGE_SHARE if value < 0 else _EDGE_SHARE
     return value if count >= needed * edges.total() else 0
@@ -135,6 +158,7 @@ def _surround(edges: Counter[float], is_cropped: bool) -> float:
 
 def _not_a_mask(name: str, values: Collection[float]) -> InputError:
     return InputError(
-        f"{name}: this is not a mask. It holds {len(values):,} or more values, from {min(values):g} to "
-        f"{max(values):g}. Give the image first and the mask second; if this is a probability map, threshold it."
+        f"{name}: this is not a mask. It holds {len(values):,} or more values, from "
+        f"{min(values):g} to {max(values):g}. Give the image first and the mask second; if this "
+        "is a probability map, threshold it."
     )

@@ -25,8 +25,9 @@ from habitome.imaging.stored import Region, Stored, dimensions
 class Lesion:
     """A scan cut to one lesion and its surroundings, with the mask on the same grid.
 
-    `scan_grid` is the whole scan as stored, and `notes` say what was repaired or left out. Every value of `image` is
-    finite: `missing` marks any that were not, which hold the lesion's median and are not in the mask.
+    `scan_grid` is the whole scan as stored, and `notes` say what was repaired or left out. Every
+    value of `image` is finite: `missing` marks any that were not, which hold the lesion's median
+    and are not in the mask.
     """
 
     image: Volume
@@ -40,19 +41,24 @@ class Lesion:
 
 
 def load_lesion(
-    image: Source, mask: Source, *, label: Label = None, margin: float = 15.0, margin_voxels: int = 0
+    image: Source,
+    mask: Source,
+    *,
+    label: Label = None,
+    margin: float = 15.0,
+    margin_voxels: int = 0,
 ) -> Lesion:
     """Read a scan and its mask, align them in the patient, and cut both to the lesion.
 
     Parameters
     ----------
-    image, mask
-        Paths (NIfTI, NRRD, MetaImage, DICOM; for the mask also RTSTRUCT, DICOM-SEG and .seg.nrrd), SimpleITK images,
-        `Volume`s, or arrays (z, y, x). An array lies on the other's grid; two arrays have 1 mm voxels.
+    image, mask Paths (NIfTI, NRRD, MetaImage, DICOM; for the mask also RTSTRUCT, DICOM-SEG and
+        .seg.nrrd), SimpleITK images, `Volume`s, or arrays (z, y, x). An array lies on the other's
+        grid; two arrays have 1 mm voxels.
     label
         The lesion's number or name, where the mask holds several.
-    margin, margin_voxels
-        The least that is kept around the lesion where the scan reaches, in millimetres and in voxels.
+    margin, margin_voxels The least that is kept around the lesion where the scan reaches, in
+        millimetres and in voxels.
 
     Examples
     --------
@@ -64,11 +70,17 @@ def load_lesion(
     return cut_lesion(*open_lesion(image, mask, label), margin, margin_voxels)
 
 
-def open_lesion(image: Source, mask: Source, label: Label, volume: int | None = None) -> tuple[Stored, Region]:
-    """The lesion, and the scan around it on a regular grid. None of the scan's voxels is read yet."""
+def open_lesion(
+    image: Source, mask: Source, label: Label, volume: int | None = None
+) -> tuple[Stored, Region]:
+    """The lesion, and the scan around it on a regular grid.
+
+    None of the scan's voxels is read yet.
+    """
     scan, marks = open_pair(image, mask, volume)
     regular, region = on_regular_grid(scan, read_region(marks, label, scan))
-    if scan.uneven and marks.affine is scan.affine:  # contours are filled again, on the slices that they lie on
+    # Contours are filled again, on the slices that they lie on.
+    if scan.uneven and marks.affine is scan.affine:
         region = read_region(open_source(mask, regular), label, regular)
     return regular, region
 
@@ -78,10 +90,15 @@ def cut_lesion(scan: Stored, region: Region, margin: float, margin_voxels: int) 
     tight, marked, aligning = align(region, scan)
     grid = Grid.from_affine(scan.shape, scan.affine)
     box = widened(tight, np.maximum(voxels_across(margin, grid), margin_voxels), grid.shape)
-    padding = [(inner.start - outer.start, outer.stop - inner.stop) for inner, outer in zip(tight, box, strict=True)]
+    padding = [
+        (inner.start - outer.start, outer.stop - inner.stop)
+        for inner, outer in zip(tight, box, strict=True)
+    ]
     notes = tuple(dict.fromkeys([*scan.notes, *region.notes, *aligning]))
     volume = Volume(scan.read(box), grid.cut(box))
-    lesion = Lesion(volume, np.pad(marked, padding), grid, notes, scan.modality, scan.units, name=region.name)
+    lesion = Lesion(
+        volume, np.pad(marked, padding), grid, notes, scan.modality, scan.units, name=region.name
+    )
     return _finite(lesion, scan.name)
 
 
@@ -108,16 +125,22 @@ def _finite(lesion: Lesion, name: str) -> Lesion:
         return lesion
     mask = lesion.mask & finite
     if not mask.any():
-        raise EmptyLesionError(f"{name} holds only NaN, infinity or DICOM padding in the lesion. Check the mask.")
+        raise EmptyLesionError(
+            f"{name} holds only NaN, infinity or DICOM padding in the lesion. Check the mask."
+        )
     notes = lesion.notes
     if lost := int(np.count_nonzero(lesion.mask & ~finite)):
-        notes += (f"Left out {counted(lost, 'voxel')} of the lesion with NaN, infinity or DICOM padding.",)
+        notes += (
+            f"Left out {counted(lost, 'voxel')} of the lesion with NaN, infinity or DICOM padding.",
+        )
     array[~finite] = np.median(array[mask])
     return replace(lesion, mask=mask, notes=notes, missing=~finite)
 
 
 def canonical(lesion: Lesion) -> Lesion:
-    """The lesion with its axes reordered and flipped towards LPS, without loss, so that storage order cannot matter."""
+    """The lesion with its axes reordered and flipped towards LPS, without loss, so that storage
+    order cannot matter.
+    """
     if lesion.image.grid.direction == Grid(()).direction and lesion.image.array.flags.c_contiguous:
         return lesion
     stored = lesion.image.grid.affine
@@ -133,5 +156,7 @@ def canonical(lesion: Lesion) -> Lesion:
 
 def stored_axes(stored: Grid, turned: Grid) -> list[int]:
     """For each axis of a grid that was made `canonical`, which of the stored axes it is."""
-    axes: list[int] = np.abs(np.linalg.solve(stored.affine, turned.affine))[:3, :3].argmax(axis=0).tolist()
+    axes: list[int] = (
+        np.abs(np.linalg.solve(stored.affine, turned.affine))[:3, :3].argmax(axis=0).tolist()
+    )
     return axes

@@ -13,16 +13,23 @@ from habitome.imaging.labels import LabelMap, read_label_map
 from habitome.imaging.stored import Region, Segment, Stored, require_small_box
 
 Label = int | float | str | None
-Patch = tuple[tuple[int, ...], Array]  # the first index (z, y, x) of part of a slice, and its voxels
+# The first index (z, y, x) of part of a slice, and its voxels.
+Patch = tuple[tuple[int, ...], Array]
 _SMALL_MASK = 8_000_000  # voxels
 
 
 def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
-    """The segment that `label` means: by its name, then by its name in any case, then by its number."""
-    held = listed((f"{segment}{' (empty)' if segment.empty else ''}" for segment in segments), most=60)
+    """The segment that `label` means: by its name, then by its name in any case, then by its
+    number.
+    """
+    held = listed(
+        (f"{segment}{' (empty)' if segment.empty else ''}" for segment in segments), most=60
+    )
     if label is None:
         if len(segments) > 1:
-            raise InputError(f"{name} holds several labels: {held}. Choose one with --label, by number or name.")
+            raise InputError(
+                f"{name} holds several labels: {held}. Choose one with --label, by number or name."
+            )
         return next(iter(segments))
     text = str(label).strip()
     named = segments if isinstance(label, str) and text else ()
@@ -33,12 +40,18 @@ def choose(name: str, segments: Collection[Segment], label: Label) -> Segment:
     )
     if len(matches) != 1:
         count = "several labels called" if matches else "no label"
-        raise InputError(f"{name} has {count} {text!r}; it holds {held}. Give --label one of these numbers.")
+        raise InputError(
+            f"{name} has {count} {text!r}; it holds {held}. Give --label one of these numbers."
+        )
     return matches[0]
 
 
 def _is_numbered(segment: Segment, number: str) -> bool:
-    return segment.number == 0 if number == "0" else number in (f"{segment.number:.0f}", f"{segment.number:.8g}")
+    return (
+        segment.number == 0
+        if number == "0"
+        else number in (f"{segment.number:.0f}", f"{segment.number:.8g}")
+    )
 
 
 def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
@@ -49,8 +62,8 @@ def read_region(mask: Stored, label: Label, scan: Stored) -> Region:
         region, what = _voxel_region(mask, label, scan), mask.name
     if not region.voxels.size:
         raise InputError(
-            f"{what} is empty: it marks no voxel. It spans {extent(mask.shape, mask.affine)} and the image "
-            f"{extent(scan.shape, scan.affine)}. Export the segmentation again."
+            f"{what} is empty: it marks no voxel. It spans {extent(mask.shape, mask.affine)} and "
+            f"the image {extent(scan.shape, scan.affine)}. Export the segmentation again."
         )
     return replace(region, notes=(*mask.notes, *region.notes))
 
@@ -64,7 +77,9 @@ def _voxel_region(mask: Stored, label: Label, scan: Stored) -> Region:
             box = bounding_box(marked)
             corner = [side.start for side in box]
             if all(corner[1:]) and np.array_equal(voxels[box], marked[box]):
-                return Region(mask.name, marked[box].copy(), mask.affine @ affine_of(np.eye(3), corner))
+                return Region(
+                    mask.name, marked[box].copy(), mask.affine @ affine_of(np.eye(3), corner)
+                )
         mask = replace(mask, planes=lambda wanted: voxels[wanted.start : wanted.stop])
     return _labelled_region(mask, read_label_map(mask, scan), label)
 
@@ -74,10 +89,15 @@ def _labelled_region(mask: Stored, label_map: LabelMap, label: Label) -> Region:
         return region_of(mask.name, [], mask.affine)
     notes = []
     if label_map.background:
-        notes.append(f"The mask's edges hold {label_map.background:g}, which was taken as its background.")
+        notes.append(
+            f"The mask's edges hold {label_map.background:g}, which was taken as its background."
+        )
     if label is None and label_map.may_be_inverted:
         label = label_map.labels[-1]
-        doubt = f"may be inverted: {label:g} fills its edges. If the lesion is the 0 within, give --label 0"
+        doubt = (
+            f"may be inverted: {label:g} fills its edges. If the lesion is the 0 within, give "
+            "--label 0"
+        )
         if label != 1:  # 1 means true in every program, whereas 255 may be a picture's white paper
             raise InputError(f"{mask.name} {doubt}; otherwise give --label {label:g}.")
         notes.append(f"The mask {doubt}.")
@@ -95,7 +115,11 @@ def patches_of(planes: Iterable[Array]) -> Iterator[Patch]:
 
 def region_of(name: str, patches: Iterable[Patch], affine: Array) -> Region:
     """Stack the marked parts of slices. Patches on one slice are joined."""
-    cut = [(np.add(corner, within), part[None]) for corner, voxels in patches for within, part in patches_of([voxels])]
+    cut = [
+        (np.add(corner, within), part[None])
+        for corner, voxels in patches
+        for within, part in patches_of([voxels])
+    ]
     if not cut:
         return Region(name, np.zeros((0, 0, 0), bool), affine)
     start = np.min([corner for corner, _ in cut], axis=0)

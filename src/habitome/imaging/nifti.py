@@ -1,6 +1,7 @@
 """NIfTI-1 and NIfTI-2. Headers are nibabel's; voxels are streamed a slice at a time.
 
-ITK is not used because it turns NaN into 0, fills a truncated file with zeros and hides shear, all in silence.
+ITK is not used because it turns NaN into 0, fills a truncated file with zeros and hides shear, all
+in silence.
 """
 
 import math
@@ -47,20 +48,27 @@ def parse_header(start: bytes) -> Any:
     """The header that a file starts with, or None if it is not NIfTI."""
     for kind in (Nifti1Header, Nifti2Header):
         for order in ("<", ">"):
-            header = kind(start.ljust(kind.sizeof_hdr, b"\0")[: kind.sizeof_hdr], order, check=False)
+            header = kind(
+                start.ljust(kind.sizeof_hdr, b"\0")[: kind.sizeof_hdr], order, check=False
+            )
             if header["sizeof_hdr"] == kind.sizeof_hdr:
                 return header
     return None
 
 
 def partner(path: Path, own: str, other: str) -> Path | None:
-    """The other file of a .hdr and .img pair, if `path` has the suffix `own`. Either may be upper-case or gzipped."""
+    """The other file of a .hdr and .img pair, if `path` has the suffix `own`.
+
+    Either may be upper-case or gzipped.
+    """
     parts = re.fullmatch(rf"(.*)({re.escape(own)})(\.gz)?", path.name, re.IGNORECASE)
     if not parts:
         return None
     suffixes = (other.upper(), other) if parts[2].isupper() else (other, other.upper())
     endings = (parts[3] or "", "", ".gz", ".GZ")
-    names = (path.with_name(parts[1] + suffix + ending) for suffix in suffixes for ending in endings)
+    names = (
+        path.with_name(parts[1] + suffix + ending) for suffix in suffixes for ending in endings
+    )
     return next(filter(Path.is_file, names), None)
 
 
@@ -70,13 +78,19 @@ def open_nifti(path: Path, header: Any, volume: int | None) -> Stored:
         with unzipped(path) as file:
             if len(file.read(header.sizeof_hdr)) < header.sizeof_hdr:
                 raise damaged(path)
-        raise InputError(f"{path} is in Analyze format, which has no orientation. Export it as NIfTI.")
+        raise InputError(
+            f"{path} is in Analyze format, which has no orientation. Export it as NIfTI."
+        )
     if not 0 < header["dim"][0] < 8 or not 0 <= header["vox_offset"] < 2**31:
         raise damaged(path)
     size = header["dim"][1 : header["dim"][0] + 1].tolist()
-    shape, chosen, count = one_volume(str(path), size, _CHANNELS.get(code, 1), None if code in _CHANNELS else volume)
+    shape, chosen, count = one_volume(
+        str(path), size, _CHANNELS.get(code, 1), None if code in _CHANNELS else volume
+    )
     if code not in _USUAL_TYPES:
-        raise InputError(f"{path} has the unusual NIfTI voxel type {code}. Save it as integers or floats.")
+        raise InputError(
+            f"{path} has the unusual NIfTI voxel type {code}. Save it as integers or floats."
+        )
     if not np.isfinite(header["scl_inter"]):  # as the reference library reads it
         header["scl_inter"] = 0
     dtype, scaling = header.get_data_dtype(), header.get_slope_inter()
@@ -85,20 +99,30 @@ def open_nifti(path: Path, header: Any, volume: int | None) -> Stored:
         raise lost_voxels(path, "an .img file of the same name")
     offset = header.get_data_offset() or (header.single_vox_offset if voxels == path else 0)
     with unzipped(voxels) as file:
-        most = voxels.stat().st_size * (_BEST_DEFLATE_RATIO if isinstance(file, igzip.GzipFile) else 1)
+        most = voxels.stat().st_size * (
+            _BEST_DEFLATE_RATIO if isinstance(file, igzip.GzipFile) else 1
+        )
     if most < offset + count * math.prod(shape) * dtype.itemsize:
         raise damaged(voxels)
 
     def planes(wanted: range) -> Iterator[Array]:
-        earlier, stacked = chosen * shape[0], (count * shape[0], *shape[1:])  # the volumes follow each other
-        return _planes(voxels, offset, stacked, dtype, scaling, {earlier + index for index in wanted})
+        # The volumes follow each other.
+        earlier, stacked = chosen * shape[0], (count * shape[0], *shape[1:])
+        return _planes(
+            voxels, offset, stacked, dtype, scaling, {earlier + index for index in wanted}
+        )
 
     stored = replace(_placed(str(path), shape, planes, header), volumes=count)
     return in_millimetres(stored, _MILLIMETRES.get(header["xyzt_units"] & 7, 1.0))
 
 
 def _planes(
-    path: Path, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any], scaling: tuple[Any, Any], wanted: set[int]
+    path: Path,
+    offset: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    scaling: tuple[Any, Any],
+    wanted: set[int],
 ) -> Iterator[Array]:
     slope, intercept = scaling
     unscaled = scaling in ((None, None), (1, 0))
@@ -109,17 +133,25 @@ def _planes(
             if len(content := file.read(length)) < length:
                 raise damaged(path)
             if index in wanted:
-                plane = np.frombuffer(content, dtype).reshape(shape[1:]).astype(dtype.newbyteorder("="), copy=False)
+                plane = (
+                    np.frombuffer(content, dtype)
+                    .reshape(shape[1:])
+                    .astype(dtype.newbyteorder("="), copy=False)
+                )
                 yield (
                     plane
                     if unscaled
-                    else (plane * np.float64(slope) + intercept).astype("f8" if dtype.itemsize == 8 else "f4")
+                    else (plane * np.float64(slope) + intercept).astype(
+                        "f8" if dtype.itemsize == 8 else "f4"
+                    )
                 )
         file.read(1)
 
 
 @np.errstate(all="ignore")  # Stored refuses an affine that is not finite
-def _placed(name: str, shape: tuple[int, ...], planes: Callable[[range], Iterable[Array]], header: Any) -> Stored:
+def _placed(
+    name: str, shape: tuple[int, ...], planes: Callable[[range], Iterable[Array]], header: Any
+) -> Stored:
     """The volume where its sform puts it, or else its qform, together with where ITK puts it."""
 
     def at(affine: Array, *notes: str) -> Stored:
@@ -128,18 +160,26 @@ def _placed(name: str, shape: tuple[int, ...], planes: Callable[[range], Iterabl
     spacing = np.abs(header["pixdim"][1:4]).astype(float)
     if header["dim"][0] < 3 or header["dim"][3] == 1:
         spacing[2] = spacing[2] or 1.0
-    header["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *spacing]  # as the standard says to read them
+    # As the standard says to read them.
+    header["pixdim"][:4] = [-1 if header["pixdim"][0] < 0 else 1, *spacing]
     sform, qform = header.get_sform(coded=True)[0], _qform(header)
     if sform is None and qform is None:
         if header["qform_code"]:
-            raise InputError(f"{name} has no usable orientation: its quaternion is no rotation. Export it again.")
-        note = "A NIfTI header gives no orientation; its axes were taken to run to left, posterior and superior."
+            raise InputError(
+                f"{name} has no usable orientation: its quaternion is no rotation. Export it again."
+            )
+        note = (
+            "A NIfTI header gives no orientation; its axes were taken to run to left, posterior "
+            "and superior."
+        )
         return at(np.diag([*spacing, 1.0]) * _RAS, note)
     if sform is None:
         return at(qform)
     lengths = np.linalg.norm(sform[:3, :3], axis=0)
-    by_pixdim = sform / [*lengths, 1] * [*spacing, 1]  # ITK takes only directions and the origin from an sform
-    stored = at(by_pixdim if np.allclose(lengths, spacing, rtol=1e-6, atol=0) else sform)  # pixdim is less rounded
+    # ITK takes only directions and the origin from an sform.
+    by_pixdim = sform / [*lengths, 1] * [*spacing, 1]
+    # Pixdim is less rounded.
+    stored = at(by_pixdim if np.allclose(lengths, spacing, rtol=1e-6, atol=0) else sform)
     if not (np.isfinite(spacing).all() and spacing.all()):
         return stored
 
@@ -149,7 +189,8 @@ def _placed(name: str, shape: tuple[int, ...], planes: Callable[[range], Iterabl
     others = [affine for affine in (qform, by_pixdim) if affine is not None and differs(affine)]
     if not others:
         return stored
-    # ITK prefers the qform unless the sform is in the scanner's space. There, only an sform can hold a gantry's tilt.
+    # ITK prefers the qform unless the sform is in the scanner's space. There, only an sform can
+    # hold a gantry's tilt.
     rival = by_pixdim if qform is None or header["sform_code"] == _SCANNER_SPACE else qform
     field = "qform" if others[0] is qform else "pixdim"
     return replace(
@@ -161,13 +202,17 @@ def _placed(name: str, shape: tuple[int, ...], planes: Callable[[range], Iterabl
 
 
 def _qform(header: Any) -> Any:
-    """The qform, or None. A half turn, which is common, has a quaternion of length 1 that may round to just over."""
+    """The qform, or None.
+
+    A half turn, which is common, has a quaternion of length 1 that may round to just over.
+    """
     parts = [f"quatern_{axis}" for axis in "bcd"]
     length = math.hypot(*(header[part] for part in parts))
     if not header["qform_code"] or not length < 1.01:
         return None
     if length > 1:
-        header.quaternion_threshold = 0.1  # nibabel then takes the missing part as 0, and scales the rest
+        # Nibabel then takes the missing part as 0, and scales the rest.
+        header.quaternion_threshold = 0.1
     qform = header.get_qform()
     return qform if np.isfinite(qform).all() else None
 
@@ -185,7 +230,10 @@ def _header_for(grid: Grid, dtype: np.dtype[Any]) -> bytes:
 
 
 def write_planes(planes: Iterable[Array], grid: Grid, dtype: np.dtype[Any], path: Path) -> None:
-    """Write a volume that is given a slice at a time. The same voxels always give the same bytes."""
+    """Write a volume that is given a slice at a time.
+
+    The same voxels always give the same bytes.
+    """
     packer = isal_zlib.compressobj(1, wbits=31) if path.suffix == ".gz" else None
     pack = packer.compress if packer else bytes
     with path.open("wb") as file:
@@ -196,7 +244,9 @@ def write_planes(planes: Iterable[Array], grid: Grid, dtype: np.dtype[Any], path
 
 
 def write_volume(volume: Volume, path: str | Path) -> None:
-    """Write a volume in the format that the name of `path` ends in: NIfTI, or any other that SimpleITK knows."""
+    """Write a volume in the format that the name of `path` ends in: NIfTI, or any other that
+    SimpleITK knows.
+    """
     if str(path).endswith((".nii", ".nii.gz")):
         dtype = np.dtype(np.uint8) if volume.array.dtype == bool else volume.array.dtype
         write_planes(volume.array, volume.grid, dtype, Path(path))

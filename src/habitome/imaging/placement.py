@@ -26,7 +26,9 @@ def displacement(to_voxels: Array, shape: tuple[int, ...]) -> float:
 def same_lattice(to_scan: Array, shape: tuple[int, ...]) -> bool:
     """Whether a map to the scan's indices only reorders, flips and shifts by whole voxels."""
     whole = np.rint(to_scan)
-    return displacement(to_scan - whole + np.eye(4), shape) < SAME_PLACE and bool(np.abs(whole[:3, :3]).sum() == 3)
+    return displacement(to_scan - whole + np.eye(4), shape) < SAME_PLACE and bool(
+        np.abs(whole[:3, :3]).sum() == 3
+    )
 
 
 def moved(stored: Stored, move: Array) -> Stored:
@@ -38,27 +40,35 @@ def moved(stored: Stored, move: Array) -> Stored:
 
     segments = {segment: partial(moved_region, read) for segment, read in stored.segments.items()}
     other_affines = tuple(move @ affine for affine in stored.other_affines)
-    return replace(stored, affine=move @ stored.affine, other_affines=other_affines, segments=segments)
+    return replace(
+        stored, affine=move @ stored.affine, other_affines=other_affines, segments=segments
+    )
 
 
 def in_millimetres(stored: Stored, millimetres_per_unit: float) -> Stored:
-    """A volume whose header has another unit of length. Many programs ignore the unit, and drop it from a mask."""
+    """A volume whose header has another unit of length.
+
+    Many programs ignore the unit, and drop it from a mask.
+    """
     if millimetres_per_unit == 1:
         return stored
     scaled = moved(stored, np.diag([*[millimetres_per_unit] * 3, 1]))
     steps = np.linalg.norm(scaled.affine[:3, :3], axis=0)
     if (largest := steps[np.greater(stored.shape, 1)].max(initial=0)) > MAX_VOXEL_MM:
         raise InputError(
-            f"{stored.name} gives its lengths in units of {millimetres_per_unit:g} mm, which makes a voxel "
-            f"{largest:,.0f} mm long. Correct the unit in its header."
+            f"{stored.name} gives its lengths in units of {millimetres_per_unit:g} mm, which "
+            f"makes a voxel {largest:,.0f} mm long. Correct the unit in its header."
         )
-    if stored.shape[0] == 1 and np.linalg.norm(stored.affine[:3, 0]) == 1:  # a 2-D image has no thickness to convert
+    # A 2-D image has no thickness to convert.
+    if stored.shape[0] == 1 and np.linalg.norm(stored.affine[:3, 0]) == 1:
         scaled.affine[:3, 0] = stored.affine[:3, 0]
     return replace(scaled, other_affines=(*scaled.other_affines, stored.affine))
 
 
 def lined_up(mask: Stored, scan: Stored) -> Stored:
-    """The mask, moved onto the scan if it was made by a program that reads one of the two headers otherwise."""
+    """The mask, moved onto the scan if it was made by a program that reads one of the two headers
+    otherwise.
+    """
     if not (scan.other_affines or mask.other_affines):
         return mask
     readings = product((scan.affine, *scan.other_affines), (mask.affine, *mask.other_affines))
@@ -72,22 +82,35 @@ def lined_up(mask: Stored, scan: Stored) -> Stored:
         raise disputed(*((scan.name, mask.name) if scan.disputed else (mask.name, scan.name)))
     if best is maps[0]:
         return mask
-    note = "The mask and the image agree only as another program reads their headers, and were lined up that way."
-    return replace(moved(mask, scan.affine @ best @ np.linalg.inv(mask.affine)), notes=(*mask.notes, note))
+    note = (
+        "The mask and the image agree only as another program reads their headers, and were "
+        "lined up that way."
+    )
+    return replace(
+        moved(mask, scan.affine @ best @ np.linalg.inv(mask.affine)), notes=(*mask.notes, note)
+    )
 
 
 def _fit(to_scan: Array, mask_shape: tuple[int, ...], scan_shape: tuple[int, ...]) -> int:
-    """How strongly a map from the mask's indices to the scan's suggests that one was made from the other."""
+    """How strongly a map from the mask's indices to the scan's suggests that one was made from the
+    other.
+    """
     reach = transformed(to_scan, corners(mask_shape, beyond=0.5)) + 0.5
     start, stop = reach.min(axis=0), reach.max(axis=0)
     if mask_shape == scan_shape and displacement(to_scan, mask_shape) < SAME_PLACE:
         return _IDENTICAL
     if np.allclose([start, stop], [(0, 0, 0), scan_shape], rtol=0, atol=SAME_PLACE):
         return _SAME_EXTENT
-    if same_lattice(to_scan, mask_shape) and start.min() > -0.5 and (stop < np.add(scan_shape, 0.5)).all():
+    if (
+        same_lattice(to_scan, mask_shape)
+        and start.min() > -0.5
+        and (stop < np.add(scan_shape, 0.5)).all()
+    ):
         return _PART_OF_LATTICE
     # A resampled volume keeps its axes and its first voxel's centre or corner, and about its size.
-    is_parallel = np.abs(to_scan[:3, :3] - np.diag(np.abs(to_scan.diagonal()[:3]))).max() < MOST_SKEW
+    is_parallel = (
+        np.abs(to_scan[:3, :3] - np.diag(np.abs(to_scan.diagonal()[:3]))).max() < MOST_SKEW
+    )
     shares_start = min(np.abs(to_scan[:3, 3]).max(), np.abs(start).max()) < SAME_PLACE
     if is_parallel and shares_start and np.allclose(stop, scan_shape, rtol=0.2, atol=1):
         return _SAME_START
@@ -96,21 +119,24 @@ def _fit(to_scan: Array, mask_shape: tuple[int, ...], scan_shape: tuple[int, ...
 
 def disputed(name: str, other: str) -> InputError:
     return InputError(
-        f"{name} gives two places for its voxels (its sform disagrees with its qform or pixdim), and {other} does not "
-        "show which is meant. Make them agree, as with `fslorient -copysform2qform` or `-copyqform2sform`."
+        f"{name} gives two places for its voxels (its sform disagrees with its qform or pixdim), "
+        f"and {other} does not show which is meant. Make them agree, as with `fslorient "
+        "-copysform2qform` or `-copyqform2sform`."
     )
 
 
 def require_kept_geometry(mask: Stored, scan: Stored) -> None:
-    """Refuse a pair of which one has a library's default where the other has a real origin, voxel size or direction."""
+    """Refuse a pair of which one has a library's default where the other has a real origin, voxel
+    size or direction.
+    """
     to_scan = np.linalg.inv(scan.affine) @ mask.affine
     if _fit(to_scan, mask.shape, scan.shape) >= _PART_OF_LATTICE:
         return
     for one, other in ((mask, scan), (scan, mask)):
         if lost := _lost_geometry(one, other):
             raise InputError(
-                f"{one.name} has {lost}. Save it with the spacing, origin and orientation of {other.name} "
-                "(in SimpleITK, CopyInformation)."
+                f"{one.name} has {lost}. Save it with the spacing, origin and orientation of "
+                f"{other.name} (in SimpleITK, CopyInformation)."
             )
 
 
@@ -122,8 +148,13 @@ def _lost_geometry(one: Stored, other: Stored) -> str | None:
     same_spacing = np.allclose(sorted(spacing), sorted(other_spacing), rtol=1e-3)
     same_origin = np.allclose(origin, other_origin, rtol=0, atol=SAME_PLACE * other_spacing.min())
     if same_shape and np.isin(np.abs(steps), (0, 1)).all() and not origin.any():
-        return f"the shape of {other.name} but no place in the patient (1 mm voxels at the origin), like a bare array"
-    is_off_lattice = same_spacing and not same_lattice(np.linalg.inv(other.affine) @ one.affine, one.shape)
+        return (
+            f"the shape of {other.name} but no place in the patient (1 mm voxels at the origin), "
+            "like a bare array"
+        )
+    is_off_lattice = same_spacing and not same_lattice(
+        np.linalg.inv(other.affine) @ one.affine, one.shape
+    )
     if not origin.any() and not same_origin and (same_shape or is_off_lattice):
         shown = ", ".join(f"{value:.1f}" for value in other_origin)
         return f"lost its origin: it starts at 0, 0, 0 and {other.name} at {shown} mm"
@@ -131,5 +162,8 @@ def _lost_geometry(one: Stored, other: Stored) -> str | None:
         return f"lost its voxel size: it has the shape and origin of {other.name}, but 1 mm voxels"
     is_upright = np.array_equal(np.abs(steps) > 0, np.eye(3, dtype=bool)[::-1])
     if same_shape and same_origin and same_spacing and is_upright:
-        return f"lost its orientation: it has the shape, origin and voxel size of {other.name}, but other axes"
+        return (
+            f"lost its orientation: it has the shape, origin and voxel size of {other.name}, but "
+            "other axes"
+        )
     return None

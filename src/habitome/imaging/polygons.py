@@ -1,4 +1,7 @@
-"""Which pixels the closed contours of one slice enclose. Points are fractional (row, column) indices."""
+"""Which pixels the closed contours of one slice enclose.
+
+Points are fractional (row, column) indices.
+"""
 
 from collections.abc import Sequence
 
@@ -7,7 +10,8 @@ import numpy as np
 from habitome.arrays import Array
 from habitome.imaging.geometry import SAME_PLACE
 
-# In pixels: a centre on a contour always falls on the same side, however the scan's header was rounded.
+# In pixels: a centre on a contour always falls on the same side, however the scan's header was
+# rounded.
 _NUDGE = 5e-5
 # In pixels. Coordinates rounded to 0.1 mm stray this far from the centres of 0.5 mm pixels.
 _NEAR_CENTRE = 0.11
@@ -17,14 +21,20 @@ _PAIRS_AT_ONCE = 200_000
 
 
 def is_traced(polygon: Array) -> bool:
-    """Whether every corner is a pixel's centre, as when OpenCV follows the outermost pixels of a mask."""
+    """Whether every corner is a pixel's centre, as when OpenCV follows the outermost pixels of a
+    mask.
+    """
     return bool(np.abs(polygon - np.rint(polygon)).max() <= _NEAR_CENTRE)
 
 
-def enclosed(polygons: Sequence[Array], shape: tuple[int, ...], *, exclusive: bool = False) -> Array:
-    """The pixels whose centres lie in any of the polygons; one that lies within another is a hole in it.
+def enclosed(
+    polygons: Sequence[Array], shape: tuple[int, ...], *, exclusive: bool = False
+) -> Array:
+    """The pixels whose centres lie in any of the polygons; one that lies within another is a hole
+    in it.
 
-    With `exclusive`, every overlap cancels instead. The line of a traced polygon counts as inside, also round a hole.
+    With `exclusive`, every overlap cancels instead. The line of a traced polygon counts as inside,
+    also round a hole.
 
     >>> square = np.array([[0, 0], [0, 2], [2, 2], [2, 0]])
     >>> int(enclosed([square], (4, 4)).sum()), int(enclosed([square + 0.5] * 2, (4, 4)).sum())
@@ -52,12 +62,16 @@ def _outlines_with_holes(polygons: Sequence[Array]) -> list[tuple[Array, list[Ar
     """Each outer polygon, and each island in a hole, with the holes in it."""
     lows = np.array([polygon.min(axis=0) for polygon in polygons])
     highs = np.array([polygon.max(axis=0) for polygon in polygons])
-    largest_first = sorted(range(len(polygons)), key=lambda index: -abs(_signed_area(polygons[index])))
+    largest_first = sorted(
+        range(len(polygons)), key=lambda index: -abs(_signed_area(polygons[index]))
+    )
     depths: dict[int, int] = {}
     holes: dict[int, list[Array]] = {}
     for index in largest_first:
         polygon = polygons[index]
-        box_holds_it = ((lows <= lows[index] + SAME_PLACE) & (highs >= highs[index] - SAME_PLACE)).all(axis=1)
+        box_holds_it = (
+            (lows <= lows[index] + SAME_PLACE) & (highs >= highs[index] - SAME_PLACE)
+        ).all(axis=1)
         candidates = [other for other in np.flatnonzero(box_holds_it).tolist() if other in depths]
         around = [other for other in candidates if _lies_within(polygon, polygons[other])]
         if any(_repeats(polygon, polygons[other]) for other in around):

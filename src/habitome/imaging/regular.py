@@ -1,4 +1,6 @@
-"""Scans whose voxels lie on no regular grid: unevenly spaced slices, and axes sheared as by a tilted gantry."""
+"""Scans whose voxels lie on no regular grid: unevenly spaced slices, and axes sheared as by a
+tilted gantry.
+"""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,7 +21,9 @@ _SPLINE_REACH = 12  # in voxels: beyond it, a voxel weighs less than a millionth
 
 
 def on_regular_grid(scan: Stored, region: Region) -> tuple[Stored, Region]:
-    """The scan around the lesion with even slices and right angles, and the lesion where it lies in that scan."""
+    """The scan around the lesion with even slices and right angles, and the lesion where it lies in
+    that scan.
+    """
     region = _on_true_slices(region, scan)
     if scan.uneven:
         scan = _run_around(region, scan.uneven)
@@ -32,7 +36,9 @@ def _changed(scan: Stored, change: Callable[[Stored], Stored]) -> Stored:
     def later(version: Callable[[], Stored] | None) -> Callable[[], Stored] | None:
         return None if version is None else lambda: change(version())
 
-    return replace(change(scan), in_suv=later(scan.in_suv), on_shared_scale=later(scan.on_shared_scale))
+    return replace(
+        change(scan), in_suv=later(scan.in_suv), on_shared_scale=later(scan.on_shared_scale)
+    )
 
 
 def _noted(note: str, scan: Stored) -> Stored:
@@ -40,7 +46,9 @@ def _noted(note: str, scan: Stored) -> Stored:
 
 
 def _slice_range(region: Region, affine: Array) -> Array:
-    """The least and the greatest index, along the first axis of `affine`, of the lesion's voxels."""
+    """The least and the greatest index, along the first axis of `affine`,
+    of the lesion's voxels.
+    """
     to_slices = (np.linalg.inv(affine) @ region.affine)[0]
     marked = ((z, np.argwhere(plane)) for z, plane in enumerate(region.voxels) if plane.any())
     levels = (z * to_slices[0] + indices @ to_slices[1:3] + to_slices[3] for z, indices in marked)
@@ -49,7 +57,9 @@ def _slice_range(region: Region, affine: Array) -> Array:
 
 
 def _as_itk_stacks(scan: Stored) -> Array:
-    """ITK spreads a series' slices evenly along their normal, whatever their true spacing or tilt."""
+    """ITK spreads a series' slices evenly along their normal,
+    whatever their true spacing or tilt.
+    """
     step, origin = scan.affine[:3, 0], scan.affine[:3, 3]
     if scan.uneven:
         origin, last = scan.uneven.positions[[0, -1]]
@@ -60,23 +70,39 @@ def _as_itk_stacks(scan: Stored) -> Array:
 
 
 def _on_true_slices(region: Region, scan: Stored) -> Region:
-    """A mask that was drawn on ITK's stack of an uneven or tilted series belongs to the slices by their number."""
+    """A mask that was drawn on ITK's stack of an uneven or tilted series belongs to the slices by
+    their number.
+    """
     is_series = bool(scan.slice_positions)
     if not (is_series and (scan.uneven or skew(scan.affine) > MOST_SKEW)):
         return region
     stack, runs = _as_itk_stacks(scan), scan.uneven.runs if scan.uneven else [scan]
     to_stack = np.linalg.inv(stack) @ region.affine
     whole = np.rint(to_stack)
-    on_stack = same_lattice(to_stack, region.voxels.shape) and np.abs(to_stack - whole)[:3, :3].max() < _SAME_STEP
-    if not on_stack or any(np.allclose(run.affine[:3, 0], stack[:3, 0], rtol=0, atol=2 * _SAME_STEP) for run in runs):
+    on_stack = (
+        same_lattice(to_stack, region.voxels.shape)
+        and np.abs(to_stack - whole)[:3, :3].max() < _SAME_STEP
+    )
+    if not on_stack or any(
+        np.allclose(run.affine[:3, 0], stack[:3, 0], rtol=0, atol=2 * _SAME_STEP) for run in runs
+    ):
         return region
-    true_affine = _numbered_run(scan.uneven, *np.rint(_slice_range(region, stack))) if scan.uneven else scan.affine
-    note = "The mask was drawn as if the slices were even and upright, and was put back on them by their number."
+    true_affine = (
+        _numbered_run(scan.uneven, *np.rint(_slice_range(region, stack)))
+        if scan.uneven
+        else scan.affine
+    )
+    note = (
+        "The mask was drawn as if the slices were even and upright, and was put back on them by "
+        "their number."
+    )
     return replace(region, affine=true_affine @ whole, notes=(*region.notes, note))
 
 
 def _numbered_run(uneven: UnevenSlices, first: int, last: int) -> Array:
-    """The affine of the run that holds these slices, for indices that count from the start of the whole series."""
+    """The affine of the run that holds these slices, for indices that count from the start of the
+    whole series.
+    """
     for run in uneven.runs:
         start = int(np.linalg.norm(uneven.positions - run.affine[:3, 3], axis=1).argmin())
         if start <= first and last < start + run.shape[0]:
@@ -91,31 +117,36 @@ def _run_around(region: Region, uneven: UnevenSlices) -> Stored:
         first, last = _slice_range(region, run.affine).clip(*ends)
         if first >= -0.5 and last <= run.shape[0] - 0.5:
             note = (
-                f"The slices are unevenly spaced away from the lesion. The {run.shape[0]} even ones around it, "
-                f"of {len(uneven.positions)}, were used."
+                f"The slices are unevenly spaced away from the lesion. The {run.shape[0]} even "
+                f"ones around it, of {len(uneven.positions)}, were used."
             )
             return _changed(run, partial(_noted, note))
     raise InputError(uneven.refusal)
 
 
 def squared(scan: Stored) -> Stored:
-    """The scan on axes at right angles. Real shear is undone by sliding its slices, with cubic B-splines.
+    """The scan on axes at right angles.
 
-    Voxels keep their volume, so a mask on the sheared lattice keeps its count. A scan that is square is not changed.
+    Real shear is undone by sliding its slices, with cubic B-splines.
+
+    Voxels keep their volume, so a mask on the sheared lattice keeps its count. A scan that is
+    square is not changed.
     """
     cosine = skew(scan.affine)
     if cosine <= MOST_SKEW:
         return scan if cosine <= 1e-5 else _changed(scan, partial(_noted, _REPAIRED))
     note = (
-        f"The image is sheared by {math.degrees(math.asin(min(cosine, 1))):.1f} degrees, as by a tilted gantry, "
-        "and was resampled to right angles."
+        f"The image is sheared by {math.degrees(math.asin(min(cosine, 1))):.1f} degrees, as by a "
+        "tilted gantry, and was resampled to right angles."
     )
     return _changed(scan, lambda version: _noted(note, _unsheared(version)))
 
 
 @dataclass(frozen=True)
 class _Slide:
-    """Lines along one axis move by `rate` voxels for each step along another, from the middle of the scan."""
+    """Lines along one axis move by `rate` voxels for each step along another, from the middle of
+    the scan.
+    """
 
     along: int
     by: int
@@ -129,8 +160,8 @@ class _Slide:
 
 
 def _unsheared(scan: Stored) -> Stored:
-    # The axes are taken in the patient's order, so that the order of storage cannot matter: the one that runs to
-    # the left is kept, and an axial slice stays in its plane.
+    # The axes are taken in the patient's order, so that the order of storage cannot matter: the one
+    # that runs to the left is kept, and an axial slice stays in its plane.
     steps = scan.affine[:3, :3]
     turned = towards_lps(np.broadcast_to(0, scan.shape), scan.affine)[1][:3, :3]
     z, y, x = np.abs(np.linalg.inv(steps) @ turned).argmax(axis=0).tolist()
@@ -151,14 +182,17 @@ def _unsheared(scan: Stored) -> Stored:
 
 
 def _slid_planes(scan: Stored, slides: list[_Slide], wanted: range) -> Iterator[Array]:
-    if all(slide.along for slide in slides):  # every slice stays in its plane, so one at a time will do
+    # Every slice stays in its plane, so one at a time will do.
+    if all(slide.along for slide in slides):
         for index, plane in zip(wanted, scan.planes(wanted), strict=True):
             yield _slid(plane[None], index, slides)[0]
         return
     added = sum(slide.added for slide in slides if not slide.along)
     start = min(max(wanted.start - 2 * added - _SPLINE_REACH, 0), scan.shape[0] - 1)
     needed = range(start, min(wanted.stop + _SPLINE_REACH, scan.shape[0]))
-    block = _slid(np.stack([plane.astype(np.float32) for plane in scan.planes(needed)]), start, slides)
+    block = _slid(
+        np.stack([plane.astype(np.float32) for plane in scan.planes(needed)]), start, slides
+    )
     yield from (block[index - start] for index in wanted)
 
 
@@ -166,24 +200,39 @@ def _slid(block: Array, first_slice: int, slides: list[_Slide]) -> Array:
     for slide in slides:
         sheets = np.moveaxis(block, (slide.by, slide.along), (0, 1))
         first, length = first_slice if slide.by == 0 else 0, sheets.shape[1] + 2 * slide.added
-        moved = [_shifted(sheet, slide.shift(index), length) for index, sheet in enumerate(sheets, first)]
+        moved = [
+            _shifted(sheet, slide.shift(index), length) for index, sheet in enumerate(sheets, first)
+        ]
         block = np.moveaxis(np.stack(moved), (0, 1), (slide.by, slide.along))
     return block
 
 
 def _shifted(sheet: Array, shift: float, length: int) -> Array:
-    """The sheet at rows `shift`, `shift` + 1 and so on. Its edges continue, and what is not finite stays missing."""
+    """The sheet at rows `shift`, `shift` + 1 and so on.
+
+    Its edges continue, and what is not finite stays missing.
+    """
     from scipy.ndimage import distance_transform_edt, spline_filter1d
 
     at = (np.arange(length) + shift).clip(0, len(sheet) - 1)
     missing = ~np.isfinite(sheet)
     if missing.all():
         return np.full((length, sheet.shape[1]), np.nan, np.float32)
-    if missing.any():  # the nearest value stands in, since a spline would spread NaN along its whole line
-        sheet = sheet[tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))]
-    knots = np.pad(spline_filter1d(sheet.astype(float), axis=0, mode="mirror"), [(1, 2), (0, 0)], mode="reflect")
+    # The nearest value stands in, since a spline would spread NaN along its whole line.
+    if missing.any():
+        sheet = sheet[
+            tuple(distance_transform_edt(missing, return_distances=False, return_indices=True))
+        ]
+    knots = np.pad(
+        spline_filter1d(sheet.astype(float), axis=0, mode="mirror"),
+        [(1, 2), (0, 0)],
+        mode="reflect",
+    )
     below = at.astype(int)
-    shifted = sum(cubic_weights(at - below - offset)[:, None] * knots[below + offset + 1] for offset in range(-1, 3))
+    shifted = sum(
+        cubic_weights(at - below - offset)[:, None] * knots[below + offset + 1]
+        for offset in range(-1, 3)
+    )
     return np.where(missing[np.rint(at).astype(int)], np.nan, shifted).astype(np.float32)
 
 

@@ -19,10 +19,11 @@ if TYPE_CHECKING:
 
 
 def resample(lesion: Lesion, spacing: ArrayLike) -> Lesion:
-    """The lesion at `spacing` mm (one number, or z, y, x): the image by cubic B-spline, the mask by nearest neighbour.
+    """The lesion at `spacing` mm (one number, or z, y, x): the image by cubic B-spline, the mask by
+    nearest neighbour.
 
-    An axis that has that spacing already, or only one voxel, is left alone. The new voxels tile the whole scan from its
-    corner, so every mask of one scan lands on the same lattice.
+    An axis that has that spacing already, or only one voxel, is left alone. The new voxels tile the
+    whole scan from its corner, so every mask of one scan lands on the same lattice.
 
     >>> from habitome.imaging import load_lesion
     >>> resample(load_lesion(np.ones((1, 4, 4)), np.ones((1, 4, 4))), 0.5).mask.shape
@@ -38,29 +39,39 @@ def resample(lesion: Lesion, spacing: ArrayLike) -> Lesion:
     mask = nearest(lesion.mask, to_old, shape)
     if not mask.any():
         raise EmptyLesionError(
-            f"{lesion.name}: the lesion is too small for voxels of that size. Choose a smaller --spacing."
+            f"{lesion.name}: the lesion is too small for voxels of that size. Choose a smaller "
+            "--spacing."
         )
     array = lesion.image.array
-    for axis in sorted(np.flatnonzero(ratio != 1), key=lambda axis: ratio[axis], reverse=True):  # shrink first
-        weights = _spline_weights(first[axis] + ratio[axis] * np.arange(shape[axis]), grid.shape[axis])
+    # Shrink first.
+    for axis in sorted(np.flatnonzero(ratio != 1), key=lambda axis: ratio[axis], reverse=True):
+        weights = _spline_weights(
+            first[axis] + ratio[axis] * np.arange(shape[axis]), grid.shape[axis]
+        )
         array = np.moveaxis(np.tensordot(weights, array, (1, axis)), 0, axis)
     new_spacing = tuple(np.where(ratio == 1, grid.spacing, spacing).tolist())
     new_grid = Grid(shape, new_spacing, tuple(grid.points(first).tolist()), grid.direction)
     missing = None if lesion.missing is None else nearest(lesion.missing, to_old, shape)
-    return replace(lesion, image=Volume(_without_ripple(array), new_grid), mask=mask, missing=missing)
+    return replace(
+        lesion, image=Volume(_without_ripple(array), new_grid), mask=mask, missing=missing
+    )
 
 
 def checked_spacing(spacing: ArrayLike) -> Array:
     """A spacing for each axis."""
     wanted = np.asarray(spacing, float)
     if wanted.shape not in ((), (3,)) or not np.all((wanted >= 1e-4) & (wanted <= 1e4)):
-        raise InputError(f"spacing must be a positive number of millimetres, or three (z, y, x), not {spacing!r}.")
+        raise InputError(
+            "spacing must be a positive number of millimetres, or three (z, y, x), not "
+            f"{spacing!r}."
+        )
     return np.broadcast_to(wanted, 3)
 
 
 def _ratios(grid: Grid, spacing: ArrayLike) -> Array:
     """New spacing over old, for each axis."""
-    # NIfTI holds spacings in single precision. Rounding all alike gives every format the same result.
+    # NIfTI holds spacings in single precision. Rounding all alike gives every format the same
+    # result.
     ratio = checked_spacing(spacing) / np.array(grid.spacing, np.float32)
     return np.where((np.abs(ratio - 1) < SAME_SPACING) | np.equal(grid.shape, 1), 1.0, ratio)
 
@@ -68,12 +79,16 @@ def _ratios(grid: Grid, spacing: ArrayLike) -> Array:
 def _tiling(grid: Grid, scan: Grid, ratio: Array) -> tuple[Array, tuple[int, ...]]:
     """The first new voxel within `grid`, as an index of it, and how many follow along each axis."""
     corner = np.rint(grid.indices(scan.points(corners(scan.shape))).min(axis=0)) - 0.5
-    start, stop = (np.ceil((edge - corner) / ratio - 0.5) for edge in (-0.5, np.array(grid.shape) - 0.5))
+    start, stop = (
+        np.ceil((edge - corner) / ratio - 0.5) for edge in (-0.5, np.array(grid.shape) - 0.5)
+    )
     return corner + (start + 0.5) * ratio, tuple(int(count) for count in stop - start)
 
 
 def _spline_weights(positions: Array, size: int) -> Array:
-    """The matrix that takes `size` samples to their cubic spline at `positions`, mirrored at the ends as in ITK."""
+    """The matrix that takes `size` samples to their cubic spline at `positions`, mirrored at the
+    ends as in ITK.
+    """
 
     def basis(at: Array) -> Array:
         knots = np.floor(at)[:, None] + np.arange(-1, 3)
@@ -87,7 +102,9 @@ def _spline_weights(positions: Array, size: int) -> Array:
 
 
 def _without_ripple(array: Array) -> Array:
-    """Single precision, and 0 for what is nearly 0, so that rounding cannot split a flat region between two bins."""
+    """Single precision, and 0 for what is nearly 0, so that rounding cannot split a flat region
+    between two bins.
+    """
     single = np.ascontiguousarray(array, np.float32)
     least = 1e-9 * max(single.max(), -single.min())
     for plane in single:
@@ -104,15 +121,17 @@ def sample(
 ) -> Volume:
     """`volume` at the voxels of `grid`, each point first moved by `transform`.
 
-    "nearest" keeps the type and gives 0 beyond the volume, as labels need. The others give single-precision floats and
-    continue the volume's edge.
+    "nearest" keeps the type and gives 0 beyond the volume, as labels need. The others give
+    single-precision floats and continue the volume's edge.
 
     >>> ramp = Volume(np.array([[[0, 10]]]), Grid((1, 1, 2)))
     >>> sample(ramp, Grid((1, 1, 1), origin=(0.5, 0.0, 0.0)), interpolator="linear").array.item()
     5.0
     """
     if interpolator == "nearest" and transform is None:
-        return Volume(nearest(volume.array, np.linalg.inv(volume.grid.affine) @ grid.affine, grid.shape), grid)
+        return Volume(
+            nearest(volume.array, np.linalg.inv(volume.grid.affine) @ grid.affine, grid.shape), grid
+        )
     import SimpleITK as sitk
 
     smooth = interpolator != "nearest"
@@ -120,9 +139,11 @@ def sample(
         volume.to_sitk(),
         size=grid.shape[::-1],
         transform=sitk.Transform() if transform is None else transform,
-        interpolator={"bspline": sitk.sitkBSpline, "linear": sitk.sitkLinear, "nearest": sitk.sitkNearestNeighbor}[
-            interpolator
-        ],
+        interpolator={
+            "bspline": sitk.sitkBSpline,
+            "linear": sitk.sitkLinear,
+            "nearest": sitk.sitkNearestNeighbor,
+        }[interpolator],
         outputOrigin=grid.origin,
         outputSpacing=grid.spacing[::-1],
         outputDirection=grid.direction,
@@ -130,4 +151,6 @@ def sample(
         useNearestNeighborExtrapolator=smooth,
     )
     array = sitk.GetArrayFromImage(image)
-    return Volume(_without_ripple(array) if smooth else array.astype(volume.array.dtype, copy=False), grid)
+    return Volume(
+        _without_ripple(array) if smooth else array.astype(volume.array.dtype, copy=False), grid
+    )

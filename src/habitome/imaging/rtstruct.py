@@ -21,51 +21,76 @@ _SAME_LEVEL = 0.03
 
 
 def structures(path: Path, header: Dataset, scan: Stored) -> dict[Segment, Callable[[], Region]]:
-    """Every structure that the file names, drawn or not, so that an undrawn tumour never yields to the body."""
-    names = {int(roi.ROINumber): str(roi.get("ROIName") or "") for roi in header.get("StructureSetROISequence") or ()}
+    """Every structure that the file names, drawn or not, so that an undrawn tumour never yields to
+    the body.
+    """
+    names = {
+        int(roi.ROINumber): str(roi.get("ROIName") or "")
+        for roi in header.get("StructureSetROISequence") or ()
+    }
     closed: dict[int, list[Dataset]] = defaultdict(list)
     for roi in header.get("ROIContourSequence") or ():
         closed[int(roi.ReferencedROINumber)] += filter(_is_closed, roi.get("ContourSequence") or ())
-    segments = [Segment(number, names.get(number, ""), empty=not closed.get(number)) for number in names | closed]
-    return {segment: partial(_region, path, segment, closed[int(segment.number)], scan) for segment in segments}
+    segments = [
+        Segment(number, names.get(number, ""), empty=not closed.get(number))
+        for number in names | closed
+    ]
+    return {
+        segment: partial(_region, path, segment, closed[int(segment.number)], scan)
+        for segment in segments
+    }
 
 
 def _is_closed(contour: Dataset) -> bool:
     kind = contour.get("ContourGeometricType") or "CLOSED_PLANAR"
-    return kind.upper().startswith("CLOSED") and "ContourData" in contour and bool(_contour_data(contour))
+    return (
+        kind.upper().startswith("CLOSED")
+        and "ContourData" in contour
+        and bool(_contour_data(contour))
+    )
 
 
 def _contour_data(contour: Dataset) -> bytes:
-    """The points as the file's text. Past 64 kB their type is stored as unknown (UN), which pydicom does not parse."""
+    """The points as the file's text.
+
+    Past 64 kB their type is stored as unknown (UN), which pydicom does not parse.
+    """
     text: bytes = contour.get_item("ContourData").value or b""
     return text.strip(b"\\ \0")
 
 
 def _points(path: Path, contour: Dataset) -> Array:
     try:
-        return np.asarray_chkfinite([float(number) for number in _contour_data(contour).split(b"\\")]).reshape(-1, 3)
+        return np.asarray_chkfinite(
+            [float(number) for number in _contour_data(contour).split(b"\\")]
+        ).reshape(-1, 3)
     except ValueError:
-        raise InputError(f"{path}: a contour's points are not numbers in threes (x, y, z). Export it again.") from None
+        raise InputError(
+            f"{path}: a contour's points are not numbers in threes (x, y, z). Export it again."
+        ) from None
 
 
 def _region(path: Path, segment: Segment, items: Sequence[Dataset], scan: Stored) -> Region:
     if not items:
         raise InputError(
-            f"{path}: structure {segment} has no closed contours: it was not drawn, or only as points or open lines. "
-            "Outline it, or choose another with --label."
+            f"{path}: structure {segment} has no closed contours: it was not drawn, or only as "
+            "points or open lines. Outline it, or choose another with --label."
         )
     with dicom.reading(path):
         contours = [_points(path, item) for item in items]
         exclusive = any(str(item.get("ContourGeometricType")).endswith("XOR") for item in items)
         thicknesses = {float(item.get("ContourSlabThickness") or 0) for item in items}
         drawn_on = {
-            image.get("ReferencedSOPInstanceUID") for item in items for image in item.get("ContourImageSequence") or ()
+            image.get("ReferencedSOPInstanceUID")
+            for item in items
+            for image in item.get("ContourImageSequence") or ()
         }
     affine = _turned_to(contours, scan)
     contours = [transformed(np.linalg.inv(affine), contour) for contour in contours]
     if any(np.ptp(contour[:, 0]) > 2 * dicom.MOST_JITTER for contour in contours):
         raise InputError(
-            f"{path}: the contours are oblique to the slices of {scan.name}. Give the scan that they were drawn on."
+            f"{path}: the contours are oblique to the slices of {scan.name}. Give the scan that "
+            "they were drawn on."
         )
     points = np.concatenate(contours)[:, 1:]
     start = np.floor(points.min(axis=0))
@@ -75,9 +100,14 @@ def _region(path: Path, segment: Segment, items: Sequence[Dataset], scan: Stored
     drawing = Drawing(
         str(path),
         np.array(list(by_level)),
-        [enclosed([one[:, 1:] - start for one in held], shape, exclusive=exclusive) for held in by_level.values()],
+        [
+            enclosed([one[:, 1:] - start for one in held], shape, exclusive=exclusive)
+            for held in by_level.values()
+        ],
         affine @ affine_of(np.eye(3), (0, *start)),
-        stated_mm=[thickness for thickness in thicknesses if thickness > np.linalg.norm(affine[:3, 0])],
+        stated_mm=[
+            thickness for thickness in thicknesses if thickness > np.linalg.norm(affine[:3, 0])
+        ],
         on_this_scan=bool(drawn_on) and drawn_on <= scan.slice_positions.keys(),
         of_voxels=is_traced(points),
     )
@@ -85,9 +115,13 @@ def _region(path: Path, segment: Segment, items: Sequence[Dataset], scan: Stored
 
 
 def _turned_to(contours: Sequence[Array], scan: Stored) -> Array:
-    """An affine of the scan's lattice whose first axis crosses the contours, however the scan was stored."""
+    """An affine of the scan's lattice whose first axis crosses the contours, however the scan was
+    stored.
+    """
     _, affine = towards_lps(np.broadcast_to(0, scan.shape), scan.affine)
-    thickness = sum(np.ptp(transformed(np.linalg.inv(affine), contour), axis=0) for contour in contours)
+    thickness = sum(
+        np.ptp(transformed(np.linalg.inv(affine), contour), axis=0) for contour in contours
+    )
     across = int(np.argmin(np.round(thickness, 2)))
     return affine[:, [across, *(axis for axis in range(4) if axis != across)]]
 

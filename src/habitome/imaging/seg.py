@@ -22,7 +22,9 @@ _BACKGROUND_NAMES = ("", "background", "clear label", "unlabeled", "unlabelled")
 
 
 def segments(path: Path, header: Dataset, scan: Stored) -> dict[Segment, Callable[[], Region]]:
-    """Every segment that the file names, with frames or not, so that an empty tumour never yields to the liver."""
+    """Every segment that the file names, with frames or not, so that an empty tumour never yields
+    to the liver.
+    """
     frames = _placed_frames(path, header, scan)
     described = {int(item.SegmentNumber): item for item in header.get("SegmentSequence") or ()}
     names = {number: str(item.get("SegmentLabel") or "") for number, item in described.items()}
@@ -32,25 +34,36 @@ def segments(path: Path, header: Dataset, scan: Stored) -> dict[Segment, Callabl
         return {Segment(n, names[n]): partial(region, frames, range(n, n + 1)) for n in numbers}
     held: dict[int, list[dicom.Frame]] = {number: [] for number in names}
     for frame in frames:
-        number = dicom.frame_value(header, frame.index, "SegmentIdentificationSequence", "ReferencedSegmentNumber")
+        number = dicom.frame_value(
+            header, frame.index, "SegmentIdentificationSequence", "ReferencedSegmentNumber"
+        )
         if number is None and len(names) > 1:
-            raise InputError(f"{path} does not say which segment each frame belongs to. Export it again.")
+            raise InputError(
+                f"{path} does not say which segment each frame belongs to. Export it again."
+            )
         held.setdefault(min(names, default=1) if number is None else int(number), []).append(frame)
     full = int(header.get("MaximumFractionalValue") or 1) if _is_fractional(header) else 1
     marking = range((full + 1) // 2, 2**16)
-    return {Segment(n, names.get(n, ""), empty=not own): partial(region, own, marking) for n, own in held.items()}
+    return {
+        Segment(n, names.get(n, ""), empty=not own): partial(region, own, marking)
+        for n, own in held.items()
+    }
 
 
 def _placed_frames(path: Path, header: Dataset, scan: Stored) -> list[dicom.Frame]:
     def has_position(index: int) -> bool:
-        return bool(dicom.frame_value(header, index, "PlanePositionSequence", "ImagePositionPatient"))
+        return bool(
+            dicom.frame_value(header, index, "PlanePositionSequence", "ImagePositionPatient")
+        )
 
     if header.get("NumberOfFrames") == 0:
         raise InputError(f"{path} is empty: it has no frames. Export the segmentation again.")
     if not has_position(0):  # the source images then give the size of the pixels too
         header.PixelSpacing = np.linalg.norm(scan.affine[:3, 1:3], axis=0).round(6).tolist()
     frames = dicom.frames_of(path, header)
-    return [frame if has_position(frame.index) else _on_source_image(frame, scan) for frame in frames]
+    return [
+        frame if has_position(frame.index) else _on_source_image(frame, scan) for frame in frames
+    ]
 
 
 def _is_fractional(header: Dataset) -> bool:
@@ -59,15 +72,25 @@ def _is_fractional(header: Dataset) -> bool:
 
 def _is_background(header: Dataset, segment: Dataset) -> bool:
     name = str(segment.get("SegmentLabel") or "").strip().casefold()
-    codes = [code.get("CodeValue") for code in segment.get("SegmentedPropertyTypeCodeSequence") or ()]
+    codes = [
+        code.get("CodeValue") for code in segment.get("SegmentedPropertyTypeCodeSequence") or ()
+    ]
     if segment.SegmentNumber == header.get("PixelPaddingValue") or _BACKGROUND_CODE in codes:
         return True
     return name in _BACKGROUND_NAMES if segment.SegmentNumber == 0 else name == "background"
 
 
 def _sources(frame: dicom.Frame) -> Sequence[Dataset]:
-    """The images that a frame was drawn on. A list for the whole file places nothing, unless it has one frame."""
-    sources = dicom.frame_value(frame.header, frame.index, "DerivationImageSequence", "SourceImageSequence") or ()
+    """The images that a frame was drawn on.
+
+    A list for the whole file places nothing, unless it has one frame.
+    """
+    sources = (
+        dicom.frame_value(
+            frame.header, frame.index, "DerivationImageSequence", "SourceImageSequence"
+        )
+        or ()
+    )
     is_for_all = sources is frame.header.get("SourceImageSequence")
     return () if is_for_all and int(frame.header.get("NumberOfFrames") or 1) > 1 else sources
 
@@ -78,28 +101,48 @@ def _on_source_image(frame: dicom.Frame, scan: Stored) -> dicom.Frame:
     for source in _sources(frame):
         positions = scan.slice_positions.get(source.get("ReferencedSOPInstanceUID", ""), ())
         number = int(source.get("ReferencedFrameNumber") or (1 if len(positions) == 1 else 0))
-        if same_size and 0 < number <= len(positions) and source.get("SpatialLocationsPreserved", "YES") == "YES":
-            return replace(frame, position=np.array(positions[number - 1]), steps=scan.affine[:3, 1:3].T)
+        if (
+            same_size
+            and 0 < number <= len(positions)
+            and source.get("SpatialLocationsPreserved", "YES") == "YES"
+        ):
+            return replace(
+                frame, position=np.array(positions[number - 1]), steps=scan.affine[:3, 1:3].T
+            )
     raise InputError(
-        f"{frame.path} gives its frames no position, and does not name the slices of {scan.name} as its source "
-        "images, pixel for pixel. Give the DICOM series that it was drawn on."
+        f"{frame.path} gives its frames no position, and does not name the slices of {scan.name} "
+        "as its source images, pixel for pixel. Give the DICOM series that it was drawn on."
     )
 
 
 def _region(
-    path: Path, scan: Stored, frames: Sequence[dicom.Frame], own: Sequence[dicom.Frame], marking: range
+    path: Path,
+    scan: Stored,
+    frames: Sequence[dicom.Frame],
+    own: Sequence[dicom.Frame],
+    marking: range,
 ) -> Region:
-    """The voxels of `own` frames whose values are in `marking`. The other frames show which slices were left empty."""
+    """The voxels of `own` frames whose values are in `marking`.
+
+    The other frames show which slices were left empty.
+    """
     first = frames[0]
     affine, places = _lattice(frames, scan)
     levels, plane_of_frame = np.unique(
-        np.rint(places[:, 0]) if on_steps(places[:, 0]) else places[:, 0].round(2), return_inverse=True
+        np.rint(places[:, 0]) if on_steps(places[:, 0]) else places[:, 0].round(2),
+        return_inverse=True,
     )
     with dicom.reading(path):
         volume_shape(str(path), (first.header.Columns, first.header.Rows, max(len(own), 1)))
-        thickness = float(dicom.frame_value(first.header, 0, "PixelMeasuresSequence", "SliceThickness") or 0)
-        drawn_on = {source.get("ReferencedSOPInstanceUID") for frame in own for source in _sources(frame)}
-    marked = ((marking.start <= values) & (values < marking.stop) for values in map(mask_pixels, own))
+        thickness = float(
+            dicom.frame_value(first.header, 0, "PixelMeasuresSequence", "SliceThickness") or 0
+        )
+        drawn_on = {
+            source.get("ReferencedSOPInstanceUID") for frame in own for source in _sources(frame)
+        }
+    marked = (
+        (marking.start <= values) & (values < marking.stop) for values in map(mask_pixels, own)
+    )
     patches = []
     for (count, row, column), part in patches_of(marked):
         index = own[count].index
@@ -115,14 +158,22 @@ def _region(
         return packed
     lowest, *corner = packed.affine[:3, 3].astype(int)
     nothing = np.zeros_like(packed.voxels[0])
-    planes = [nothing] * lowest + list(packed.voxels) + [nothing] * (len(levels) - lowest - len(packed.voxels))
+    planes = (
+        [nothing] * lowest
+        + list(packed.voxels)
+        + [nothing] * (len(levels) - lowest - len(packed.voxels))
+    )
     drawing = Drawing(
         str(path),
         levels,
         planes,
         affine @ affine_of(np.eye(3), (0, *corner)),
         # A thickness below the scan's slice spacing says nothing of how far apart the frames lie.
-        stated_mm=[step for step in (first.gap, thickness * (thickness > np.linalg.norm(affine[:3, 0]))) if step],
+        stated_mm=[
+            step
+            for step in (first.gap, thickness * (thickness > np.linalg.norm(affine[:3, 0])))
+            if step
+        ],
         on_this_scan=bool(drawn_on) and drawn_on <= scan.slice_positions.keys(),
         of_voxels=True,
     )
@@ -134,7 +185,9 @@ def _region(
 
 
 def _lattice(frames: Sequence[dicom.Frame], scan: Stored) -> tuple[Array, Array]:
-    """An affine of the frames' pixels whose first index counts the scan's slices, and each frame's place in it."""
+    """An affine of the frames' pixels whose first index counts the scan's slices, and each frame's
+    place in it.
+    """
     first, axes = frames[0], scan.affine[:3, :3]
     heights = first.normal @ axes
     across = int(np.argmax(np.abs(heights)))
@@ -142,10 +195,13 @@ def _lattice(frames: Sequence[dicom.Frame], scan: Stored) -> tuple[Array, Array]
     is_oblique = np.abs(np.delete(heights / np.linalg.norm(axes, axis=0), across)).max() > MOST_SKEW
     if not is_oblique:
         level = transformed(np.linalg.inv(scan.affine), first.position)[across]
-        steps.insert(0, axes[:, across])  # a tilted gantry shifts each slice sideways, and frames drawn on it too
+        # A tilted gantry shifts each slice sideways, and frames drawn on it too.
+        steps.insert(0, axes[:, across])
     for step in steps:
         affine = affine_of(np.transpose([step, *first.steps]), first.position - level * step)
         places = transformed(np.linalg.inv(affine), [frame.position for frame in frames])
         if dicom.parallel(frames) and on_steps(places[:, 1:]):
             return affine, places
-    raise InputError(f"{first.path}: its frames do not lie on one grid. Export it as NIfTI or NRRD.")
+    raise InputError(
+        f"{first.path}: its frames do not lie on one grid. Export it as NIfTI or NRRD."
+    )

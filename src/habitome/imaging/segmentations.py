@@ -21,16 +21,29 @@ def is_slice(header: Dataset) -> bool:
 
 def open_segmentation(path: Path, header: Dataset, scan: Stored) -> Stored:
     if not scan.placed:
-        raise InputError(f"{path} lies in patient coordinates, which an array lacks. Give the image's file instead.")
+        raise InputError(
+            f"{path} lies in patient coordinates, which an array lacks. Give the image's file "
+            "instead."
+        )
     if scan.disputed:
         raise disputed(scan.name, str(path))
     with dicom.reading(path):
-        regions = (seg.segments if header.Modality == "SEG" else rtstruct.structures)(path, header, scan)
-        spaces = {roi.get("ReferencedFrameOfReferenceUID") for roi in header.get("StructureSetROISequence", ())}
+        regions = (seg.segments if header.Modality == "SEG" else rtstruct.structures)(
+            path, header, scan
+        )
+        spaces = {
+            roi.get("ReferencedFrameOfReferenceUID")
+            for roi in header.get("StructureSetROISequence", ())
+        }
         spaces = {*spaces, header.get("FrameOfReferenceUID")} - {None, ""}
     if not regions:
-        raise InputError(f"{path} is empty: it holds no structure or segment. Export the segmentation again.")
+        raise InputError(
+            f"{path} is empty: it holds no structure or segment. Export the segmentation again."
+        )
     mask = Stored(str(path), scan.shape, scan.affine, lambda _: (), segments=regions)
     if scan.frame_of_reference and spaces and scan.frame_of_reference not in spaces:
-        return replace(mask, notes=("The mask names another frame of reference; check that it is of this scan.",))
+        return replace(
+            mask,
+            notes=("The mask names another frame of reference; check that it is of this scan.",),
+        )
     return mask

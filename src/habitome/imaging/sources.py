@@ -1,4 +1,7 @@
-"""Which reader a source needs. A file's content decides, not its name, and each reader loads only when used."""
+"""Which reader a source needs.
+
+A file's content decides, not its name, and each reader loads only when used.
+"""
 
 import os
 import re
@@ -50,17 +53,25 @@ def _open(source: Source, scan: Stored | None, volume: int | None) -> Stored:
     from habitome.imaging import itk
 
     if not isinstance(source, sitk.Image):
-        raise InputError(f"{role} is a {type(source).__name__}. Give a path, a SimpleITK image or a NumPy array.")
+        raise InputError(
+            f"{role} is a {type(source).__name__}. Give a path, a SimpleITK image or a NumPy array."
+        )
     return itk.open_image(role, source, volume)
 
 
 def _open_array(name: str, array: Array, affine: Array | None) -> Stored:
     if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} holds values of type {array.dtype}. Give an array of real numbers.")
+        raise InputError(
+            f"{name} holds values of type {array.dtype}. Give an array of real numbers."
+        )
     size = array.shape[::-1]
-    shape = volume_shape(name, size[1:] if array.ndim == 4 and size[0] == 1 and size[3] > 1 else size)
+    shape = volume_shape(
+        name, size[1:] if array.ndim == 4 and size[0] == 1 and size[3] > 1 else size
+    )
     voxels = array.reshape(shape)
-    dtype = {"b1": np.uint8, "f2": np.float32}.get(array.dtype.str[1:], array.dtype.newbyteorder("="))
+    dtype = {"b1": np.uint8, "f2": np.float32}.get(
+        array.dtype.str[1:], array.dtype.newbyteorder("=")
+    )
     return Stored(
         name,
         shape,
@@ -87,11 +98,16 @@ def _open_file(path: Path, scan: Stored | None, volume: int | None) -> Stored:
     if _has_text_header(start):
         from habitome.imaging.text_headers import open_metaimage, open_nrrd
 
-        return open_nrrd(path, volume) if start.startswith(b"NRRD") else open_metaimage(path, volume)
+        return (
+            open_nrrd(path, volume) if start.startswith(b"NRRD") else open_metaimage(path, volume)
+        )
     if path.name.lower().endswith((".img", ".img.gz")):
-        raise InputError(f"{path} lacks the .hdr file that describes it. Copy the two files together.")
+        raise InputError(
+            f"{path} lacks the .hdr file that describes it. Copy the two files together."
+        )
     raise InputError(
-        f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file, whatever its name says. Export it in one of these."
+        f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file, whatever its name says. Export it "
+        "in one of these."
     )
 
 
@@ -105,27 +121,47 @@ def _open_dicom(path: Path, scan: Stored | None, volume: int | None) -> Stored:
 
     headers = dicom.read_headers(path)
     with dicom.reading(path):
-        outlines = {file: header for file, header in headers.items() if segmentations.is_segmentation(header)}
-        slices = {file: header for file, header in headers.items() if segmentations.is_slice(header)}
+        outlines = {
+            file: header
+            for file, header in headers.items()
+            if segmentations.is_segmentation(header)
+        }
+        slices = {
+            file: header for file, header in headers.items() if segmentations.is_slice(header)
+        }
     if scan and len(outlines) > 1:
-        raise InputError(f"{path} holds several segmentations: {listed(outlines)}. Give the path of one.")
+        raise InputError(
+            f"{path} holds several segmentations: {listed(outlines)}. Give the path of one."
+        )
     if scan and outlines:
         return segmentations.open_segmentation(*outlines.popitem(), scan)
     if slices:
         return dicom_series.open_series(path, slices, volume)
     if outlines:
-        raise InputError(f"{path} is a segmentation, but the image must be a scan, not a mask. Give the image first.")
-    raise InputError(f"{path} holds no DICOM image. Give the folder of one series, or the path of an image file.")
+        raise InputError(
+            f"{path} is a segmentation, but the image must be a scan, not a mask. Give the image "
+            "first."
+        )
+    raise InputError(
+        f"{path} holds no DICOM image. Give the folder of one series, or the path of an image file."
+    )
 
 
 def scan_digest(path: str | Path) -> str:
-    """The digest of an image or mask, with that of its other file where header and voxels are kept apart."""
+    """The digest of an image or mask, with that of its other file where header and voxels are kept
+    apart.
+    """
     path = Path(path)
-    others = list(filter(None, [nifti.partner(path, ".hdr", ".img"), nifti.partner(path, ".img", ".hdr")]))
+    others = list(
+        filter(None, [nifti.partner(path, ".hdr", ".img"), nifti.partner(path, ".img", ".hdr")])
+    )
     if path.is_file():
         with path.open("rb") as file:
             start = file.read(1 << 20)
         if _has_text_header(start[:1024]):
             named = re.search(rb"(?m)^ *(?:ElementDataFile *=|data ?file:) *([^\r\n\0]+)", start)
             others = [path.parent / named[1].decode(errors="replace").strip()] if named else []
-    return "+".join(digest(file) for file in [path, *(other for other in others if other != path and other.is_file())])
+    return "+".join(
+        digest(file)
+        for file in [path, *(other for other in others if other != path and other.is_file())]
+    )

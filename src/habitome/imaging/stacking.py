@@ -13,7 +13,8 @@ from habitome.imaging.geometry import affine_of
 from habitome.imaging.masks import region_of
 from habitome.imaging.stored import Region, require_small_box
 
-# Slices are up to 10 mm thick, and MR may leave a gap of a fifth. Planes farther apart belong to separate foci.
+# Slices are up to 10 mm thick, and MR may leave a gap of a fifth. Planes farther apart belong to
+# separate foci.
 MOST_APART_MM = 12.1
 _MOST_APART_IN_A_MASK_MM = 6.1
 _NARROW_GAP_MM = 3.1
@@ -26,9 +27,10 @@ _ROUNDING_MM = 0.1
 class Drawing:
     """One lesion's planes, in order, and what their file says of them.
 
-    Levels count the scan's slices along the first axis of `affine`, and are fractional between slices. `stated_mm` are
-    the slice spacings and thicknesses that the file gives. A drawing `of_voxels` was made from a mask, so a slice that
-    it leaves out is likely to be empty; one made by hand often skips slices.
+    Levels count the scan's slices along the first axis of `affine`, and are fractional between
+    slices. `stated_mm` are the slice spacings and thicknesses that the file gives. A drawing
+    `of_voxels` was made from a mask, so a slice that it leaves out is likely to be empty; one made
+    by hand often skips slices.
     """
 
     name: str
@@ -57,31 +59,48 @@ def stacked(drawing: Drawing) -> Region:
     nearest_last = np.argsort(-np.abs(places - np.rint(places)), kind="stable")
     planes = {round(places[index]): drawing.planes[index] for index in nearest_last}
     affine = drawing.affine @ affine_of(np.diag([step, 1, 1]), (first, 0, 0))
-    filled, left_empty = _across_gaps(planes, np.linalg.norm(affine[:3, :3], axis=0), drawing.of_voxels)
+    filled, left_empty = _across_gaps(
+        planes, np.linalg.norm(affine[:3, :3], axis=0), drawing.of_voxels
+    )
     notes = []
     if not on_steps(places):
-        notes.append("The mask's planes are unevenly spaced; each was moved to the nearest slice of the image.")
+        notes.append(
+            "The mask's planes are unevenly spaced; each was moved to the nearest slice of the "
+            "image."
+        )
     if filled:
-        notes.append(f"Filled {counted(len(filled), 'empty slice')} inside the lesion from the outlines on each side.")
+        notes.append(
+            f"Filled {counted(len(filled), 'empty slice')} inside the lesion from the outlines on "
+            "each side."
+        )
     if left_empty:
-        notes.append(f"The mask has separate parts, with {counted(left_empty, 'slice')} between them left empty.")
+        notes.append(
+            f"The mask has separate parts, with {counted(left_empty, 'slice')} between them left "
+            "empty."
+        )
     patches = [((index, 0, 0), plane) for index, plane in (planes | filled).items()]
     return replace(region_of(drawing.name, patches, affine), notes=tuple(notes))
 
 
 def _lattice(drawing: Drawing) -> tuple[float, float]:
-    """The level of one of the slices that were drawn on, and the step between them. Some may be left out."""
+    """The level of one of the slices that were drawn on, and the step between them.
+
+    Some may be left out.
+    """
     levels, scans_own = drawing.levels, (0.0, 1.0)
     on_slices = on_steps(levels)
     if on_slices and drawing.on_this_scan:
         return scans_own
-    steps = sorted((millimetres / drawing.slice_mm for millimetres in drawing.stated_mm), reverse=True)
+    steps = sorted(
+        (millimetres / drawing.slice_mm for millimetres in drawing.stated_mm), reverse=True
+    )
     if len(levels) > 1:
         least_gap = float(np.diff(levels).min())
         is_solid = least_gap * drawing.slice_mm <= MOST_APART_MM and any(
             (lower & upper).any() for lower, upper in pairwise(drawing.planes)
         )
-        # On the scan's own slices, two planes or every other slice is likelier to be skipping than thicker slices.
+        # On the scan's own slices, two planes or every other slice is likelier to be skipping than
+        # thicker slices.
         may_be_skipping = on_slices and (len(levels) < 3 or least_gap < 2.5)
         if (is_solid or least_gap < 1) and not may_be_skipping:
             steps.append(least_gap)
@@ -92,7 +111,9 @@ def _lattice(drawing: Drawing) -> tuple[float, float]:
 
 
 def _fitted_step(levels: Array, step: float, rounding: float) -> float | None:
-    """`step` as exactly as the whole length gives it, or None if the levels are not whole steps apart."""
+    """`step` as exactly as the whole length gives it, or None if the levels are not whole steps
+    apart.
+    """
     if len(levels) == 1:
         return step
     counts, length = np.rint(np.diff(levels) / step), levels[-1] - levels[0]
@@ -103,8 +124,12 @@ def _fitted_step(levels: Array, step: float, rounding: float) -> float | None:
     return exact if is_near and on_steps((levels - levels[0]) / exact) else None
 
 
-def _across_gaps(planes: dict[int, Array], spacing: Array, of_voxels: bool) -> tuple[dict[int, Array], int]:
-    """The planes of the slices that were skipped, and how many slices between nearby foci stay empty."""
+def _across_gaps(
+    planes: dict[int, Array], spacing: Array, of_voxels: bool
+) -> tuple[dict[int, Array], int]:
+    """The planes of the slices that were skipped, and how many slices between nearby foci stay
+    empty.
+    """
 
     def is_within(lower: int, upper: int, millimetres: float) -> bool:
         return upper - lower == 2 or bool((upper - lower) * spacing[0] <= millimetres)
@@ -112,7 +137,9 @@ def _across_gaps(planes: dict[int, Array], spacing: Array, of_voxels: bool) -> t
     gaps = [
         (lower, upper)
         for lower, upper in pairwise(sorted(planes))
-        if upper - lower > 1 and is_within(lower, upper, MOST_APART_MM) and (planes[lower] & planes[upper]).any()
+        if upper - lower > 1
+        and is_within(lower, upper, MOST_APART_MM)
+        and (planes[lower] & planes[upper]).any()
     ]
     fillable = [gap for gap in gaps if not of_voxels or is_within(*gap, _MOST_APART_IN_A_MASK_MM)]
     lone_planes = {lower for lower, _ in fillable} & {upper for _, upper in fillable}
@@ -141,7 +168,9 @@ def _interpolated(lower: Array, upper: Array, steps: int, spacing: Array) -> lis
 
     def depth(plane: Array) -> Array:
         padded = np.pad(plane, 1)
-        signed: Array = distance_transform_edt(padded, spacing) - distance_transform_edt(~padded, spacing)
+        signed: Array = distance_transform_edt(padded, spacing) - distance_transform_edt(
+            ~padded, spacing
+        )
         return signed[1:-1, 1:-1]
 
     below, above = depth(lower), depth(upper)

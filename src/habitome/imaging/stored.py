@@ -54,7 +54,10 @@ class Acquisition:
 
 @dataclass(frozen=True, eq=False)
 class UnevenSlices:
-    """A series whose spacing changes. Only one of its even `runs` can be read, once the lesion shows which."""
+    """A series whose spacing changes.
+
+    Only one of its even `runs` can be read, once the lesion shows which.
+    """
 
     runs: Sequence["Stored"]
     positions: Array  # of every slice, in order
@@ -65,9 +68,10 @@ class UnevenSlices:
 class Stored:
     """A volume as its source holds it. `planes` gives the slices in a range, one at a time.
 
-    The affine is the source's own, so it may be sheared; a bare array is not `placed`. A mask that names its regions
-    has `segments`, each with the function that reads it. `other_affines` are where other programs put the same voxels;
-    the place is `disputed` if the header itself leaves open which is right.
+    The affine is the source's own, so it may be sheared; a bare array is not `placed`. A mask that
+    names its regions has `segments`, each with the function that reads it. `other_affines` are
+    where other programs put the same voxels; the place is `disputed` if the header itself leaves
+    open which is right.
     """
 
     name: str
@@ -89,34 +93,45 @@ class Stored:
     integers: bool = False  # whole numbers, though `planes` gives floats so that padding can be NaN
     quantitative: bool = False  # an MR map such as ADC, which must never be rescaled
     acquisition: Acquisition = Acquisition()
-    # The same scan in other units: a PET in SUV (or an InputError with the cause), and a Philips MR on the scale
-    # that its series share.
+    # The same scan in other units: a PET in SUV (or an InputError with the cause), and a Philips MR
+    # on the scale that its series share.
     in_suv: "Callable[[], Stored] | None" = None
     on_shared_scale: "Callable[[], Stored] | None" = None
 
     def __post_init__(self) -> None:
         if not np.isfinite(self.affine).all() or abs(np.linalg.det(self.affine)) < 1e-18:
-            raise InputError(f"{self.name} has no usable voxel size or orientation in its header. Export it again.")
+            raise InputError(
+                f"{self.name} has no usable voxel size or orientation in its header. Export it "
+                "again."
+            )
 
     def read(self, box: Box) -> Array:
         require_small_box(self.name, [side.stop - side.start for side in box])
-        voxels = np.array([plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))])
+        voxels = np.array(
+            [plane[box[1:]].copy() for plane in self.planes(range(box[0].start, box[0].stop))]
+        )
         fits = self.integers and voxels.min() >= -(2**31) and voxels.max() < 2**31  # never with NaN
         return voxels.astype(np.int32) if fits else voxels
 
 
 def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int, ...]:
-    """The shape (z, y, x) for a header's size (x, y, ...), unless that is not one grey volume within the limits."""
+    """The shape (z, y, x) for a header's size (x, y, ...), unless that is not one grey volume
+    within the limits.
+    """
     shown = dimensions(size)
     if channels > 1:
         raise InputError(
-            f"{name} has {channels} values in each voxel (colour or vectors), shape {shown} x {channels}. "
-            "Save the one channel to be analysed."
+            f"{name} has {channels} values in each voxel (colour or vectors), shape {shown} x "
+            f"{channels}. Save the one channel to be analysed."
         )
     if len(size) < 2 or min(size) < 1:
-        raise InputError(f"{name} has shape {shown or '()'}, which is not an image. Give a 2-D or 3-D image.")
+        raise InputError(
+            f"{name} has shape {shown or '()'}, which is not an image. Give a 2-D or 3-D image."
+        )
     if math.prod(size[3:]) > 1:
-        raise InputError(f"{name} is {len(size)}-D, with shape {shown}. Save the one 3-D volume to be analysed.")
+        raise InputError(
+            f"{name} is {len(size)}-D, with shape {shown}. Save the one 3-D volume to be analysed."
+        )
     if math.prod(size) > MAX_SCAN_VOXELS or max(size) > MAX_SIDE:
         raise InputError(
             f"{name} is too large: {shown} voxels, and the limit is {MAX_SCAN_VOXELS:,} in all "
@@ -125,10 +140,13 @@ def volume_shape(name: str, size: Sequence[int], channels: int = 1) -> tuple[int
     return (*size, 1)[2::-1]
 
 
-def one_volume(name: str, size: Sequence[int], channels: int, volume: int | None) -> tuple[tuple[int, ...], int, int]:
+def one_volume(
+    name: str, size: Sequence[int], channels: int, volume: int | None
+) -> tuple[tuple[int, ...], int, int]:
     """The shape of each volume, the index of the chosen one, and their number.
 
-    Volumes lie along the one further axis of `size` or, as Slicer saves them, in the `channels` of each voxel.
+    Volumes lie along the one further axis of `size` or, as Slicer saves them, in the `channels` of
+    each voxel.
     """
     further = [count for count in (*size[3:], channels) if count != 1]
     if volume is None or len(further) != 1 or further[0] < 1:
@@ -139,11 +157,15 @@ def one_volume(name: str, size: Sequence[int], channels: int, volume: int | None
 def volume_index(name: str, volume: int | None, count: int) -> int:
     """The index of a volume that is numbered from 1. None means the only one."""
     if volume is not None and not 1 <= volume <= count:
-        raise InputError(f"{name} has no volume {volume}: it holds {counted(count, 'volume')}, numbered from 1.")
+        raise InputError(
+            f"{name} has no volume {volume}: it holds {counted(count, 'volume')}, numbered from 1."
+        )
     return (volume or 1) - 1
 
 
-def require_small_box(name: str, shape: Sequence[int], remedy: str = "Check the mask, or use larger voxels.") -> None:
+def require_small_box(
+    name: str, shape: Sequence[int], remedy: str = "Check the mask, or use larger voxels."
+) -> None:
     if math.prod(map(int, shape)) > MAX_BOX_VOXELS:
         raise InputError(
             f"{name}: the box around the lesion is too large: {dimensions(shape[::-1])} voxels, "
@@ -160,11 +182,15 @@ def damaged(name: object) -> InputError:
 
 
 def lost_voxels(header: object, voxels: object) -> InputError:
-    return InputError(f"{header} keeps its voxels in {voxels}, which is missing. Copy the two files together.")
+    return InputError(
+        f"{header} keeps its voxels in {voxels}, which is missing. Copy the two files together."
+    )
 
 
 def itk_name(path: str | os.PathLike[str]) -> str:
-    """ITK is given a name as UTF-8 bytes, which Windows misreads unless its C library is told so."""
+    """ITK is given a name as UTF-8 bytes,
+    which Windows misreads unless its C library is told so.
+    """
     name = os.fspath(path)
     if not name.isascii() and sys.platform == "win32":
         locale.setlocale(locale.LC_CTYPE, ".UTF-8")
@@ -172,5 +198,10 @@ def itk_name(path: str | os.PathLike[str]) -> str:
 
 
 def is_dicom(start: bytes) -> bool:
-    """By the file's first 132 bytes. Some planning systems leave out the preamble, and begin at group 2 or 8."""
-    return start[128:132] == b"DICM" or (start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00")
+    """By the file's first 132 bytes.
+
+    Some planning systems leave out the preamble, and begin at group 2 or 8.
+    """
+    return start[128:132] == b"DICM" or (
+        start[:2] in (b"\x02\x00", b"\x08\x00") and start[3:4] == b"\x00"
+    )

@@ -1,6 +1,7 @@
 """PET in standardised uptake values, by body weight.
 
-After Vácha et al., the IBSI manual for SUV computation (CC BY 4.0, https://github.com/oncoray/suv_computation).
+After Vácha et al., the IBSI manual for SUV computation (CC BY 4.0,
+https://github.com/oncoray/suv_computation).
 """
 
 import math
@@ -17,8 +18,8 @@ from habitome.imaging import dicom
 from habitome.imaging.dicom import Frame
 
 _DAY = 86_400.0
-# Under this half-life a scan follows its injection within the day, so the clock is enough. That matters, since
-# anonymisers shift some of a header's dates and leave others.
+# Under this half-life a scan follows its injection within the day, so the clock is enough. That
+# matters, since anonymisers shift some of a header's dates and leave others.
 _SHORT_HALF_LIFE = 4 * 3600.0
 _MOST_HALF_LIVES = 10
 _MOST_LEAD = 600.0  # in seconds: a dynamic scan starts just before the injection
@@ -46,8 +47,8 @@ def suv_factors(path: Path, frames: Sequence[Frame], units: str | None) -> list[
             return [_factor(frame, units, first_started) for frame in frames]
         except _Unconvertible as cause:
             raise InputError(
-                f"{path} cannot be converted to SUV: {cause}. Export it with the patient's weight, the dose and the "
-                "times intact, or give it in SUV."
+                f"{path} cannot be converted to SUV: {cause}. Export it with the patient's "
+                "weight, the dose and the times intact, or give it in SUV."
             ) from None
 
 
@@ -74,16 +75,23 @@ def _factor(frame: Frame, units: str | None, first_started: _Moment | None) -> f
         kind = _SUV_TYPES.get(units) or header.get("SUVType") or "BW"
         return 1.0 if kind == "BW" else _weight(header) / _mass(header, kind)
     if units == "cm2/ml":
-        square_metres = 0.007184 * math.pow(_height(header), 0.725) * math.pow(_weight(header), 0.425)  # Du Bois
+        # Du Bois.
+        square_metres = (
+            0.007184 * math.pow(_height(header), 0.725) * math.pow(_weight(header), 0.425)
+        )
         return 1000 * _weight(header) / (10_000 * square_metres)
     to_activity = 1.0
     if units == "counts":
         if to_suv := float(dicom.private_text(header, _PHILIPS_TO_SUV, _PHILIPS) or 0):
             return to_suv
-        if not (to_activity := float(dicom.private_text(header, _PHILIPS_TO_ACTIVITY, _PHILIPS) or 0)):
+        if not (
+            to_activity := float(dicom.private_text(header, _PHILIPS_TO_ACTIVITY, _PHILIPS) or 0)
+        ):
             raise _Unconvertible("it is in counts, with no factor to SUV or to Bq/ml")
     elif units != "Bq/ml":
-        raise _Unconvertible(f"it is in {units}" if units else "its units are not stated, or are not an activity")
+        raise _Unconvertible(
+            f"it is in {units}" if units else "its units are not stated, or are not an activity"
+        )
     return to_activity * 1000 * _weight(header) / _remaining_dose(frame, first_started)
 
 
@@ -114,7 +122,10 @@ def _mass(header: Dataset, kind: str) -> float:
     man, woman = {
         "LBM": (1.10 * weight - 120 * ratio, 1.07 * weight - 148 * ratio),
         "LBMJAMES128": (1.10 * weight - 128 * ratio, 1.07 * weight - 148 * ratio),
-        "LBMJANMA": (9270 * weight / (6680 + 216 * body_mass_index), 9270 * weight / (8780 + 244 * body_mass_index)),
+        "LBMJANMA": (
+            9270 * weight / (6680 + 216 * body_mass_index),
+            9270 * weight / (8780 + 244 * body_mass_index),
+        ),
         "IBW": (48 + 1.06 * (height - 152), 45.5 + 0.91 * (height - 152)),
     }[kind]
     mass = {"M": man, "F": woman, "O": (man + woman) / 2}.get(header.get("PatientSex", ""))
@@ -143,41 +154,58 @@ def _remaining_dose(frame: Frame, first_started: _Moment | None) -> float:
 def _uptake_time(injected: _Moment, scanned: _Moment, half_life: float) -> float:
     elapsed = scanned.since(injected)
     if half_life < _SHORT_HALF_LIFE:
-        elapsed = (elapsed + _MOST_LEAD) % _DAY - _MOST_LEAD  # the injection may lie before midnight
+        # The injection may lie before midnight.
+        elapsed = (elapsed + _MOST_LEAD) % _DAY - _MOST_LEAD
     elif injected.day is None or scanned.day is None:
-        raise _Unconvertible("its tracer lasts for days, and its header does not give the day of injection and scan")
+        raise _Unconvertible(
+            "its tracer lasts for days, and its header does not give the day of injection and scan"
+        )
     if not -_MOST_LEAD <= elapsed <= _MOST_HALF_LIVES * half_life:
-        raise _Unconvertible(f"its injection lies after the scan, or over {_MOST_HALF_LIVES} half-lives before it")
+        raise _Unconvertible(
+            f"its injection lies after the scan, or over {_MOST_HALF_LIVES} half-lives before it"
+        )
     return elapsed
 
 
 def _reference_time(frame: Frame, half_life: float, first_started: _Moment | None) -> _Moment:
     """The time that the frame's values stand for."""
     header = frame.header
-    correction = header.get("DecayCorrection") or {"NO": "NONE"}.get(header.get("DecayCorrected", ""))
+    correction = header.get("DecayCorrection") or {"NO": "NONE"}.get(
+        header.get("DecayCorrected", "")
+    )
     if correction == "NONE":
         return _mean_activity_time(frame, half_life)
-    if correction is None and (stated := _date_time(header, header.get("DecayCorrectionDateTime"))):  # enhanced PET
+    # Enhanced PET.
+    if correction is None and (stated := _date_time(header, header.get("DecayCorrectionDateTime"))):
         return stated
     if correction != "START":
-        raise _Unconvertible("its header does not say how it was corrected for decay (DecayCorrection)")
+        raise _Unconvertible(
+            "its header does not say how it was corrected for decay (DecayCorrection)"
+        )
     if by_ge := _date_time(header, dicom.private_text(header, _GE_SCAN_START, "GEMS_PETD_01")):
         return by_ge
-    # A series that was reconstructed again later has that later time, which says nothing about the scan.
+    # A series that was reconstructed again later has that later time, which says nothing about the
+    # scan.
     series = _moment(header.get("SeriesDate"), header.get("SeriesTime"))
     if series and (first_started is None or series.since(first_started) < 1):
         return series
     if header.get("FrameReferenceTime") is None:
-        raise _Unconvertible("its header gives neither the start of the scan nor a FrameReferenceTime")
+        raise _Unconvertible(
+            "its header gives neither the start of the scan nor a FrameReferenceTime"
+        )
     return _mean_activity_time(frame, half_life).plus(-float(header.FrameReferenceTime) / 1000)
 
 
 def _mean_activity_time(frame: Frame, half_life: float) -> _Moment:
-    """When the decaying activity equalled its mean over the frame: a little before the frame's middle."""
+    """When the decaying activity equalled its mean over the frame: a little before the frame's
+    middle.
+    """
     started = _acquired(frame)
     if started is None:
         raise _Unconvertible("its header gives no time of acquisition (AcquisitionTime)")
-    milliseconds = frame.header.get("ActualFrameDuration") or frame.value("FrameContent", "FrameAcquisitionDuration")
+    milliseconds = frame.header.get("ActualFrameDuration") or frame.value(
+        "FrameContent", "FrameAcquisitionDuration"
+    )
     rate = math.log(2) / half_life
     decay = rate * _positive(milliseconds, "frame duration (ActualFrameDuration)") / 1000
     return started.plus(math.log(decay / -math.expm1(-decay)) / rate)
@@ -185,8 +213,12 @@ def _mean_activity_time(frame: Frame, half_life: float) -> _Moment:
 
 def _acquired(frame: Frame) -> _Moment | None:
     header = frame.header
-    stamp = frame.value("FrameContent", "FrameAcquisitionDateTime") or header.get("AcquisitionDateTime")
-    return _moment(header.get("AcquisitionDate"), header.get("AcquisitionTime")) or _date_time(header, stamp)
+    stamp = frame.value("FrameContent", "FrameAcquisitionDateTime") or header.get(
+        "AcquisitionDateTime"
+    )
+    return _moment(header.get("AcquisitionDate"), header.get("AcquisitionTime")) or _date_time(
+        header, stamp
+    )
 
 
 def _date_time(header: Dataset, stated: object) -> _Moment | None:
@@ -195,7 +227,11 @@ def _date_time(header: Dataset, stated: object) -> _Moment | None:
     if not parts or not (moment := _moment(parts[1], parts[2])):
         return None
     local_zone = header.get("TimezoneOffsetFromUTC")
-    return moment.plus(_zone_seconds(local_zone) - _zone_seconds(parts[3])) if parts[3] and local_zone else moment
+    return (
+        moment.plus(_zone_seconds(local_zone) - _zone_seconds(parts[3]))
+        if parts[3] and local_zone
+        else moment
+    )
 
 
 def _zone_seconds(zone: str) -> float:

@@ -13,10 +13,33 @@ from habitome.imaging.itk import MAX_FILE_BYTES, byte_count, header_reader, stor
 from habitome.imaging.placement import in_millimetres
 from habitome.imaging.stored import Stored, damaged, lost_voxels
 
-_VECTORS = ("DimSize", "ElementSpacing", "ElementSize", "Offset", "Position", "Origin", "CenterOfRotation")
+_VECTORS = (
+    "DimSize",
+    "ElementSpacing",
+    "ElementSize",
+    "Offset",
+    "Position",
+    "Origin",
+    "CenterOfRotation",
+)
 _MATRICES = ("TransformMatrix", "Rotation", "Orientation")
 _MILLIMETRES = {
-    **dict.fromkeys(("", "?", "???", "unknown", "none", "pixel", "px", "voxel", "mm", "millimeter", "millimetre"), 1.0),
+    **dict.fromkeys(
+        (
+            "",
+            "?",
+            "???",
+            "unknown",
+            "none",
+            "pixel",
+            "px",
+            "voxel",
+            "mm",
+            "millimeter",
+            "millimetre",
+        ),
+        1.0,
+    ),
     **dict.fromkeys(("m", "meter", "metre"), 1000.0),
     **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
     **dict.fromkeys(("um", "\u03bcm", "micron", "micrometer", "micrometre"), 1e-3),
@@ -27,45 +50,64 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def open_nrrd(path: Path, volume: int | None) -> Stored:
-    """ITK's reader ignores units, and stops short of the checksum of compressed data, so both are read here."""
+    """ITK's reader ignores units, and stops short of the checksum of compressed data, so both are
+    read here.
+    """
     fields, start = _header(path, rb"(?s).*?(\r?\n\r?\n|\Z)", r"(?m)^([A-Za-z ]+): ([^\r\n]*)")
     fields = {name.replace(" ", "").lower(): text for name, text in fields.items()}
     encoding = fields.get("encoding", "").lower()
     if encoding.startswith(("bz", "zrl")):
-        raise InputError(f"{path} is compressed as {encoding}, which ITK cannot read. Save it raw or with gzip.")
+        raise InputError(
+            f"{path} is compressed as {encoding}, which ITK cannot read. Save it raw or with gzip."
+        )
     voxels = path
     if "datafile" in fields:
         start, voxels = 0, path.parent / fields["datafile"]
         if not (voxels.is_file() or _names_many_files(fields["datafile"])):
             raise lost_voxels(path, voxels)
-    can_check = encoding.startswith("gz") and voxels.is_file() and fields.get("lineskip", "0") == "0"
+    can_check = (
+        encoding.startswith("gz") and voxels.is_file() and fields.get("lineskip", "0") == "0"
+    )
     reader = header_reader(path, "NrrdImageIO")
-    stored = stored_file(path, reader, lambda: not can_check or _unpacked_length(voxels, start) > 0, volume)
+    stored = stored_file(
+        path, reader, lambda: not can_check or _unpacked_length(voxels, start) > 0, volume
+    )
     units = re.findall(r'"([^"]*)"', fields.get("spaceunits") or fields.get("units", ""))
     return in_millimetres(stored, _millimetres_per_unit(path, [unit for unit in units if unit][:3]))
 
 
 def open_metaimage(path: Path, volume: int | None) -> Stored:
-    """ITK's reader prints its complaints, and returns noise for damaged data, so the file is checked before it."""
-    fields, start = _header(path, rb"(?s).*?ElementDataFile *= *[^\r\n]+(\r?\n|\Z)", r"(?m)^ *(\w+) *= *([^\r\n]*)")
+    """ITK's reader prints its complaints, and returns noise for damaged data, so the file is
+    checked before it.
+    """
+    fields, start = _header(
+        path, rb"(?s).*?ElementDataFile *= *[^\r\n]+(\r?\n|\Z)", r"(?m)^ *(\w+) *= *([^\r\n]*)"
+    )
     if not {"NDims", "DimSize", "ElementType"} <= fields.keys():
         raise damaged(path)
     _check_numbers(path, fields)
-    if not re.fullmatch(r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?", fields["ElementType"]):
+    if not re.fullmatch(
+        r"MET_(U?(CHAR|SHORT|INT|LONG|LONG_LONG)|FLOAT|DOUBLE)(_ARRAY)?", fields["ElementType"]
+    ):
         raise InputError(f"{path} has an unknown ElementType. Export it again.")
     reader = header_reader(path, "MetaImageIO")
     where = fields["ElementDataFile"]
     voxels, start = (path, start) if where.upper() == "LOCAL" else (path.parent / where, 0)
     if not voxels.is_file():
         if _names_many_files(where):
-            raise InputError(f"{path} keeps each slice in a file of its own. Save it as one .mha or NIfTI file.")
+            raise InputError(
+                f"{path} keeps each slice in a file of its own. Save it as one .mha or NIfTI file."
+            )
         raise lost_voxels(path, voxels)
     if fields.get("BinaryData", "").lower().startswith(("f", "0")):
-        raise InputError(f"{path} keeps its voxels as text, which ITK may misread. Save it with binary data.")
+        raise InputError(
+            f"{path} keeps its voxels as text, which ITK may misread. Save it with binary data."
+        )
     packed = fields.get("CompressedData", "").lower().startswith(("t", "1"))
     if packed and start and "CompressedDataSize" not in fields:
         raise InputError(
-            f"{path} is compressed but gives no CompressedDataSize, which ITK needs. Save it uncompressed."
+            f"{path} is compressed but gives no CompressedDataSize, which ITK needs. Save it "
+            "uncompressed."
         )
 
     def is_whole() -> bool:
@@ -83,13 +125,21 @@ def open_metaimage(path: Path, volume: int | None) -> Stored:
 
 def _rescaled(stored: Stored, fields: dict[str, str]) -> Stored:
     """A MetaImage with its slope and offset applied, which ITK leaves out."""
-    texts = fields.get("ElementToIntensityFunctionSlope", "1"), fields.get("ElementToIntensityFunctionOffset", "0")
+    texts = (
+        fields.get("ElementToIntensityFunctionSlope", "1"),
+        fields.get("ElementToIntensityFunctionOffset", "0"),
+    )
     if not all(map(_NUMBER.fullmatch, texts)):
-        raise InputError(f"{stored.name} has a damaged header: its slope or offset is no number. Export it again.")
+        raise InputError(
+            f"{stored.name} has a damaged header: its slope or offset is no number. Export it "
+            "again."
+        )
     slope, offset = map(np.float64, texts)
     if slope == 1 and offset == 0:
         return stored
-    return replace(stored, planes=lambda wanted: (plane * slope + offset for plane in stored.planes(wanted)))
+    return replace(
+        stored, planes=lambda wanted: (plane * slope + offset for plane in stored.planes(wanted))
+    )
 
 
 def _names_many_files(where: str) -> bool:
@@ -97,17 +147,21 @@ def _names_many_files(where: str) -> bool:
 
 
 def _millimetres_per_unit(path: Path, units: list[str]) -> float:
-    factors = {_MILLIMETRES.get(unit.strip().casefold().removesuffix("s")) for unit in units} or {1.0}
+    factors = {_MILLIMETRES.get(unit.strip().casefold().removesuffix("s")) for unit in units} or {
+        1.0
+    }
     if len(factors) > 1 or not (factor := factors.pop()):
         raise InputError(
-            f"{path} gives its lengths in {listed(map(repr, dict.fromkeys(units)))}, which is not one known unit. "
-            "Save it in millimetres."
+            f"{path} gives its lengths in {listed(map(repr, dict.fromkeys(units)))}, which is not "
+            "one known unit. Save it in millimetres."
         )
     return factor
 
 
 def _check_numbers(path: Path, fields: dict[str, str]) -> None:
-    """Where a line is a number short, ITK reads on into the next one, and may lose the voxel size in silence."""
+    """Where a line is a number short, ITK reads on into the next one, and may lose the voxel size
+    in silence.
+    """
     if not re.fullmatch(r"[1-9]\s*", fields["NDims"]):
         raise InputError(f"{path} has a damaged header: NDims is not from 1 to 9. Export it again.")
     rank, order = int(fields["NDims"]), list(fields)
@@ -120,7 +174,8 @@ def _check_numbers(path: Path, fields: dict[str, str]) -> None:
                 or not all(map(_NUMBER.fullmatch, numbers))
             ):
                 raise InputError(
-                    f"{path} has a damaged header: {name} needs {count} numbers, after NDims. Export it again."
+                    f"{path} has a damaged header: {name} needs {count} numbers, after NDims. "
+                    "Export it again."
                 )
 
 
@@ -131,7 +186,9 @@ def _header(path: Path, whole: bytes, field: str) -> tuple[dict[str, str], int]:
     if start.startswith(b"\x1f\x8b"):
         raise InputError(f"{path} is gzipped as a whole, which only NIfTI allows. Unzip it.")
     header = match[0] if (match := re.match(whole, start)) else b""
-    return {name: text.strip() for name, text in re.findall(field, header.decode(errors="replace"))}, len(header)
+    return {
+        name: text.strip() for name, text in re.findall(field, header.decode(errors="replace"))
+    }, len(header)
 
 
 def _unpacked_length(path: Path, start: int, size: int = sys.maxsize) -> int:
@@ -140,7 +197,11 @@ def _unpacked_length(path: Path, start: int, size: int = sys.maxsize) -> int:
     with path.open("rb") as file:
         file.seek(start)
         try:
-            while not unpacker.eof and length <= MAX_FILE_BYTES and (piece := file.read(min(size, 1 << 15))):
+            while (
+                not unpacker.eof
+                and length <= MAX_FILE_BYTES
+                and (piece := file.read(min(size, 1 << 15)))
+            ):
                 length += len(unpacker.decompress(piece))
                 size -= len(piece)
         except isal_zlib.error:  # type: ignore[misc]

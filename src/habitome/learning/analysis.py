@@ -22,22 +22,38 @@ from habitome.learning.result import Models
 from habitome.parallel import in_threads
 from habitome.results import Run
 
-_WORTH_THREADS = 20_000  # patients times terms; below this the time goes to Python, which threads only hinder
+# Patients times terms; below this the time goes to Python, which threads only hinder.
+_WORTH_THREADS = 20_000
 
 
 def analyse(
-    patients: Patients, sets: Sequence[PredictorSet], division: Division, options: ModelOptions, run: Run
+    patients: Patients,
+    sets: Sequence[PredictorSet],
+    division: Division,
+    options: ModelOptions,
+    run: Run,
 ) -> Models:
-    """Fit a model on each of the `sets` in every fold, and judge them on the patients that they did not see."""
+    """Fit a model on each of the `sets` in every fold, and judge them on the patients that they did
+    not see.
+    """
     resamples, repeats_used = division.resamples(patients, options.seed)
-    with threadpool_limits(1):  # the matrices are small, and sums must not depend on the number of cores
+    # The matrices are small, and sums must not depend on the number of cores.
+    with threadpool_limits(1):
         fits = _fit_all(patients, sets, division, resamples, repeats_used, options)
     final = fits[0].model
     horizons: Sequence[float | None] = final.endpoint.horizons or [None]
     predictors = side_by_side(sets, division.final, patients)
     training = None if division.repeats else patients.sets[patients.rows(division.final.train)[0]]
-    settings = {"outcome": str(final.endpoint), "score": list(final.risks), "threshold": options.threshold}
-    settings |= {"split": None if division.repeats else "split", "train": training, "seed": options.seed}
+    settings = {
+        "outcome": str(final.endpoint),
+        "score": list(final.risks),
+        "threshold": options.threshold,
+    }
+    settings |= {
+        "split": None if division.repeats else "split",
+        "train": training,
+        "seed": options.seed,
+    }
     own_run = replace(run, stage="evaluate", settings=settings)
     if division.repeats:
         runs = partial(_runs, patients, fits, resamples, repeats_used)
@@ -47,14 +63,19 @@ def analyse(
             for model in final.risks
             for horizon in horizons
         }
-        parts = [judge_repeats(each, CROSS_VALIDATION, own_run, options.threshold) for each in by_horizon.values()]
+        parts = [
+            judge_repeats(each, CROSS_VALIDATION, own_run, options.threshold)
+            for each in by_horizon.values()
+        ]
         evaluation, folds = parts[0], by_horizon[horizons[-1]].folds
         if final.endpoint.is_timed:
             high = (runs(horizon, lambda fit: fit.high) for horizon in horizons)
             evaluation = over_horizons(list(map(with_risk_groups, parts, high)))
         by_group = subgroups.cross_validated(patients, by_horizon[horizons[-1]])
     else:
-        risks = {column: values.to_numpy()[None] for column, values in final.predict(predictors).items()}
+        risks = {
+            column: values.to_numpy()[None] for column, values in final.predict(predictors).items()
+        }
         folds = np.zeros((1, len(patients)), dtype=int)
         evaluation = _judge_sets(patients, risks, training, own_run, options)
         last = {model: risks[final.risk_columns(model)[-1]] for model in final.risks}
@@ -85,7 +106,11 @@ def _fit_all(
     def fit(work: tuple[Fold, list[Candidates]]) -> Fit:
         fold, candidates = work
         # With test sets, the final fit's own refits show how stable its selection is.
-        own = resamples if fold.is_final and not division.repeats else resamples[_samples_of(fold, repeats_used)]
+        own = (
+            resamples
+            if fold.is_final and not division.repeats
+            else resamples[_samples_of(fold, repeats_used)]
+        )
         return fit_fold(patients, candidates, fold, own, options)
 
     size = len(patients) * max(each.tables[division.final].shape[1] for each in sets)
@@ -135,10 +160,16 @@ def _runs(
 
 
 def _judge_sets(
-    patients: Patients, risks: Mapping[str, Floats], training: str | None, run: Run, options: ModelOptions
+    patients: Patients,
+    risks: Mapping[str, Floats],
+    training: str | None,
+    run: Run,
+    options: ModelOptions,
 ) -> Evaluation:
     splits, notes = [], []
-    for name in sorted(patients.sets.remove_unused_categories().categories, key=lambda name: name != training):
+    for name in sorted(
+        patients.sets.remove_unused_categories().categories, key=lambda name: name != training
+    ):
         rows = np.flatnonzero(patients.sets == name)
         outcome = patients.outcome.take(rows)
         if not outcome.shortcoming:
@@ -146,5 +177,12 @@ def _judge_sets(
             splits.append(Split.of(name, name == training, outcome, scores, rows))
         else:
             notes.append(f"'{name}' is not judged, since {outcome.shortcoming.split('. ')[0]}.")
-    result = judge(splits, risks, patients.outcome.endpoint, run, threshold=options.threshold, seed=options.seed)
+    result = judge(
+        splits,
+        risks,
+        patients.outcome.endpoint,
+        run,
+        threshold=options.threshold,
+        seed=options.seed,
+    )
     return replace(result, notes=(*result.notes, *notes))

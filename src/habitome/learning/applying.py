@@ -22,14 +22,22 @@ _FAR_SDS = 5
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Risks(Result):
-    """`predictions` has each patient's risk under each model. `cautions` say where the models are on new ground.
+    """`predictions` has each patient's risk under each model.
 
-    `contributions` are each predictor's part in the log odds of the model that is named `explained`.
+    `cautions` say where the models are on new ground.
+
+    `contributions` are each predictor's part in the log odds of the model that is named
+    `explained`.
     """
 
     stage = "predict"
     page = "prediction"
-    files: ClassVar[tuple[str, ...]] = ("predictions.csv", "scores.csv", "contributions.csv", "figures/one_patient.*")
+    files: ClassVar[tuple[str, ...]] = (
+        "predictions.csv",
+        "scores.csv",
+        "contributions.csv",
+        "figures/one_patient.*",
+    )
     model: Model
     predictions: pd.DataFrame
     scores: pd.DataFrame
@@ -39,19 +47,28 @@ class Risks(Result):
 
     def tables(self) -> Mapping[str, pd.DataFrame]:
         parts = {"scores.csv": self.scores, "contributions.csv": self.contributions}
-        return {"predictions.csv": self.predictions} | {name: table.reset_index() for name, table in parts.items()}
+        return {"predictions.csv": self.predictions} | {
+            name: table.reset_index() for name, table in parts.items()
+        }
 
     @property
     def lead(self) -> str:
         """The first model that could be applied."""
-        return next(name for name in self.model.risks if self.model.risk_columns(name)[-1] in self.predictions)
+        return next(
+            name
+            for name in self.model.risks
+            if self.model.risk_columns(name)[-1] in self.predictions
+        )
 
     def verdict(self) -> str:
         endpoint, first = self.model.endpoint, self.lead
         risks = self.predictions[self.model.risk_columns(first)[-1]].dropna()
         span = " to ".join(dict.fromkeys(percent(risk, 0) for risk in (risks.min(), risks.max())))
         event = endpoint.by(endpoint.last_horizon)
-        return f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {event} at {span}."
+        return (
+            f"For {counted(len(risks), 'patient')}, the {first} model puts the risk of {event} at "
+            f"{span}."
+        )
 
     def summary(self) -> str:
         return "\n".join([self.verdict(), *self.cautions[:10]])
@@ -69,24 +86,38 @@ def percent(risk: float, decimals: int) -> str:
 
 
 def apply_model(model: Model, imaging: pd.DataFrame, others: pd.DataFrame, run: Run) -> Risks:
-    """`others` has the clinical variables and the site, of whichever patients and columns are at hand."""
+    """`others` has the clinical variables and the site, of whichever patients and columns are at
+    hand.
+    """
     predictors = imaging.join(others).rename_axis("subject")
     risks, scores = model.predict(predictors), model.score_table(predictors)
     if risks.columns.empty:
-        raise InputError(f"The model needs {listed(model.clinical_columns)}. Give a table that has them.")
+        raise InputError(
+            f"The model needs {listed(model.clinical_columns)}. Give a table that has them."
+        )
     remarks, listed_too = [], predictors.index.isin(others.index) | (CLINICAL not in scores)
     if lacking := [column for column in model.clinical_columns if column not in predictors]:
-        remarks.append(f"For the clinical and combined risks, give --clinical a table with {listed(lacking)}.")
+        remarks.append(
+            f"For the clinical and combined risks, give --clinical a table with {listed(lacking)}."
+        )
     elif model.clinical_columns and not listed_too.all():
         unlisted = predictors.index[~listed_too]
-        remarks.append(f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk.")
-        risks.loc[unlisted, [column for column in risks if column in _needing_clinical(model)]] = np.nan
+        remarks.append(
+            f"The clinical table lacks {listed(unlisted)}, who get no clinical or combined risk."
+        )
+        risks.loc[unlisted, [column for column in risks if column in _needing_clinical(model)]] = (
+            np.nan
+        )
         scores.loc[unlisted, CLINICAL] = np.nan
     remarks += _gaps(model, imaging)
     remarks += _gaps(model, others[others.index.isin(imaging.index)])
     remarks += _outliers(model, predictors)
     at_hand = [name for name in model.risks if model.risk_columns(name)[-1] in risks]
-    explained = model.fullest if model.risk_columns(model.fullest)[-1] in risks.dropna(axis=1) else at_hand[0]
+    explained = (
+        model.fullest
+        if model.risk_columns(model.fullest)[-1] in risks.dropna(axis=1)
+        else at_hand[0]
+    )
     contributions = explaining.contributions(model, explained, predictors)
     predictions = risks.reset_index().assign(**model.event_column)
     return Risks(run, model, predictions, scores, explained, contributions, tuple(remarks))
@@ -99,7 +130,11 @@ def _needing_clinical(model: Model) -> set[str]:
 
 def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:
     """The features that the model uses, for the patients who have any of them."""
-    wanted = {name_key(term.column): term.column for term in model.terms if term.column not in model.clinical_columns}
+    wanted = {
+        name_key(term.column): term.column
+        for term in model.terms
+        if term.column not in model.clinical_columns
+    }
     names: list[dict[str, str]] = [{} for _ in sources]
     for source, own in zip(sources, names, strict=True):
         for name in source.headings:
@@ -107,29 +142,42 @@ def read_imaging(sources: Sequence[Source], model: Model) -> pd.DataFrame:
                 if key in wanted and name not in own:
                     own[name] = wanted.pop(key)
     absent = list(wanted.values())
-    if lacking := [name for name in absent if not any(each.lacks_only_the_region(name) for each in sources)]:
+    if lacking := [
+        name for name in absent if not any(each.lacks_only_the_region(name) for each in sources)
+    ]:
         raise InputError(
-            f"The model needs {listed(lacking, 4)}, which no table has. Measure the features as for the "
-            "training patients. Where two of their tables had the same columns, name the files as they were named."
+            f"The model needs {listed(lacking, 4)}, which no table has. Measure the features as "
+            "for the training patients. Where two of their tables had the same columns, name the "
+            "files as they were named."
         )
     features = read_features(sources, names, partial(_read, model)).table
     patients = features.index if any(names) else sources[0].patients
     blank = features.index[features.isna().all(axis=1)]
     if len(blank) and not any(source.has_regions for source in sources):
-        raise InputError(f"All of the model's features are missing for {listed(blank)}. Fill in or delete those rows.")
+        raise InputError(
+            f"All of the model's features are missing for {listed(blank)}. Fill in or delete "
+            "those rows."
+        )
     return features.reindex(index=patients, columns=[*features.columns, *absent])
 
 
 def read_others(sources: Sequence[Source], model: Model, is_asked: bool) -> pd.DataFrame:
     """The site, and the clinical variables if they are asked for or the tables have them all."""
     columns = {}
-    has_all = all(any(source.table.has(column) for source in sources) for column in model.clinical_columns)
+    has_all = all(
+        any(source.table.has(column) for source in sources) for column in model.clinical_columns
+    )
     for column in model.clinical_columns if has_all or is_asked else ():
         source = holder(sources, column)
-        columns[column] = pd.Series(_read(model, source.by_patient([column]), column, column).values, source.patients)
+        columns[column] = pd.Series(
+            _read(model, source.by_patient([column]), column, column).values, source.patients
+        )
     if model.site is not None and model.site not in columns:
         if not any(source.table.has(model.site) for source in sources):
-            raise InputError(f"The model harmonises by '{model.site}'. Give a table with that column to --clinical.")
+            raise InputError(
+                f"The model harmonises by '{model.site}'. Give a table with that column to "
+                "--clinical."
+            )
         source = holder(sources, model.site)
         columns[model.site] = pd.Series(
             read_categories(source.by_patient([model.site]), model.site).values, source.patients
@@ -144,8 +192,11 @@ def _read(model: Model, table: Table, heading: str, name: str) -> Predictor:
         return read_measurements(table, heading, unit=first.unit)
     levels = [str(term.level) for term in terms]
     read = read_categories(table, heading, levels=levels)
-    unknown = {key: text for key, text in read.spellings.items() if key not in levels}  # cautions quote these
-    return replace(read, values=np.array([unknown.get(key, key) for key in read.values], dtype=object))
+    # Cautions quote these.
+    unknown = {key: text for key, text in read.spellings.items() if key not in levels}
+    return replace(
+        read, values=np.array([unknown.get(key, key) for key in read.values], dtype=object)
+    )
 
 
 def _gaps(model: Model, predictors: pd.DataFrame) -> Iterator[str]:
@@ -153,8 +204,13 @@ def _gaps(model: Model, predictors: pd.DataFrame) -> Iterator[str]:
         if column in predictors:
             values = predictors[column]
             if len(missing := values.index[values.isna()]):
-                yield f"'{column}' is missing for {listed(missing)}, and the training patients' typical value stood in."
-            if terms[0].level is not None and (new := set(values.dropna()) - {term.level for term in terms}):
+                yield (
+                    f"'{column}' is missing for {listed(missing)}, and the training patients' "
+                    "typical value stood in."
+                )
+            if terms[0].level is not None and (
+                new := set(values.dropna()) - {term.level for term in terms}
+            ):
                 yield f"'{column}' holds {listed(sorted(new))}, for which the model has no term."
 
 
@@ -162,8 +218,9 @@ def _outliers(model: Model, predictors: pd.DataFrame) -> Iterator[str]:
     sites, outlying = model.sites_of(predictors), {}
     if sites is not None and (new := sorted(set(sites.tolist()) - model.known_sites)):
         yield (
-            f"The model was fitted without the site {listed(new)}, so its features were harmonised from its own "
-            "patients in this table. That takes them to be like the training patients, and ties their risks together."
+            f"The model was fitted without the site {listed(new)}, so its features were "
+            "harmonised from its own patients in this table. That takes them to be like the "
+            "training patients, and ties their risks together."
         )
     for encoding in (score.encoding for score in model.scores.values()):
         if set(encoding.columns) <= set(predictors.columns):

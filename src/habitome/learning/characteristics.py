@@ -1,4 +1,6 @@
-"""The patients described by set or by outcome, with tests of the differences: a paper's first table."""
+"""The patients described by set or by outcome, with tests of the differences: a paper's first
+table.
+"""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -8,19 +10,36 @@ import pandas as pd
 
 from habitome.learning.patients import Patients
 
-_COLUMNS = ["variable", "level", "group", "patients", "count", "median", "lower_quartile", "upper_quartile", "p"]
+_COLUMNS = [
+    "variable",
+    "level",
+    "group",
+    "patients",
+    "count",
+    "median",
+    "lower_quartile",
+    "upper_quartile",
+    "p",
+]
 
 
 def describe_patients(
     patients: Patients, variables: Mapping[str, pd.Series], seed: int, *, by_set: bool
 ) -> pd.DataFrame:
-    """A row for each variable, level and group. A variable's `p` compares the groups, and is on its first level.
+    """A row for each variable, level and group.
+
+    A variable's `p` compares the groups, and is on its first level.
 
     Whether an event was seen depends on the length of follow-up, so with times it enters no test.
     """
     event = pd.Series(patients.outcome.events == 1, patients.subjects)
-    variables = {name: pd.Series(values, event.index) for name, values in patients.groups.items()} | dict(variables)
-    described = [(name, values, by_set or not patients.outcome.endpoint.is_timed) for name, values in variables.items()]
+    variables = {
+        name: pd.Series(values, event.index) for name, values in patients.groups.items()
+    } | dict(variables)
+    described = [
+        (name, values, by_set or not patients.outcome.endpoint.is_timed)
+        for name, values in variables.items()
+    ]
     if by_set:
         described.insert(0, ("Event", event, not patients.outcome.endpoint.is_timed))
         groups = pd.Series(patients.sets, event.index)
@@ -31,7 +50,10 @@ def describe_patients(
     for name, values, is_tested in described:
         for place, (level, shown) in enumerate(_levels(values)):
             p = _p_value(values, groups, seed) if is_tested and place == 0 else math.nan
-            rows += [(name, level, group, own.sum(), *_summary(shown[own]), p) for group, own in members.items()]
+            rows += [
+                (name, level, group, own.sum(), *_summary(shown[own]), p)
+                for group, own in members.items()
+            ]
     return pd.DataFrame(rows, columns=_COLUMNS)
 
 
@@ -63,5 +85,6 @@ def _p_value(values: pd.Series, groups: pd.Series, seed: int) -> float:
     counts = pd.crosstab(np.asarray(values), np.asarray(groups)).to_numpy()
     if counts.shape == (2, 2):
         return float(stats.fisher_exact(counts).pvalue)
-    simulation = stats.MonteCarloMethod(rng=np.random.default_rng(seed), batch=500)  # cells are often too small for χ²
+    # Cells are often too small for χ².
+    simulation = stats.MonteCarloMethod(rng=np.random.default_rng(seed), batch=500)
     return float(stats.chi2_contingency(counts, correction=False, method=simulation).pvalue)

@@ -18,7 +18,8 @@ BOOTSTRAPS = 100
 
 _FEWEST_OF_EACH_OUTCOME = 2
 _USUAL_REPEATS = 20
-_FITS_BY_PATIENTS = ((100, 100), (200, 50), (2000, 25))  # up to so many patients, about so many fits
+# Up to so many patients, about so many fits.
+_FITS_BY_PATIENTS = ((100, 100), (200, 50), (2000, 25))
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,11 @@ class Fold:
 
 @dataclass(frozen=True)
 class Division:
-    """The fit that is saved and, unless it has test sets of its own, the repeats of a cross-validation.
+    """The fit that is saved and, unless it has test sets of its own, the repeats of a
+    cross-validation.
 
-    `without_sites` leave out each site in turn. `twins` are groups of subjects who are never parted.
+    `without_sites` leave out each site in turn. `twins` are groups of subjects who are never
+    parted.
     """
 
     final: Fold
@@ -54,10 +57,15 @@ class Division:
     @property
     def folds(self) -> tuple[Fold, ...]:
         """Every fit, the final one first."""
-        return (self.final, *(fold for repeat in self.repeats for fold in repeat), *self.without_sites)
+        return (
+            self.final,
+            *(fold for repeat in self.repeats for fold in repeat),
+            *self.without_sites,
+        )
 
     def resamples(self, patients: Patients, seed: int) -> tuple[Floats, Array]:
-        """How often each bootstrap sample draws each patient, and the two repeats whose folds it is refitted in.
+        """How often each bootstrap sample draws each patient, and the two repeats whose folds it is
+        refitted in.
 
         The copies of a patient are a weight, so they cannot fall on both sides of a fold.
         """
@@ -65,7 +73,8 @@ class Division:
         groups = np.unique(_groups(patients, self.twins)[rows], return_inverse=True)[1]
         count = groups.max() + 1
         resamples = np.zeros((BOOTSTRAPS, len(patients)))
-        resamples[:, rows] = random.multinomial(count, np.full(count, 1 / count), BOOTSTRAPS)[:, groups]
+        draws = random.multinomial(count, np.full(count, 1 / count), BOOTSTRAPS)
+        resamples[:, rows] = draws[:, groups]
         repeats = max(1, len(self.repeats))
         first, onward = np.arange(BOOTSTRAPS), random.integers(1, max(2, repeats), BOOTSTRAPS)
         return resamples, np.column_stack([first, first + onward]) % repeats
@@ -87,16 +96,22 @@ class Validation:
 
     def __post_init__(self) -> None:
         if (self.split is None) != (self.train is None):
-            raise InputError("--split names a column and --train one of its values. Give both, or neither.")
+            raise InputError(
+                "--split names a column and --train one of its values. Give both, or neither."
+            )
         if self.folds not in range(2, MAX_FOLDS + 1):
             raise InputError(f"Cross-validation takes 2 to {MAX_FOLDS} folds, not {self.folds}.")
         if self.repeats not in (None, *range(1, MAX_REPEATS + 1)):
-            raise InputError(f"Cross-validation takes 1 to {MAX_REPEATS} repeats, not {self.repeats}.")
+            raise InputError(
+                f"Cross-validation takes 1 to {MAX_REPEATS} repeats, not {self.repeats}."
+            )
 
     def divide(self, patients: Patients, twins: Iterable[Collection[str]] = ()) -> Division:
         """`twins` are groups of subjects who have the very same image."""
         present = set(patients.subjects)
-        together = tuple(group for each in twins if len(group := tuple(sorted(present.intersection(each)))) > 1)
+        together = tuple(
+            group for each in twins if len(group := tuple(sorted(present.intersection(each)))) > 1
+        )
         if self.split:
             division = Division(_hold_out(patients, as_text(self.train), together), twins=together)
         else:
@@ -108,13 +123,19 @@ class Validation:
         return replace(division, without_sites=tuple(_without_sites(patients, division)))
 
     def to_json(self) -> dict[str, object]:
-        return {"split": self.split, "train": self.train, "folds": self.folds, "repeats": self.repeats}
+        return {
+            "split": self.split,
+            "train": self.train,
+            "folds": self.folds,
+            "repeats": self.repeats,
+        }
 
     def _repeats(self, patients: Patients, groups: Array) -> Iterator[tuple[Fold, ...]]:
-        """Each round deals the patients out afresh; within it, they move on through the folds at their `_speeds`.
+        """Each round deals the patients out afresh; within it, they move on through the folds at
+        their `_speeds`.
 
-        So a round tests every pair of an event and a non-event exactly once, and chance decides little.
-        Over time, two events are a pair too, so each repeat is dealt afresh.
+        So a round tests every pair of an event and a non-event exactly once, and chance decides
+        little. Over time, two events are a pair too, so each repeat is dealt afresh.
         """
         outcome = patients.outcome
         require_both_outcomes(outcome, "cohort", _FEWEST_OF_EACH_OUTCOME + 1)
@@ -125,22 +146,33 @@ class Validation:
             sites[groups] = np.unique(patients.sites, return_inverse=True)[1]
         strata = has_event * (sites.max() + 1) + sites
         for repeat in range(int(self.repeats or self._usual_repeats(len(patients), count))):
-            round_number, shift = (repeat, 0) if outcome.endpoint.is_timed else divmod(repeat, count)
+            round_number, shift = (
+                (repeat, 0) if outcome.endpoint.is_timed else divmod(repeat, count)
+            )
             places = _shuffled_places(strata, [self.seed, 0, round_number])
             numbers = ((places + shift * _speeds(places, has_event, count)) % count + 1)[groups]
             folds = []
             for number in np.unique(numbers).tolist():
-                require_both_outcomes(outcome.take(numbers != number), f"training set of fold {number}", 1)
-                folds.append(Fold(*_sides(patients, numbers != number, numbers == number), number, repeat + 1))
+                require_both_outcomes(
+                    outcome.take(numbers != number), f"training set of fold {number}", 1
+                )
+                folds.append(
+                    Fold(
+                        *_sides(patients, numbers != number, numbers == number), number, repeat + 1
+                    )
+                )
             yield tuple(folds)
 
     def _usual_repeats(self, patients: int, folds: int) -> int:
         fits = next((fits for most, fits in _FITS_BY_PATIENTS if patients <= most), 0)
         repeats = min(_USUAL_REPEATS, min(fits, self.most_fits) // folds)
-        return max(2, repeats // folds * folds or repeats)  # whole rounds, where there is room for one
+        # Whole rounds, where there is room for one.
+        return max(2, repeats // folds * folds or repeats)
 
 
-def _sides(patients: Patients, training: Array, tested: Array) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def _sides(
+    patients: Patients, training: Array, tested: Array
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(patients.subjects[training]), tuple(patients.subjects[tested])
 
 
@@ -149,21 +181,26 @@ def _hold_out(patients: Patients, train: str, twins: Sequence[Sequence[str]]) ->
     training = np.array([name_key(name) == name_key(train) for name in patients.sets], dtype=bool)
     if training.all() or not training.any():
         raise InputError(
-            f"The patients' split values are {listed(map(repr, patients.sets.unique()))}. --train must name one "
-            f"of them and leave another to test on, which {train!r} does not."
+            f"The patients' split values are {listed(map(repr, patients.sets.unique()))}. --train "
+            f"must name one of them and leave another to test on, which {train!r} does not."
         )
     require_both_outcomes(patients.outcome.take(training), "training set", _FEWEST_OF_EACH_OUTCOME)
     test_sets = patients.sets[~training].unique()
-    if all(shortcomings := [patients.outcome.take(patients.sets == name).shortcoming for name in test_sets]):
+    if all(
+        shortcomings := [
+            patients.outcome.take(patients.sets == name).shortcoming for name in test_sets
+        ]
+    ):
         raise InputError(
-            f"No test set can judge a model: in '{test_sets[0]}', {shortcomings[0]}. Or merge small sets, or leave "
-            "out --split to cross-validate."
+            f"No test set can judge a model: in '{test_sets[0]}', {shortcomings[0]}. Or merge "
+            "small sets, or leave out --split to cross-validate."
         )
     for group in twins:
         if len(set(training[patients.rows(group)])) > 1:
             raise InputError(
-                f"{listed(group)} have the very same image, but are in the training set and a test set. Correct the "
-                "manifest, or give them one subject if they are one patient."
+                f"{listed(group)} have the very same image, but are in the training set and a "
+                "test set. Correct the manifest, or give them one subject if they are one "
+                "patient."
             )
     return Fold(*_sides(patients, training, ~training))
 
@@ -180,8 +217,8 @@ def _without_sites(patients: Patients, division: Division) -> Iterator[Fold]:
         if (size := int(tested.sum() or (sites == name).sum())) < FEWEST_AT_A_SITE:
             kind = "training patient" if tested.any() and not available.all() else "patient"
             raise InputError(
-                f"The site '{name}' has {counted(size, kind)}, and harmonising needs {FEWEST_AT_A_SITE}. "
-                "Merge it with a like site, or leave its patients out."
+                f"The site '{name}' has {counted(size, kind)}, and harmonising needs "
+                f"{FEWEST_AT_A_SITE}. Merge it with a like site, or leave its patients out."
             )
         training = available & ~np.isin(groups, groups[tested])
         if tested.any() and patients.outcome.take(training).rarer_count >= _FEWEST_OF_EACH_OUTCOME:
@@ -214,8 +251,9 @@ def _speeds(places: Array, has_event: Array, folds: int) -> Array:
     """By how many folds each patient moves on in a repeat.
 
     Two patients meet once a round if their speeds differ by less than any factor of `folds`, so the
-    outcomes share out those speeds. Patients who were dealt one to each fold move together, which keeps
-    the folds even. Were all of one outcome to do so, the same ones would always be held out together.
+    outcomes share out those speeds. Patients who were dealt one to each fold move together, which
+    keeps the folds even. Were all of one outcome to do so, the same ones would always be held out
+    together.
     """
     speeds = next(factor for factor in range(2, folds + 1) if folds % factor == 0)
     hands, slow = (places - has_event * np.count_nonzero(~has_event)) // folds, (speeds + 1) // 2
@@ -226,6 +264,7 @@ def require_both_outcomes(outcome: Outcome, what: str, fewest: int) -> None:
     if outcome.rarer_count < fewest:
         without = "" if outcome.endpoint.is_timed else f" and {fewest} without"
         raise InputError(
-            f"The {what} has {counted(outcome.event_count, 'event')} in {counted(len(outcome), 'usable patient')}. "
-            f"A model needs at least {fewest} with the event{without}; add patients."
+            f"The {what} has {counted(outcome.event_count, 'event')} in "
+            f"{counted(len(outcome), 'usable patient')}. A model needs at least {fewest} with the "
+            f"event{without}; add patients."
         )

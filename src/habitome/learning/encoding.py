@@ -19,7 +19,10 @@ _ROUNDING = 1e-9  # of a value's size; less variation than this is none
 
 
 class Term(NamedTuple):
-    """A `column`'s number, or whether its text is `level`. The `unit` is None where it is unknown."""
+    """A `column`'s number, or whether its text is `level`.
+
+    The `unit` is None where it is unknown.
+    """
 
     column: str
     level: str | None = None
@@ -71,7 +74,8 @@ def varying(values: Floats) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """Turns each term's value x into (x - centre) / scale, and then removes the effect of the patient's site.
+    """Turns each term's value x into (x - centre) / scale, and then removes the effect of the
+    patient's site.
 
     Where x is missing, `fill` stands in. `sites` is empty unless the terms are harmonised.
     """
@@ -102,7 +106,10 @@ class Encoding:
 
     def only(self, places: Array) -> "Encoding":
         terms = tuple(self.terms[place] for place in places)
-        sites = {name: SiteEffect(each.shift[places], each.stretch[places]) for name, each in self.sites.items()}
+        sites = {
+            name: SiteEffect(each.shift[places], each.stretch[places])
+            for name, each in self.sites.items()
+        }
         return Encoding(terms, self.fill[places], self.centre[places], self.scale[places], sites)
 
     def apply(self, table: pd.DataFrame, sites: Array | None = None) -> Floats:
@@ -120,12 +127,16 @@ class Encoding:
         return np.where(np.isnan(design), (self.fill - self.centre) / self.scale, design)
 
     def to_json(self) -> dict[str, object]:
-        rows = zip(self.terms, self.fill.tolist(), self.centre.tolist(), self.scale.tolist(), strict=True)
+        rows = zip(
+            self.terms, self.fill.tolist(), self.centre.tolist(), self.scale.tolist(), strict=True
+        )
         terms = [
-            term._asdict() | {"fill": fill, "centre": centre, "scale": scale} for term, fill, centre, scale in rows
+            term._asdict() | {"fill": fill, "centre": centre, "scale": scale}
+            for term, fill, centre, scale in rows
         ]
         sites = {
-            name: {"shift": each.shift.tolist(), "stretch": each.stretch.tolist()} for name, each in self.sites.items()
+            name: {"shift": each.shift.tolist(), "stretch": each.stretch.tolist()}
+            for name, each in self.sites.items()
         }
         return {"terms": terms, "sites": sites}
 
@@ -133,30 +144,44 @@ class Encoding:
     def from_json(cls, stored: Entry) -> "Encoding":
         entries = stored["terms"].each()
         terms = [
-            Term(each["column"].text(), each["level"].unless_null(Entry.text), each["unit"].unless_null(Entry.text))
+            Term(
+                each["column"].text(),
+                each["level"].unless_null(Entry.text),
+                each["unit"].unless_null(Entry.text),
+            )
             for each in entries
         ]
-        numbers = [(each["fill"].number(), each["centre"].number(), each["scale"].positive()) for each in entries]
+        numbers = [
+            (each["fill"].number(), each["centre"].number(), each["scale"].positive())
+            for each in entries
+        ]
         sites = {}
         for name, each in stored["sites"].items():
-            sites[name] = SiteEffect(each["shift"].numbers(len(terms)), each["stretch"].numbers(len(terms)))
+            sites[name] = SiteEffect(
+                each["shift"].numbers(len(terms)), each["stretch"].numbers(len(terms))
+            )
             each["stretch"].require(bool((sites[name].stretch > 0).all()), "positive")
         fill, centre, scale = np.reshape(numbers, (-1, 3)).T
         return cls(tuple(terms), fill, centre, scale, sites)
 
 
 def _effect(standardised: Floats) -> SiteEffect:
-    """A feature that the site holds constant tells only the site, so it is shifted to the average."""
+    """A feature that the site holds constant tells only the site,
+    so it is shifted to the average.
+    """
     effect = site_effect(standardised)
     lowest, highest = np.fmin.reduce(standardised), np.fmax.reduce(standardised)
-    is_constant = (highest - lowest < _ROUNDING) & ((~np.isnan(standardised)).sum(axis=0) >= FEWEST_THAT_DIFFER)
+    is_constant = (highest - lowest < _ROUNDING) & (
+        (~np.isnan(standardised)).sum(axis=0) >= FEWEST_THAT_DIFFER
+    )
     return effect._replace(shift=np.where(is_constant, lowest, effect.shift))
 
 
 def _new_site_effect(name: str, standardised: Floats) -> SiteEffect:
     if len(standardised) < FEWEST_AT_A_SITE:
         raise InputError(
-            f"The site '{name}' took no part in the fit and has only {counted(len(standardised), 'patient')}. Its "
-            f"features can be harmonised from {FEWEST_AT_A_SITE} or more: add patients, or leave the site out."
+            f"The site '{name}' took no part in the fit and has only "
+            f"{counted(len(standardised), 'patient')}. Its features can be harmonised from "
+            f"{FEWEST_AT_A_SITE} or more: add patients, or leave the site out."
         )
     return _effect(standardised)

@@ -29,7 +29,10 @@ class Estimator:
         return np.asarray(logit(_SUREST + (1 - 2 * _SUREST) * probabilities))
 
     def to_json(self) -> dict[str, object]:
-        raise InputError(f"A {type(self.fitted).__name__} cannot be stored as plain numbers. Use a named learner.")
+        raise InputError(
+            f"A {type(self.fitted).__name__} cannot be stored as plain numbers. Use a named "
+            "learner."
+        )
 
 
 def is_classifier(learner: object) -> bool:
@@ -38,17 +41,26 @@ def is_classifier(learner: object) -> bool:
 
 
 def tune_estimator(estimator: Any, design: Floats, training: Training) -> Tuned:
-    """It keeps its own settings. A weight becomes so many copies of a patient, which every estimator takes."""
+    """It keeps its own settings.
+
+    A weight becomes so many copies of a patient, which every estimator takes.
+    """
     from sklearn.base import clone
 
     settings = estimator.get_params()
-    unseeded = [name for name, value in settings.items() if name.endswith("random_state") and value is None]
+    unseeded = [
+        name for name, value in settings.items() if name.endswith("random_state") and value is None
+    ]
     seeded = clone(estimator).set_params(**dict.fromkeys(unseeded, training.seed))
 
     def fit_one(copies: Floats) -> Scorer:
         rows = np.arange(len(design)).repeat(copies.astype(int))
         outcome = training.outcome.take(rows)
-        return Estimator(clone(seeded).fit(design[rows], outcome.events.astype(int)) if outcome.rarer_count else None)
+        return Estimator(
+            clone(seeded).fit(design[rows], outcome.events.astype(int))
+            if outcome.rarer_count
+            else None
+        )
 
     def fit(weights: Floats, rough: bool) -> Sequence[Scorer]:
         return [fit_one(row) for row in weights]

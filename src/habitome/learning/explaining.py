@@ -21,21 +21,33 @@ _RISKS = (0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 
 
 
 def formula(model: Model, name: str, term_names: Mapping[str, str]) -> list[str]:
-    """The log odds, and each linear score in them, in the predictors' own units. [x = a] is 1 or 0."""
+    """The log odds, and each linear score in them,
+    in the predictors' own units. [x = a] is 1 or 0.
+    """
     risk, endpoint = model.risks[name], model.endpoint
     weighted = [(weight, f"{part} score") for part, weight in risk.weights.items()]
     lines = ["risk = 1 / (1 + exp(-log odds))", _sum("log odds", risk.intercept, weighted)]
     if endpoint.is_timed:
         lines = [
-            f"risk by {endpoint.duration(horizon or 0)} = 1 - exp(-{math.exp(intercept):.7g} * exp(log hazard ratio))"
+            f"risk by {endpoint.duration(horizon or 0)} = 1 - exp(-{math.exp(intercept):.7g} * "
+            "exp(log hazard ratio))"
             for horizon, intercept in risk.intercepts(endpoint).items()
         ] + [_sum("log hazard ratio", 0, weighted).replace("= 0 + ", "= ", 1)]
     for part in risk.weights:
         encoding, scorer = model.scores[part].encoding, model.scores[part].scorer
         if isinstance(scorer, Linear):
             slopes = scorer.coefficients / encoding.scale
-            names = [term.name if term.level is None else f"[{term_names[term.name]}]" for term in encoding.terms]
-            lines.append(_sum(f"{part} score", float(-slopes @ encoding.centre), list(zip(slopes, names, strict=True))))
+            names = [
+                term.name if term.level is None else f"[{term_names[term.name]}]"
+                for term in encoding.terms
+            ]
+            lines.append(
+                _sum(
+                    f"{part} score",
+                    float(-slopes @ encoding.centre),
+                    list(zip(slopes, names, strict=True)),
+                )
+            )
     return lines
 
 
@@ -45,7 +57,8 @@ def _sum(total: str, constant: float, terms: Sequence[tuple[float, str]]) -> str
 
 
 def contributions(model: Model, name: str, predictors: pd.DataFrame) -> pd.DataFrame:
-    """Each predictor's Shapley value in each patient's log odds, against a `baseline` patient who is average in all.
+    """Each predictor's Shapley value in each patient's log odds, against a `baseline` patient who
+    is average in all.
 
     A row adds up to the log odds. The values are exact for a linear model, and otherwise come
     from a sample of the orders in which the predictors could be changed.
@@ -56,19 +69,27 @@ def contributions(model: Model, name: str, predictors: pd.DataFrame) -> pd.DataF
         score = model.scores[part]
         design = score.encoding.apply(predictors, model.sites_of(predictors))
         baseline += weight * score.scorer.scores(np.zeros((1, design.shape[1])))[0]
-        parts.append(pd.DataFrame(weight * _shapley(score, design), predictors.index, score.encoding.columns))
+        parts.append(
+            pd.DataFrame(weight * _shapley(score, design), predictors.index, score.encoding.columns)
+        )
     return pd.concat([pd.DataFrame({"baseline": baseline}, index=predictors.index), *parts], axis=1)
 
 
 def _shapley(score: Score, design: Floats) -> Floats:
-    owners, columns = pd.factorize(pd.Index([term.column for term in score.encoding.terms], dtype=object))
+    owners, columns = pd.factorize(
+        pd.Index([term.column for term in score.encoding.terms], dtype=object)
+    )
     values = np.zeros((len(design), len(columns)))
     if isinstance(score.scorer, Linear):
         np.add.at(values.T, owners, (design * score.scorer.coefficients).T)
         return values
     random = np.random.default_rng(0)
-    orders = [random.permutation(len(columns)) for _ in range(np.clip(_SCORINGS // values.size, 1, _MOST_ORDERS))]
-    orders += [order[::-1] for order in orders]  # with its reverse, an order is exact for pairs of predictors
+    orders = [
+        random.permutation(len(columns))
+        for _ in range(np.clip(_SCORINGS // values.size, 1, _MOST_ORDERS))
+    ]
+    # With its reverse, an order is exact for pairs of predictors.
+    orders += [order[::-1] for order in orders]
     for order in orders:
         changed = np.zeros(design.shape)
         before = score.scorer.scores(changed)
@@ -82,9 +103,11 @@ def _shapley(score: Score, design: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Nomogram:
-    """`axes` has the points of each predictor's marked values; between two numbers, points run evenly.
+    """`axes` has the points of each predictor's marked values; between two numbers, points run
+    evenly.
 
-    The log odds, or the log cumulative hazard at a horizon, are its intercept + `per_point` * total points.
+    The log odds, or the log cumulative hazard at a horizon, are its intercept + `per_point` * total
+    points.
     """
 
     axes: pd.DataFrame
@@ -94,7 +117,9 @@ class Nomogram:
 
     def risk(self, total: Floats, horizon: float | None = None) -> Floats:
         """By the last horizon, unless another is given."""
-        return self.endpoint.risk_of(self.intercepts[horizon or self.endpoint.last_horizon] + self.per_point * total)
+        return self.endpoint.risk_of(
+            self.intercepts[horizon or self.endpoint.last_horizon] + self.per_point * total
+        )
 
     @property
     def most_points(self) -> float:
@@ -110,7 +135,11 @@ class Nomogram:
         marks = np.array([risk for risk in _RISKS if lowest <= risk <= highest])
         if len(marks) < 3:
             marks = np.array(
-                [risk for risk in round_marks(lowest, highest) if lowest <= risk <= highest and 0 < risk < 1]
+                [
+                    risk
+                    for risk in round_marks(lowest, highest)
+                    if lowest <= risk <= highest and 0 < risk < 1
+                ]
             )
         name = "risk" if horizon is None else f"risk by {self.endpoint.duration(horizon)}"
         points = (self.endpoint.total_of(marks) - self.intercepts[horizon]) / self.per_point
@@ -125,10 +154,15 @@ def nomogram(model: Model, name: str, predictors: pd.DataFrame) -> Nomogram | No
     risk, axes = model.risks[name], []
     for part, weight in risk.weights.items():
         score = model.scores[part]
-        is_simple = len(risk.weights) == 1 and len(score.encoding.columns) <= MOST_AXES and not score.encoding.sites
+        is_simple = (
+            len(risk.weights) == 1
+            and len(score.encoding.columns) <= MOST_AXES
+            and not score.encoding.sites
+        )
         if isinstance(score.scorer, Linear) and (is_simple or part == CLINICAL):
             axes += [
-                (column, marks, weight * effects) for column, marks, effects in _axes(score, score.scorer, predictors)
+                (column, marks, weight * effects)
+                for column, marks, effects in _axes(score, score.scorer, predictors)
             ]
         elif score.encoding.terms and weight:
             scores = score.of(predictors, model.sites_of(predictors))
@@ -143,13 +177,21 @@ def nomogram(model: Model, name: str, predictors: pd.DataFrame) -> Nomogram | No
         for mark, effect in zip(marks.tolist(), effects, strict=True)
     ]
     lowest = float(sum(effects.min() for _, _, effects in axes))
-    intercepts = {horizon: intercept + lowest for horizon, intercept in risk.intercepts(model.endpoint).items()}
+    intercepts = {
+        horizon: intercept + lowest
+        for horizon, intercept in risk.intercepts(model.endpoint).items()
+    }
     return Nomogram(
-        pd.DataFrame(rows, columns=["predictor", "value", "points"]), intercepts, longest / 100, model.endpoint
+        pd.DataFrame(rows, columns=["predictor", "value", "points"]),
+        intercepts,
+        longest / 100,
+        model.endpoint,
     )
 
 
-def _axes(score: Score, scorer: Linear, predictors: pd.DataFrame) -> Iterator[tuple[str, Array, Floats]]:
+def _axes(
+    score: Score, scorer: Linear, predictors: pd.DataFrame
+) -> Iterator[tuple[str, Array, Floats]]:
     for column in score.encoding.columns:
         places = np.flatnonzero([term.column == column for term in score.encoding.terms])
         own, marks = score.encoding.only(places), np.unique(predictors[column].dropna())
@@ -168,6 +210,10 @@ def round_marks(lowest: float, highest: float) -> Floats:
     if not highest > lowest:
         return np.array([lowest])
     power = math.floor(math.log10((highest - lowest) / 10))
-    step = next(size * 10.0**power for size in (1, 2, 5, 10, 20) if highest - lowest <= 10 * size * 10.0**power)
+    step = next(
+        size * 10.0**power
+        for size in (1, 2, 5, 10, 20)
+        if highest - lowest <= 10 * size * 10.0**power
+    )
     steps = range(math.floor(lowest / step), math.ceil(highest / step) + 1)
     return np.array([round(count * step, 1 - power) for count in steps])

@@ -21,7 +21,8 @@ _FEWEST_TIMES = 20  # among fewer, a feature could match by chance
 
 # PyRadiomics' record of its run, and the row numbers that pandas and R write.
 _BOOKKEEPING = ("diagnostics_", "general_info_", "unnamed:")
-# Follow-up is known only once the outcome is, so a model that took it for a feature would look far too good.
+# Follow-up is known only once the outcome is, so a model that took it for a feature would look far
+# too good.
 _FOLLOW_UP = re.compile(
     r"(?<![a-z])(os|pfs|dfs|rfs|dss|efs|dmfs|survival|follow[ _-]?up|censor(ed)?)(?![a-z])"
     r"|\A(event|status|vital[ _]status|death|dead|died|recur(rence)?|relapse|progression)\Z"
@@ -29,35 +30,54 @@ _FOLLOW_UP = re.compile(
 )
 
 
-def choose_features(sources: Sequence[Source], asked: Sequence[str], taken: Collection[str]) -> list[dict[str, str]]:
+def choose_features(
+    sources: Sequence[Source], asked: Sequence[str], taken: Collection[str]
+) -> list[dict[str, str]]:
     """For each table, its predictors and the names that they go by.
 
-    They are those `asked` for by name or pattern, or else every column of numbers that is not `taken`.
+    They are those `asked` for by name or pattern, or else every column of numbers that is not
+    `taken`.
     """
     other_roles = set(map(name_key, taken))
     known = {name_key(name) for each in sources for name in (*each.headings, *each.table.columns)}
-    patterns = [name_key(part) for name in asked for part in ([name] if name_key(name) in known else name.split(","))]
+    patterns = [
+        name_key(part)
+        for name in asked
+        for part in ([name] if name_key(name) in known else name.split(","))
+    ]
     if misused := other_roles.intersection(patterns):
-        raise InputError(f"{listed(sorted(misused))} has another role, so it cannot be given to --predictors.")
+        raise InputError(
+            f"{listed(sorted(misused))} has another role, so it cannot be given to --predictors."
+        )
     unmatched, chosen = set(patterns), []
     for source in sources:
-        measured = {heading for heading in source.table.columns if _is_measurement(source.table, heading)}
+        measured = {
+            heading for heading in source.table.columns if _is_measurement(source.table, heading)
+        }
         own = []
         for name, (_, heading) in source.headings.items():
             matching = _matching(patterns, {name_key(name), name_key(heading)}, heading in measured)
-            if name_key(heading) not in other_roles and (matching if patterns else heading in measured):
+            if name_key(heading) not in other_roles and (
+                matching if patterns else heading in measured
+            ):
                 own.append(name)
                 unmatched -= matching
         chosen.append(own)
     if unmatched:
         columns = listed((name for each in sources for name in each.headings), 12)
-        raise InputError(f"No column matches {listed(map(repr, sorted(unmatched)))}. The columns are {columns}.")
+        raise InputError(
+            f"No column matches {listed(map(repr, sorted(unmatched)))}. The columns are {columns}."
+        )
     return _named_apart(sources, chosen)
 
 
 def _is_measurement(table: Table, heading: str) -> bool:
-    is_about_the_table = not heading or is_identifier(heading) or name_key(heading).startswith(_BOOKKEEPING)
-    return not (is_about_the_table or _FOLLOW_UP.search(name_key(heading))) and table.holds_numbers(heading)
+    is_about_the_table = (
+        not heading or is_identifier(heading) or name_key(heading).startswith(_BOOKKEEPING)
+    )
+    return not (is_about_the_table or _FOLLOW_UP.search(name_key(heading))) and table.holds_numbers(
+        heading
+    )
 
 
 def _matching(patterns: Sequence[str], spellings: Collection[str], is_measured: bool) -> set[str]:
@@ -66,30 +86,44 @@ def _matching(patterns: Sequence[str], spellings: Collection[str], is_measured: 
         pattern
         for pattern in patterns
         if pattern in spellings
-        or (is_measured and "*" in pattern and any(fnmatchcase(each, pattern) for each in spellings))
+        or (
+            is_measured and "*" in pattern and any(fnmatchcase(each, pattern) for each in spellings)
+        )
     }
 
 
-def _named_apart(sources: Sequence[Source], chosen: Sequence[Sequence[str]]) -> list[dict[str, str]]:
+def _named_apart(
+    sources: Sequence[Source], chosen: Sequence[Sequence[str]]
+) -> list[dict[str, str]]:
     uses = Counter(name_key(name) for own in chosen for name in own)
     if uses.total() > MOST_PREDICTORS:
         raise InputError(
-            f"There are {uses.total():,} features, and the limit is {MOST_PREDICTORS:,}. Choose with --predictors."
+            f"There are {uses.total():,} features, and the limit is {MOST_PREDICTORS:,}. Choose "
+            "with --predictors."
         )
     names = [
         {name: file_prefix(source) * (uses[name_key(name)] > 1) + name for name in own}
         for source, own in zip(sources, chosen, strict=True)
     ]
-    if twice := [name for name, count in Counter(new for own in names for new in own.values()).items() if count > 1]:
+    if twice := [
+        name
+        for name, count in Counter(new for own in names for new in own.values()).items()
+        if count > 1
+    ]:
         raise InputError(
-            f"Several tables have {listed(twice, 3)}. Give each table once, and rename columns that differ."
+            f"Several tables have {listed(twice, 3)}. Give each table once, and rename columns "
+            "that differ."
         )
     return names
 
 
-def read_features(sources: Sequence[Source], names: Sequence[dict[str, str]], read: Reader | None = None) -> Columns:
+def read_features(
+    sources: Sequence[Source], names: Sequence[dict[str, str]], read: Reader | None = None
+) -> Columns:
     read = read or (lambda table, heading, _: read_predictor(table, heading))
-    return Columns.joined([source.features(own, read) for source, own in zip(sources, names, strict=True) if own])
+    return Columns.joined(
+        [source.features(own, read) for source, own in zip(sources, names, strict=True) if own]
+    )
 
 
 def refuse_follow_up(features: Columns, patients: Patients) -> None:
@@ -106,28 +140,39 @@ def refuse_follow_up(features: Columns, patients: Patients) -> None:
     is_copy |= (values.eq(times, axis=0).mean() > 1 / 3) & (values.nunique() >= _FEWEST_TIMES)
     if is_copy.any():
         raise InputError(
-            f"{listed(values.columns[is_copy])} repeats the follow-up time or the outcome, so a model would look far "
-            "too good. Delete all that was learnt during follow-up, or name the features with --predictors."
+            f"{listed(values.columns[is_copy])} repeats the follow-up time or the outcome, so a "
+            "model would look far too good. Delete all that was learnt during follow-up, or name "
+            "the features with --predictors."
         )
 
 
 def with_retests(features: Columns, retests: Sequence[Source]) -> Columns:
-    """Add tables in which the same features were measured again, and drop any retest that too few patients had."""
+    """Add tables in which the same features were measured again, and drop any retest that too few
+    patients had.
+    """
     tables = list(features.retests)
     for source in retests:
         shared = {name: name for name in features.units if name in source.headings}
         if not shared:
-            raise InputError(f"{source.table.name} has none of the features, such as {listed(features.units, 2)}.")
+            raise InputError(
+                f"{source.table.name} has none of the features, such as "
+                f"{listed(features.units, 2)}."
+            )
         again = source.features(
-            shared, lambda table, heading, name: read_measurements(table, heading, unit=features.units[name])
+            shared,
+            lambda table, heading, name: read_measurements(
+                table, heading, unit=features.units[name]
+            ),
         )
         if len(both := again.table.index.intersection(features.table.index)) < FEWEST_RETESTED:
             raise InputError(
-                f"{source.table.name} retests {counted(len(both), 'patient')}. An ICC needs {FEWEST_RETESTED}."
+                f"{source.table.name} retests {counted(len(both), 'patient')}. An ICC needs "
+                f"{FEWEST_RETESTED}."
             )
         tables.append(again.table)
     return replace(
-        features, retests=tuple(each for each in tables if each.notna().any(axis=1).sum() >= FEWEST_RETESTED)
+        features,
+        retests=tuple(each for each in tables if each.notna().any(axis=1).sum() >= FEWEST_RETESTED),
     )
 
 
@@ -141,8 +186,17 @@ def describe_choice(
         passed = [
             heading
             for heading in source.table.columns
-            if heading not in used and heading not in source.layout and name_key(heading) not in other_roles
+            if heading not in used
+            and heading not in source.layout
+            and name_key(heading) not in other_roles
         ]
         if own or passed:
-            features = f"{counted(len(own), 'feature')}: {listed(own.values(), 4)}" if own else "no features"
-            yield f"{source.table.name} gives {features}." + f" Not taken: {listed(passed, 4)}." * bool(passed)
+            features = (
+                f"{counted(len(own), 'feature')}: {listed(own.values(), 4)}"
+                if own
+                else "no features"
+            )
+            yield (
+                f"{source.table.name} gives {features}."
+                + f" Not taken: {listed(passed, 4)}." * bool(passed)
+            )

@@ -21,7 +21,9 @@ from habitome.learning.tuning import LassoPath, Training, Tuned
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """A set's table as numbers: a row for each of the analysis's patients, and a column for each term."""
+    """A set's table as numbers: a row for each of the analysis's patients, and a column for each
+    term.
+    """
 
     source: PredictorSet
     columns: Sequence[str]
@@ -33,13 +35,17 @@ class Candidates:
     def of(cls, source: PredictorSet, table: pd.DataFrame, patients: Patients) -> "Candidates":
         own = table.reindex(patients.subjects)
         terms = terms_of(own, source.units)
-        retests = [values_of(each.reindex(index=own.index, columns=own.columns), terms) for each in source.retests]
+        retests = [
+            values_of(each.reindex(index=own.index, columns=own.columns), terms)
+            for each in source.retests
+        ]
         return cls(source, list(table), terms, values_of(own, terms), retests)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """How many of a set's terms were left after each step, and the names of those that the score uses.
+    """How many of a set's terms were left after each step, and the names of those that the score
+    uses.
 
     `constant` are the columns that had no term left after the first.
     """
@@ -57,10 +63,11 @@ class Fit:
     """One fold's `model`, and what each set of predictors went through on the way to it.
 
     `risks` has each model's risks for the test patients: a row for this fit, then one for each
-    refit on resampled patients. Only the final fit keeps `paths`, and the terms that its refits used.
+    refit on resampled patients. Only the final fit keeps `paths`, and the terms that its refits
+    used.
 
-    Over time, `risks` are by the last horizon and `at_horizons` by each. `high` marks the risks that reach the
-    threshold or else the training patients' median.
+    Over time, `risks` are by the last horizon and `at_horizons` by each. `high` marks the risks
+    that reach the threshold or else the training patients' median.
     """
 
     fold: Fold
@@ -75,7 +82,9 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class _Learnt:
-    """One set's score, and every patient's value of it: a row for the fit, then one for each refit."""
+    """One set's score, and every patient's value of it: a row for the fit,
+    then one for each refit.
+    """
 
     score: Score
     tuned: Tuned
@@ -85,20 +94,30 @@ class _Learnt:
 
 
 def fit_fold(
-    patients: Patients, candidates: Sequence[Candidates], fold: Fold, resamples: Floats, options: ModelOptions
+    patients: Patients,
+    candidates: Sequence[Candidates],
+    fold: Fold,
+    resamples: Floats,
+    options: ModelOptions,
 ) -> Fit:
-    """`resamples` has a row for each refit, with the number of times that each patient was drawn."""
+    """`resamples` has a row for each refit,
+    with the number of times that each patient was drawn.
+    """
     train, test = patients.rows(fold.train), patients.rows(fold.test)
     training = Training.of(patients.outcome.take(train), options.seed)
     require_both_outcomes(training.outcome, "training set", 1)
     weights = np.vstack([training.everyone, resamples[:, train]])
     weights[~weights.any(axis=1)] = 1  # a resample of a tiny cohort can miss every training patient
     learnt = {
-        each.source.name: _learn(each, train, patients.sites, training, weights, options, is_final=fold.is_final)
+        each.source.name: _learn(
+            each, train, patients.sites, training, weights, options, is_final=fold.is_final
+        )
         for each in candidates
     }
     parts = {name: [name] for name in learnt}
-    if CLINICAL in learnt and (imaging := [each.source.name for each in candidates if each.source.role == "imaging"]):
+    if CLINICAL in learnt and (
+        imaging := [each.source.name for each in candidates if each.source.role == "imaging"]
+    ):
         parts[COMBINED] = [*imaging, CLINICAL]
     models, risks, at_horizons = {}, {}, {}
     high: dict[tuple[str, float | None], Floats] = {}
@@ -107,7 +126,9 @@ def fit_fold(
         shares, intercepts = _link(own, train, training, weights)
         *earlier, last = intercepts.values()
         named_shares = dict(zip(names, shares[0].tolist(), strict=True))
-        models[model] = Risk(float(last[0]), named_shares, tuple(float(each[0]) for each in earlier))
+        models[model] = Risk(
+            float(last[0]), named_shares, tuple(float(each[0]) for each in earlier)
+        )
         added = np.einsum("rp,prn->rn", shares, [part.scores for part in own])
         for horizon, baselines in intercepts.items():
             everyone = training.outcome.risks(baselines, added)
@@ -124,7 +145,11 @@ def fit_fold(
         at_horizons,
         high,
         {name: each.selection for name, each in learnt.items()},
-        {name: each.tuned.path for name, each in learnt.items() if each.tuned.path and fold.is_final},
+        {
+            name: each.tuned.path
+            for name, each in learnt.items()
+            if each.tuned.path and fold.is_final
+        },
         {name: each.used_by_refits for name, each in learnt.items()},
     )
 
@@ -141,22 +166,31 @@ def _learn(
 ) -> _Learnt:
     is_imaging = candidates.source.holds_features
     encoding, design, selection = _encode(candidates, train, sites if is_imaging else None, options)
-    learners = options.learners_for(len(candidates.columns)) if is_imaging else (learner_named("ridge"),)
+    learners = (
+        options.learners_for(len(candidates.columns)) if is_imaging else (learner_named("ridge"),)
+    )
     learner, tuned = choose(learners, design[train], training)
     (scorer,) = tuned.fit(weights[:1], False)
     refits = tuned.fit(weights[1:], True) if len(weights) > 1 else []
     scores = np.array([each.scores(design) for each in (scorer, *refits)])
-    if isinstance(scorer, Linear):  # then a new patient need not have the terms that the lasso left out
+    # Then a new patient need not have the terms that the lasso left out.
+    if isinstance(scorer, Linear):
         used = np.flatnonzero(scorer.coefficients)
-        score = Score(encoding.only(used), Linear(scorer.coefficients[used]), learner, tuned.settings)
+        score = Score(
+            encoding.only(used), Linear(scorer.coefficients[used]), learner, tuned.settings
+        )
     else:
         score = Score(encoding, scorer, learner, tuned.settings)
     used_by_refits = [
-        _names(encoding, np.flatnonzero(each.coefficients)) for each in refits if is_final and isinstance(each, Linear)
+        _names(encoding, np.flatnonzero(each.coefficients))
+        for each in refits
+        if is_final and isinstance(each, Linear)
     ]
     selection = replace(selection, used=tuple(term.name for term in score.encoding.terms))
     if tuned.path and is_final:
-        tuned = replace(tuned, path=tuned.path._replace(terms=_names(encoding, np.arange(design.shape[1]))))
+        tuned = replace(
+            tuned, path=tuned.path._replace(terms=_names(encoding, np.arange(design.shape[1])))
+        )
     return _Learnt(score, tuned, selection, scores, used_by_refits)
 
 
@@ -181,20 +215,35 @@ def _encode(
     most = options.correlation_for(len(candidates.columns)) if is_imaging else 1
     if most < 1 and len(distinct := filters.uncorrelated(design[train], most)) < len(kept):
         encoding, design = encoding.only(distinct), design[:, distinct]
-    return encoding, design, Selection(len(candidates.terms), varied, len(kept), design.shape[1], constant)
+    return (
+        encoding,
+        design,
+        Selection(len(candidates.terms), varied, len(kept), design.shape[1], constant),
+    )
 
 
 def _link(
     parts: Sequence[_Learnt], train: Array, training: Training, weights: Floats
 ) -> tuple[Floats, dict[float | None, Floats]]:
-    """For each row of `weights`: the weight of each part's score, and the intercept at each horizon."""
+    """For each row of `weights`: the weight of each part's score, and the intercept at each
+    horizon.
+    """
     if len(parts) == 1 and parts[0].tuned.calibrated:
-        shares, scores, offsets = np.ones((len(weights), 1)), parts[0].scores[:, train], np.zeros(len(weights))
-    else:  # scores of the patients that they were fitted to look too good, so the held-out ones are weighed
+        shares = np.ones((len(weights), 1))
+        scores = parts[0].scores[:, train]
+        offsets = np.zeros(len(weights))
+    # Scores of the patients that they were fitted to look too good, so the held-out ones are
+    # weighed.
+    else:
         held_out = np.array([part.tuned.held_out for part in parts])
         shares = weigh(list(held_out), training, weights).coefficients
-        means = np.array([np.average(part.scores[:, train], axis=1, weights=weights) for part in parts]).T
+        means = np.array(
+            [np.average(part.scores[:, train], axis=1, weights=weights) for part in parts]
+        ).T
         held_means = weights @ held_out.T / weights.sum(axis=1, keepdims=True)
         scores, offsets = shares @ held_out, (shares * (held_means - means)).sum(axis=1)
     horizons = training.outcome.endpoint.horizons or (None,)
-    return shares, {horizon: training.outcome.at(horizon).baselines(scores, weights) + offsets for horizon in horizons}
+    return shares, {
+        horizon: training.outcome.at(horizon).baselines(scores, weights) + offsets
+        for horizon in horizons
+    }

@@ -34,7 +34,9 @@ def grow(
     terms, patients = bins.shape
     nodes = term.shape[1]
     members, order = np.empty(patients, np.int64), np.arange(terms)
-    first, end, level = np.empty(nodes, np.int64), np.empty(nodes, np.int64), np.empty(nodes, np.int64)
+    first = np.empty(nodes, np.int64)
+    end = np.empty(nodes, np.int64)
+    level = np.empty(nodes, np.int64)
     sums = np.empty((MOST_BINS, 3))
     for tree in range(len(pulls)):
         pull, curvature, count = pulls[tree], curvatures[tree], 0
@@ -58,14 +60,26 @@ def grow(
                     other = place + state % (terms - place)
                     order[place], order[other] = order[other], order[place]
                     cut, fit = _best_cut(
-                        bins[order[place]], own, pull, curvature, total_pull, total_curvature, smallest_leaf, sums
+                        bins[order[place]],
+                        own,
+                        pull,
+                        curvature,
+                        total_pull,
+                        total_curvature,
+                        smallest_leaf,
+                        sums,
                     )
                     if fit > best:
                         best_term, best_bin, best = order[place], cut, fit
             if best_term >= 0:
                 middle = first[node] + _part(bins[best_term], own, best_bin)
                 term[tree, node], last_bin[tree, node], left[tree, node] = best_term, best_bin, made
-                first[made], end[made], first[made + 1], end[made + 1] = first[node], middle, middle, end[node]
+                first[made], end[made], first[made + 1], end[made + 1] = (
+                    first[node],
+                    middle,
+                    middle,
+                    end[node],
+                )
                 level[made] = level[made + 1] = level[node] + 1
                 made += 2
             node += 1
@@ -97,7 +111,9 @@ def _best_cut(
         if len(own) - left_count < smallest_leaf:
             break
         if left_count >= smallest_leaf:
-            fit = left_pull**2 / left_curvature + (total_pull - left_pull) ** 2 / (total_curvature - left_curvature)
+            fit = left_pull**2 / left_curvature + (total_pull - left_pull) ** 2 / (
+                total_curvature - left_curvature
+            )
             if fit > best:
                 best_bin, best = place, fit
     return best_bin, best
@@ -115,7 +131,9 @@ def _part(bins: Array, own: Array, last_bin: int) -> int:
 
 
 @fitting_loop
-def walk(design: Floats, term: Array, cut: Floats, left: Array, value: Floats, totals: Floats) -> None:
+def walk(
+    design: Floats, term: Array, cut: Floats, left: Array, value: Floats, totals: Floats
+) -> None:
     """Add each tree's value for each patient to `totals`: its rows take the trees in equal runs."""
     run = len(term) // len(totals)
     for tree in range(len(term)):

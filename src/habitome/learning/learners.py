@@ -28,9 +28,14 @@ _SCORERS: dict[str, Callable[[Entry, int], Scorer]] = {
     "waves": linear.Waves.from_json,
     "trees": trees.Trees.from_json,
 }
-_OTHER_NAMES = {"elasticnet": "elastic_net", "random_forest": "forest", "gradient_boosting": "boosting"}
+_OTHER_NAMES = {
+    "elasticnet": "elastic_net",
+    "random_forest": "forest",
+    "gradient_boosting": "boosting",
+}
 
-# A score's weight has a prior SD of 2. It is never negative: by chance alone, held-out scores often run backwards.
+# A score's weight has a prior SD of 2. It is never negative: by chance alone, held-out scores often
+# run backwards.
 _WEIGHING = Objective(ridge=0.25, lowest=0.0)
 _LEAST_WEIGHT = 0.01
 
@@ -58,7 +63,9 @@ def learners_from(asked: Any) -> tuple[Learner, ...]:
         return (Learner(type(asked).__name__, partial(tune_estimator, asked)),)
     if isinstance(asked, Iterable) and not hasattr(asked, "get_params"):
         return tuple(dict.fromkeys(learner for each in asked for learner in learners_from(each)))
-    raise InputError(f"A learner is one of {listed(LEARNERS)}, or a scikit-learn classifier; not {asked!r}.")
+    raise InputError(
+        f"A learner is one of {listed(LEARNERS)}, or a scikit-learn classifier; not {asked!r}."
+    )
 
 
 def read_scorer(stored: Entry, terms: int) -> Scorer:
@@ -79,9 +86,12 @@ def choose(learners: Sequence[Learner], design: Floats, training: Training) -> t
 
 
 def weigh(held_out: Sequence[Floats], training: Training, weights: Floats) -> Solutions:
-    """Regress the outcome on scores from the inner folds. This calibrates one score, or combines several.
+    """Regress the outcome on scores from the inner folds.
 
-    The last score always keeps a little weight, so that it ranks the patients if no score earns any.
+    This calibrates one score, or combines several.
+
+    The last score always keeps a little weight, so that it ranks the patients if no score earns
+    any.
     """
     columns = np.array(held_out)
     outcome, start = training.outcome, Solutions.blank(columns)

@@ -14,7 +14,8 @@ from habitome.stats.penalised import EXACT, ROUGH, Objective, Solutions, solve
 RIDGE_PENALTIES = 4.0 ** np.arange(2, -5, -1)
 # Times the least penalty that would leave no term, so that some term is always chosen.
 LASSO_PENALTIES = 0.9 * 0.8 ** np.arange(25)
-MOST_KERNEL_TERMS = 50  # with more, all patients are about equally far apart, and a Gaussian kernel is all but linear
+# With more, all patients are about equally far apart, and a Gaussian kernel is all but linear.
+MOST_KERNEL_TERMS = 50
 
 _WAVES = 256
 _RIDGE_PATIENCE, _LASSO_PATIENCE = 2, 4
@@ -39,7 +40,8 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Waves:
-    """A weighted sum of the cosines and sines of random directions, which stand in for a Gaussian kernel.
+    """A weighted sum of the cosines and sines of random directions, which stand in for a Gaussian
+    kernel.
 
     Support vectors would be patients' own values. Rahimi and Recht 2007, "Random features for
     large-scale kernel machines".
@@ -52,7 +54,11 @@ class Waves:
         return _waves(design, self.frequencies) @ self.coefficients
 
     def to_json(self) -> dict[str, object]:
-        return {"kind": "waves", "frequencies": self.frequencies.tolist(), "coefficients": self.coefficients.tolist()}
+        return {
+            "kind": "waves",
+            "frequencies": self.frequencies.tolist(),
+            "coefficients": self.coefficients.tolist(),
+        }
 
     @classmethod
     def from_json(cls, stored: Entry, terms: int) -> "Waves":
@@ -76,13 +82,23 @@ def ridge(design: Floats, training: Training, *, hinge: bool = False) -> Tuned:
     squares, vectors = np.linalg.eigh(design @ design.T)
     spanned = squares > 1e-10 * squares[-1]
     lengths, vectors = np.sqrt(squares[spanned]), vectors[:, spanned]
-    return _tune(vectors * lengths, training, objectives, _RIDGE_PATIENCE, axes=(vectors / lengths).T @ design)
+    return _tune(
+        vectors * lengths,
+        training,
+        objectives,
+        _RIDGE_PATIENCE,
+        axes=(vectors / lengths).T @ design,
+    )
 
 
 def lasso(design: Floats, training: Training, *, ridge_share: float = 0.0) -> Tuned:
-    pull, _ = training.outcome.slopes(training.outcome.null_scores(training.everyone), training.everyone)
+    pull, _ = training.outcome.slopes(
+        training.outcome.null_scores(training.everyone), training.everyone
+    )
     emptying = float(abs(pull[0] @ design).max()) or 1.0
-    objectives = [Objective(penalty, ridge_share * penalty) for penalty in emptying * LASSO_PENALTIES]
+    objectives = [
+        Objective(penalty, ridge_share * penalty) for penalty in emptying * LASSO_PENALTIES
+    ]
     return _tune(design, training, objectives, _LASSO_PATIENCE)
 
 
@@ -92,7 +108,10 @@ def elastic_net(design: Floats, training: Training) -> Tuned:
 
 
 def svm(design: Floats, training: Training) -> Tuned:
-    """A support vector machine with the squared hinge loss. Its kernel is exp(-distance^2 / (2 * terms))."""
+    """A support vector machine with the squared hinge loss.
+
+    Its kernel is exp(-distance^2 / (2 * terms)).
+    """
     terms = design.shape[1]
     if terms > MOST_KERNEL_TERMS:
         return replace(ridge(design, training, hinge=True), calibrated=False)
@@ -107,9 +126,16 @@ def svm(design: Floats, training: Training) -> Tuned:
 
 
 def _tune(
-    design: Floats, training: Training, objectives: Sequence[Objective], patience: int, axes: Floats | None = None
+    design: Floats,
+    training: Training,
+    objectives: Sequence[Objective],
+    patience: int,
+    axes: Floats | None = None,
 ) -> Tuned:
-    """Follow the penalties downwards, each fit starting from the last. `axes` lead back to the real terms."""
+    """Follow the penalties downwards, each fit starting from the last.
+
+    `axes` lead back to the real terms.
+    """
     columns, events = np.ascontiguousarray(design.T), training.outcome.events
     weights, timeline = np.vstack([training.weights, training.everyone]), training.outcome.timeline
 
@@ -123,7 +149,9 @@ def _tune(
     objective, start = best.state
 
     def fit(weights: Floats, rough: bool) -> list[Scorer]:
-        solved = solve(columns, events, weights, objective, start, ROUGH if rough else EXACT, timeline).coefficients
+        solved = solve(
+            columns, events, weights, objective, start, ROUGH if rough else EXACT, timeline
+        ).coefficients
         return [Linear(row) for row in (solved if axes is None else solved @ axes)]
 
     path = None

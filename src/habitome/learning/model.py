@@ -1,4 +1,6 @@
-"""A fitted model as plain numbers: a score from each set of predictors, and risks from those scores."""
+"""A fitted model as plain numbers: a score from each set of predictors, and risks from those
+scores.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -51,7 +53,8 @@ class Score:
 
 @dataclass(frozen=True)
 class Risk:
-    """The log odds, or log cumulative hazard, are the `intercept` plus each named score times its weight.
+    """The log odds, or log cumulative hazard, are the `intercept` plus each named score times its
+    weight.
 
     Over time, `intercept` is that at the last horizon, and `earlier` has those at the others.
     """
@@ -69,7 +72,9 @@ class Risk:
     @classmethod
     def from_json(cls, stored: Entry, scores: Mapping[str, Score], horizons: int) -> "Risk":
         weights = {name: weight.number() for name, weight in stored["weights"].items()}
-        stored["weights"].require(bool(weights) and weights.keys() <= scores.keys(), "weights of the stored scores")
+        stored["weights"].require(
+            bool(weights) and weights.keys() <= scores.keys(), "weights of the stored scores"
+        )
         earlier = stored.get("earlier", []).numbers(max(horizons - 1, 0))
         return cls(stored["intercept"].number(), weights, tuple(earlier.tolist()))
 
@@ -78,7 +83,8 @@ class Risk:
 class Model:
     """Everything that one fit learnt. Each of the `risks` is a model that the report judges.
 
-    `site` is the column by which predictors are harmonised, if any are. `performance` is empty where it is not known.
+    `site` is the column by which predictors are harmonised, if any are. `performance` is empty
+    where it is not known.
     """
 
     endpoint: Endpoint
@@ -89,7 +95,9 @@ class Model:
 
     @property
     def terms(self) -> list[Term]:
-        return list(dict.fromkeys(term for score in self.scores.values() for term in score.encoding.terms))
+        return list(
+            dict.fromkeys(term for score in self.scores.values() for term in score.encoding.terms)
+        )
 
     @cached_property
     def terms_by_column(self) -> dict[str, list[Term]]:
@@ -126,20 +134,31 @@ class Model:
             return None
         sites = predictors.get(self.site, pd.Series(index=predictors.index))
         if sites.isna().any():
-            raise InputError(f"'{self.site}' is missing for {listed(sites.index[sites.isna()])}. Harmonising needs it.")
+            raise InputError(
+                f"'{self.site}' is missing for {listed(sites.index[sites.isna()])}. Harmonising "
+                "needs it."
+            )
         return site_keys(sites)
 
     def score_table(self, predictors: pd.DataFrame) -> pd.DataFrame:
         """Each patient's value of each score whose columns are at hand."""
         at_hand, sites = set(predictors.columns), self.sites_of(predictors)
-        usable = {name: score for name, score in self.scores.items() if at_hand.issuperset(score.encoding.columns)}
-        return pd.DataFrame({name: score.of(predictors, sites) for name, score in usable.items()}, predictors.index)
+        usable = {
+            name: score
+            for name, score in self.scores.items()
+            if at_hand.issuperset(score.encoding.columns)
+        }
+        return pd.DataFrame(
+            {name: score.of(predictors, sites) for name, score in usable.items()}, predictors.index
+        )
 
     def predict(self, predictors: pd.DataFrame) -> pd.DataFrame:
         """Each patient's risk, by each horizon, under each model whose columns are at hand."""
         scores = {name: values.to_numpy() for name, values in self.score_table(predictors).items()}
         risks = {
-            self.endpoint.column(name, horizon): self.endpoint.risk_of(intercept + risk.added(scores))
+            self.endpoint.column(name, horizon): self.endpoint.risk_of(
+                intercept + risk.added(scores)
+            )
             for name, risk in self.risks.items()
             if risk.weights.keys() <= scores.keys()
             for horizon, intercept in risk.intercepts(self.endpoint).items()
@@ -148,18 +167,29 @@ class Model:
 
     def risk_columns(self, model: str) -> list[str]:
         """The columns of one model's risks, by rising horizon."""
-        return [self.endpoint.column(model, horizon) for horizon in self.endpoint.horizons or [None]]
+        return [
+            self.endpoint.column(model, horizon) for horizon in self.endpoint.horizons or [None]
+        ]
 
     @property
     def event_column(self) -> dict[str, str]:
-        """For tables of risks: what they are risks of, where the outcome's name alone would mislead."""
+        """For tables of risks: what they are risks of, where the outcome's name alone would
+        mislead.
+        """
         is_plain = self.endpoint.event is None and not self.endpoint.is_timed
         return {} if is_plain else {"risk_of": self.endpoint.by_horizons}
 
     @property
     def coefficients(self) -> pd.DataFrame:
-        """A row for each model's intercept and terms. A coefficient is the log odds or hazard ratio for one `scale`."""
-        rows = [{"model": name, **row} for name, risk in self.risks.items() for row in self._formula(risk)]
+        """A row for each model's intercept and terms.
+
+        A coefficient is the log odds or hazard ratio for one `scale`.
+        """
+        rows = [
+            {"model": name, **row}
+            for name, risk in self.risks.items()
+            for row in self._formula(risk)
+        ]
         return pd.DataFrame(rows, columns=_COEFFICIENT_COLUMNS).assign(**self.event_column)
 
     def _formula(self, risk: Risk) -> Iterator[dict[str, object]]:
@@ -184,7 +214,9 @@ class Model:
 
     @property
     def site_effects(self) -> pd.DataFrame:
-        """What is taken from each standardised term at each site, and what it is then divided by."""
+        """What is taken from each standardised term at each site,
+        and what it is then divided by.
+        """
         rows = [
             (name, site, term.name, shift, stretch)
             for name, score in self.scores.items()
@@ -209,17 +241,24 @@ class Model:
     def from_json(stored: Entry) -> "Model":
         endpoint = _read_endpoint(stored)
         scores = {name: Score.from_json(score) for name, score in stored["scores"].items()}
-        risks = {name: Risk.from_json(risk, scores, len(endpoint.horizons)) for name, risk in stored["risks"].items()}
+        risks = {
+            name: Risk.from_json(risk, scores, len(endpoint.horizons))
+            for name, risk in stored["risks"].items()
+        }
         stored["risks"].require(bool(risks), "one or more models")
         site = stored["site"].unless_null(Entry.text)
         is_harmonised = any(score.encoding.sites for score in scores.values())
-        stored["site"].require(site is not None or not is_harmonised, "the column of the stored sites")
+        stored["site"].require(
+            site is not None or not is_harmonised, "the column of the stored sites"
+        )
         performance = tuple(map(Performance.from_json, stored.get("performance", []).each()))
         return Model(endpoint, site, scores, risks, performance=performance)
 
 
 def _follow_up_json(endpoint: Endpoint) -> Json | None:
-    """The baseline hazard is stored at the horizons only, since its steps are patients' own times."""
+    """The baseline hazard is stored at the horizons only,
+    since its steps are patients' own times.
+    """
     return (
         {"time": endpoint.time, "unit": endpoint.unit, "horizons": list(endpoint.horizons)}
         if endpoint.is_timed
@@ -228,12 +267,18 @@ def _follow_up_json(endpoint: Endpoint) -> Json | None:
 
 
 def _read_endpoint(stored: Entry) -> Endpoint:
-    name, event, follow_up = stored["outcome"].text(), stored["event"].unless_null(Entry.text), stored["follow_up"]
+    name = stored["outcome"].text()
+    event = stored["event"].unless_null(Entry.text)
+    follow_up = stored["follow_up"]
     if follow_up.value is None:
         return Endpoint(name, event)
     horizons = [each.positive() for each in follow_up["horizons"].each()]
-    follow_up["horizons"].require(bool(horizons) and horizons == sorted(set(horizons)), "times in ascending order")
-    return Endpoint(name, event, follow_up["time"].text(), follow_up["unit"].text(), tuple(horizons))
+    follow_up["horizons"].require(
+        bool(horizons) and horizons == sorted(set(horizons)), "times in ascending order"
+    )
+    return Endpoint(
+        name, event, follow_up["time"].text(), follow_up["unit"].text(), tuple(horizons)
+    )
 
 
 def part_scores_from_risks(old: Json) -> Json:
@@ -246,7 +291,10 @@ def part_scores_from_risks(old: Json) -> Json:
             "settings": {"penalty": model["penalty"]},
             "terms": [term | {"unit": None} for term in model["terms"]],
             "sites": {},
-            "scorer": {"kind": "linear", "coefficients": [term["coefficient"] for term in model["terms"]]},
+            "scorer": {
+                "kind": "linear",
+                "coefficients": [term["coefficient"] for term in model["terms"]],
+            },
         }
         risks[name] = {"intercept": model["intercept"], "weights": {name: 1}}
     return old | {"event": None, "follow_up": None, "site": None, "scores": scores, "risks": risks}

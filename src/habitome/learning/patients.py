@@ -68,12 +68,22 @@ class Patients:
     def enrol(cls, table: Table, subjects: Array, roles: Roles) -> "Patients":
         """Those of the table's `subjects` who have an outcome, a set and a site."""
         outcome = read_outcome(table, roles.outcome, roles.positive, roles.timing)
-        codes, names = table.groups(roles.split) if roles.split else (np.zeros(len(table), int), [CROSS_VALIDATION])
-        sets, site = pd.Categorical.from_codes(codes, names), table.heading(roles.site) if roles.site else None
+        codes, names = (
+            table.groups(roles.split)
+            if roles.split
+            else (np.zeros(len(table), int), [CROSS_VALIDATION])
+        )
+        sets = pd.Categorical.from_codes(codes, names)
+        site = table.heading(roles.site) if roles.site else None
         groups = {site: _read_groups(table, site, "--site", roles)} if site else {}
-        groups |= {name: _read_groups(table, name, "--subgroup", roles) for name in table.headings(roles.subgroups)}
+        groups |= {
+            name: _read_groups(table, name, "--subgroup", roles)
+            for name in table.headings(roles.subgroups)
+        }
         named = np.flatnonzero(subjects != "")
-        patients = cls(subjects, outcome, sets, groups, site)._take(named[subjects[named].argsort()])
+        patients = cls(subjects, outcome, sets, groups, site)._take(
+            named[subjects[named].argsort()]
+        )
         patients = patients.without(subjects[~outcome.known], "outcome missing")
         patients = patients.without(subjects[sets.isna()], "split missing")
         return patients.without(subjects[groups[site].isna()], "site missing") if site else patients
@@ -88,7 +98,9 @@ class Patients:
     def rows(self, subjects: Sequence[str]) -> Array:
         """The places of `subjects` among these patients. One who has been left out has none."""
         places = self._places
-        return np.array([places[subject] for subject in subjects if subject in places], dtype=np.intp)
+        return np.array(
+            [places[subject] for subject in subjects if subject in places], dtype=np.intp
+        )
 
     def without(self, subjects: Iterable[str], reason: str) -> "Patients":
         leaving = [subject for subject in subjects if subject in self._places]
@@ -106,7 +118,9 @@ class Patients:
     def _take(self, rows: Array) -> "Patients":
         groups = {name: values[rows] for name, values in self.groups.items()}
         outcome, sets = self.outcome.take(rows), self.sets[rows]
-        return replace(self, subjects=self.subjects[rows], outcome=outcome, sets=sets, groups=groups)
+        return replace(
+            self, subjects=self.subjects[rows], outcome=outcome, sets=sets, groups=groups
+        )
 
 
 def site_keys(sites: Iterable[object]) -> Array:
@@ -116,12 +130,15 @@ def site_keys(sites: Iterable[object]) -> Array:
 
 def _read_groups(table: Table, column: str, option: str, roles: Roles) -> pd.Categorical:
     if column in ("subject", *map(table.heading, roles.outcome_columns)):
-        raise InputError(f"'{column}' is the subject or the outcome, so it cannot be given to {option}.")
+        raise InputError(
+            f"'{column}' is the subject or the outcome, so it cannot be given to {option}."
+        )
     read = read_categories(table, column)
     if not 0 < len(read.spellings) <= MOST_GROUPS:
         raise InputError(
-            f"{table.name}: the column '{column}' holds {counted(len(read.spellings), 'different value')}, and "
-            f"{option} takes 1 to {MOST_GROUPS}. Give a column of groups, such as 'under 60' and '60 or over'."
+            f"{table.name}: the column '{column}' holds "
+            f"{counted(len(read.spellings), 'different value')}, and {option} takes 1 to "
+            f"{MOST_GROUPS}. Give a column of groups, such as 'under 60' and '60 or over'."
         )
     return pd.Categorical(read.values, list(read.spellings)).rename_categories(dict(read.spellings))
 
@@ -131,5 +148,7 @@ def one_row_each(table: Table, known: Iterable[str] = ()) -> Array:
     subjects = read_subjects(table, "subject", known=known)
     repeated = pd.unique(subjects[pd.Index(subjects).duplicated() & (subjects != "")])
     if len(repeated):
-        raise InputError(f"{table.name} has several rows for {listed(repeated)}. Keep one row for each patient.")
+        raise InputError(
+            f"{table.name} has several rows for {listed(repeated)}. Keep one row for each patient."
+        )
     return subjects

@@ -42,6 +42,10 @@ def performance_in(evaluation: Evaluation) -> Iterator[Performance]:
         split = splits.loc[one.split]
         if not split["training"]:
             where = "cross-validation" if evaluation.repeats else f"the test set '{one.split}'"
-            value, lower, upper = (None if math.isnan(each) else float(each) for each in evaluation.ranking(one)[:3])
+            value, lower, upper = (
+                None if math.isnan(each) else float(each) for each in evaluation.ranking(one)[:3]
+            )
             counts = int(split["patients"]), int(split["events"])
-            yield Performance(one.model, where, *counts, value, lower, upper, bool(evaluation.discriminates(one)))
+            yield Performance(
+                one.model, where, *counts, value, lower, upper, bool(evaluation.discriminates(one))
+            )

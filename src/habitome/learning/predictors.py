@@ -21,15 +21,16 @@ Role = Literal["imaging", "conventional", "baseline", "clinical"]
 
 @dataclass(frozen=True, eq=False)
 class PredictorSet:
-    """For each fold, a table of every patient's predictors that was made without the fold's test patients.
+    """For each fold, a table of every patient's predictors that was made without the fold's test
+    patients.
 
     A table has a row for each subject; a column is floats or a category's text, with NaN where
     it is missing. `units` are those of the numbers, and `retests` the same columns measured again.
     `spellings` has each column's categories as the user wrote them.
 
     The `role` says what becomes of the set. "imaging" is filtered and harmonised, gets the user's
-    learner, and is combined with "clinical". That and a "baseline" get a plain ridge. A "conventional"
-    set is learnt like imaging, but only to be compared with it.
+    learner, and is combined with "clinical". That and a "baseline" get a plain ridge. A
+    "conventional" set is learnt like imaging, but only to be compared with it.
     """
 
     name: str
@@ -50,7 +51,9 @@ def side_by_side(sets: Sequence[PredictorSet], fold: Fold, patients: Patients) -
     tables = [each.tables[fold].reindex(patients.subjects) for each in sets]
     if patients.site is not None:
         tables.append(
-            pd.DataFrame({patients.site: np.asarray(patients.groups[patients.site])}, index=patients.subjects)
+            pd.DataFrame(
+                {patients.site: np.asarray(patients.groups[patients.site])}, index=patients.subjects
+            )
         )
     table = pd.concat(tables, axis=1)
     return table.loc[:, ~table.columns.duplicated()].rename_axis("subject")
@@ -70,18 +73,29 @@ class Columns:
         predictors = [read_predictor(table, heading) for heading in headings]
         values = pd.DataFrame({each.name: each.values for each in predictors}, index=subjects)
         units = {each.name: each.unit for each in predictors if each.is_number}
-        return cls(values[subjects != ""], units, spellings={each.name: each.spellings for each in predictors})
+        return cls(
+            values[subjects != ""],
+            units,
+            spellings={each.name: each.spellings for each in predictors},
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["Columns"]) -> "Columns":
         table = pd.concat([part.table for part in parts], axis=1) if parts else pd.DataFrame()
         units = {name: unit for part in parts for name, unit in part.units.items()}
         spellings = {name: own for part in parts for name, own in part.spellings.items()}
-        return cls(table, units, tuple(retest for part in parts for retest in part.retests), spellings)
+        return cls(
+            table, units, tuple(retest for part in parts for retest in part.retests), spellings
+        )
 
     def as_set(self, name: str, role: Role, division: Division) -> PredictorSet:
         return PredictorSet(
-            name, role, dict.fromkeys(division.folds, self.table), self.units, self.retests, self.spellings
+            name,
+            role,
+            dict.fromkeys(division.folds, self.table),
+            self.units,
+            self.retests,
+            self.spellings,
         )
 
 
@@ -90,11 +104,14 @@ def names_of(columns: str | Iterable[str] | None) -> list[str]:
     return [columns] if isinstance(columns, str) else [] if columns is None else list(columns)
 
 
-def free_headings(table: Table, columns: Sequence[str], option: str, taken: Iterable[str]) -> list[str]:
+def free_headings(
+    table: Table, columns: Sequence[str], option: str, taken: Iterable[str]
+) -> list[str]:
     """The headings of the `columns` given to `option`, none of which may have another role."""
     headings, other_roles = table.headings(columns), set(map(name_key, taken))
     if misused := [name for name in headings if name_key(name) in other_roles]:
         raise InputError(
-            f"{listed(misused)} is the subject, outcome, time or split, so it cannot be given to {option}."
+            f"{listed(misused)} is the subject, outcome, time or split, so it cannot be given to "
+            f"{option}."
         )
     return headings

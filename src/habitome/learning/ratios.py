@@ -1,4 +1,6 @@
-"""Unpenalised regressions beside a model: odds or hazard ratios, and the check of proportional hazards."""
+"""Unpenalised regressions beside a model: odds or hazard ratios, and the check of proportional
+hazards.
+"""
 
 import math
 
@@ -14,7 +16,8 @@ ALL_TOGETHER = "all together"
 
 
 def clinical_ratios(clinical: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
-    """From unpenalised logistic or Cox regressions: each variable alone, and adjusted for the others.
+    """From unpenalised logistic or Cox regressions: each variable alone, and adjusted for the
+    others.
 
     A number's ratio is for one unit, and a category's is against its commonest level. Each
     regression leaves out the patients who lack one of its variables.
@@ -30,13 +33,23 @@ def clinical_ratios(clinical: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
 def _against_commonest(values: pd.Series) -> pd.DataFrame:
     if values.dtype.kind == "f":
         return values.to_frame()
-    commonest, *others = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
-    indicators = {f"{values.name} = {level}, against {commonest}": values == level for level in sorted(others)}
+    commonest, *others = (
+        values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index
+    )
+    indicators = {
+        f"{values.name} = {level}, against {commonest}": values == level for level in sorted(others)
+    }
     return pd.DataFrame(indicators).astype(float).where(values.notna(), axis=0)
 
 
 def _columns(outcome: Outcome) -> list[str]:
-    return ["patients", "hazard_ratio" if outcome.endpoint.is_timed else "odds_ratio", "lower", "upper", "p"]
+    return [
+        "patients",
+        "hazard_ratio" if outcome.endpoint.is_timed else "odds_ratio",
+        "lower",
+        "upper",
+        "p",
+    ]
 
 
 def _ratios(design: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
@@ -48,19 +61,29 @@ def _ratios(design: pd.DataFrame, outcome: Outcome) -> pd.DataFrame:
         ratios = list(stats.cox(known.times, known.events, design[complete]).hazard_ratios)
     else:
         ratios = stats.odds_ratios(known.events, design[complete])
-    rows = [(len(known), *tested_if(known.rarer_count >= FEWEST_FOR_A_TEST * terms, ratio)[:4]) for ratio in ratios]
+    rows = [
+        (len(known), *tested_if(known.rarer_count >= FEWEST_FOR_A_TEST * terms, ratio)[:4])
+        for ratio in ratios
+    ]
     return pd.DataFrame(rows, index=design.columns, columns=_columns(outcome))
 
 
 def proportional_hazards(
     model: Model, predictors: pd.DataFrame, outcome: Outcome, clinical: pd.DataFrame
 ) -> pd.DataFrame:
-    """A test for each imaging score and clinical term in one Cox model. Empty for a binary outcome."""
+    """A test for each imaging score and clinical term in one Cox model.
+
+    Empty for a binary outcome.
+    """
     columns = ["term", "statistic", "df", "p"]
     if not isinstance(outcome, FollowUp):
         return pd.DataFrame(columns=columns)
     scores = model.score_table(predictors)
-    parts = [scores[name].rename(f"{name} score") for name in model.risks[model.fullest].weights if name != CLINICAL]
+    parts = [
+        scores[name].rename(f"{name} score")
+        for name in model.risks[model.fullest].weights
+        if name != CLINICAL
+    ]
     parts += [_against_commonest(values) for _, values in clinical.loc[predictors.index].items()]
     design = pd.concat([pd.DataFrame(index=predictors.index), *parts], axis=1)
     complete = design.notna().all(axis=1).to_numpy()
@@ -69,5 +92,10 @@ def proportional_hazards(
     if not terms or known.event_count < FEWEST_FOR_A_TEST * terms:
         return pd.DataFrame([(ALL_TOGETHER, math.nan, terms, math.nan)], columns=columns)
     test = stats.proportional_hazards_test(known.times, known.events, design)
-    rows = [(name, statistic, 1, p) for name, statistic, p in zip(design, test.statistic, test.p, strict=True)]
-    return pd.DataFrame([*rows, (ALL_TOGETHER, test.global_statistic, terms, test.global_p)], columns=columns)
+    rows = [
+        (name, statistic, 1, p)
+        for name, statistic, p in zip(design, test.statistic, test.p, strict=True)
+    ]
+    return pd.DataFrame(
+        [*rows, (ALL_TOGETHER, test.global_statistic, terms, test.global_p)], columns=columns
+    )

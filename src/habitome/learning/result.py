@@ -29,7 +29,8 @@ _OWN_COLUMNS = ("subject", "split", "repeat", "fold", "risk_of")
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Models(Result):
-    """`fits` are those of the `division`, the final one first, and `predictors` are the final fit's.
+    """`fits` are those of the `division`, the final one first, and `predictors` are the final
+    fit's.
 
     `risks`, by their columns in the tables, and `fold_numbers` have a row for each repeat of a
     cross-validation, or one for the final fit. `subgroups` has the AUCs within groups, and `sites`
@@ -39,12 +40,42 @@ class Models(Result):
     stage = "model"
     page = "model"
     files: ClassVar[tuple[str, ...]] = (
-        *("predictions.csv", "repeats.csv", "predictors.csv", "folds.csv", "excluded.csv", "model.json"),
-        *("coefficients.csv", "scores.csv", "contributions.csv", "selection.csv", "nomogram.csv", "odds_ratios.csv"),
-        *("subgroups.csv", "sites.csv", "site_effects.csv", "hazard_ratios.csv", "proportional_hazards.csv"),
+        *(
+            "predictions.csv",
+            "repeats.csv",
+            "predictors.csv",
+            "folds.csv",
+            "excluded.csv",
+            "model.json",
+        ),
+        *(
+            "coefficients.csv",
+            "scores.csv",
+            "contributions.csv",
+            "selection.csv",
+            "nomogram.csv",
+            "odds_ratios.csv",
+        ),
+        *(
+            "subgroups.csv",
+            "sites.csv",
+            "site_effects.csv",
+            "hazard_ratios.csv",
+            "proportional_hazards.csv",
+        ),
         *("characteristics.csv", "filtering.csv", "manuscript.docx"),
-        *("figures/roc.*", "figures/calibration.*", "figures/decision_curves.*", "figures/coefficients.*"),
-        *("figures/contributions.*", "figures/one_patient.*", "figures/nomogram.*", "figures/subgroups.*"),
+        *(
+            "figures/roc.*",
+            "figures/calibration.*",
+            "figures/decision_curves.*",
+            "figures/coefficients.*",
+        ),
+        *(
+            "figures/contributions.*",
+            "figures/one_patient.*",
+            "figures/nomogram.*",
+            "figures/subgroups.*",
+        ),
         *("figures/lasso_path_*", "figures/selection_*"),
     )
     nested: ClassVar[Mapping[str, type[Result]]] = {"evaluation": Evaluation}
@@ -75,14 +106,21 @@ class Models(Result):
 
     @property
     def predictions(self) -> pd.DataFrame:
-        """A row for each patient: the first repeat's out-of-fold risks or, with test sets, the final fit's."""
+        """A row for each patient: the first repeat's out-of-fold risks or, with test sets, the
+        final fit's.
+        """
         return self._risk_table(0)
 
     @property
     def repeats(self) -> pd.DataFrame:
         """Every repeat's out-of-fold risks."""
         tables = {repeat + 1: self._risk_table(repeat) for repeat in range(len(self.fold_numbers))}
-        return pd.concat(tables, names=["repeat"]).reset_index("repeat").reset_index(drop=True).drop(columns="split")
+        return (
+            pd.concat(tables, names=["repeat"])
+            .reset_index("repeat")
+            .reset_index(drop=True)
+            .drop(columns="split")
+        )
 
     def _risk_table(self, row: int) -> pd.DataFrame:
         table = {
@@ -98,14 +136,18 @@ class Models(Result):
 
     def spelt(self, column: str, value: object) -> object:
         """A category as the user wrote it, where a model has it in lower case."""
-        spellings = next((each.spellings[column] for each in self.sets if column in each.spellings), {})
+        spellings = next(
+            (each.spellings[column] for each in self.sets if column in each.spellings), {}
+        )
         return spellings.get(value, value) if isinstance(value, str) else value
 
     @cached_property
     def term_names(self) -> dict[str, str]:
         """The final model's terms, with each category as the user wrote it."""
         return {
-            term.name: term.name if term.level is None else f"{term.column} = {self.spelt(term.column, term.level)}"
+            term.name: term.name
+            if term.level is None
+            else f"{term.column} = {self.spelt(term.column, term.level)}"
             for term in self.model.terms
         }
 
@@ -117,14 +159,19 @@ class Models(Result):
     @property
     def clinical(self) -> pd.DataFrame:
         """The clinical variables that the final model uses, as the user wrote them."""
-        columns = {name: self.predictors[name].map(partial(self.spelt, name)) for name in self.model.clinical_columns}
+        columns = {
+            name: self.predictors[name].map(partial(self.spelt, name))
+            for name in self.model.clinical_columns
+        }
         return pd.DataFrame(columns, index=self.predictors.index)
 
     @cached_property
     def characteristics(self) -> pd.DataFrame:
         """The patients by set or, in a cross-validation, by outcome."""
         seed = cast(int, self.run.settings["seed"])
-        return describe_patients(self.patients, self._described(), seed, by_set=not self.division.repeats)
+        return describe_patients(
+            self.patients, self._described(), seed, by_set=not self.division.repeats
+        )
 
     def _described(self) -> dict[str, pd.Series]:
         return dict(self.clinical.items())
@@ -135,8 +182,14 @@ class Models(Result):
 
     @property
     def unused(self) -> list[str]:
-        """The predictors in which too few training patients differed from the rest for the final fit to try them."""
-        return list(dict.fromkeys(name for each in self.fits[0].selections.values() for name in each.constant))
+        """The predictors in which too few training patients differed from the rest for the final
+        fit to try them.
+        """
+        return list(
+            dict.fromkeys(
+                name for each in self.fits[0].selections.values() for name in each.constant
+            )
+        )
 
     @cached_property
     def folds(self) -> pd.DataFrame:
@@ -145,9 +198,13 @@ class Models(Result):
 
     def _describe(self, fit: Fit) -> dict[str, object]:
         fold = fit.fold
-        train, test = (self.patients.outcome.take(self.patients.rows(side)) for side in (fold.train, fold.test))
+        train, test = (
+            self.patients.outcome.take(self.patients.rows(side)) for side in (fold.train, fold.test)
+        )
         aucs = {
-            f"{test.endpoint.ranking}_{name}": test.discrimination(risks[0]).value if test.rarer_count else np.nan
+            f"{test.endpoint.ranking}_{name}": test.discrimination(risks[0]).value
+            if test.rarer_count
+            else np.nan
             for name, risks in fit.risks.items()
         }
         return {
@@ -173,20 +230,26 @@ class Models(Result):
             (name, kept.candidates, kept.varying, kept.reliable, kept.uncorrelated, len(kept.used))
             for name, kept in self.fits[0].selections.items()
         ]
-        return pd.DataFrame(rows, columns=["model", "candidates", "varying", "reliable", "uncorrelated", "used"])
+        return pd.DataFrame(
+            rows, columns=["model", "candidates", "varying", "reliable", "uncorrelated", "used"]
+        )
 
     @cached_property
     def selection(self) -> pd.DataFrame:
-        """How often each imaging term was used: among the folds or, with test sets, refits on resampled patients."""
+        """How often each imaging term was used: among the folds or, with test sets, refits on
+        resampled patients.
+        """
         rows = []
         for name in (each.name for each in self.sets if each.holds_features):
             final = self.fits[0].selections[name].used
-            uses = [fit.selections[name].used for fit in self.fits if fit.fold.repeat] or self.fits[0].used_by_refits[
-                name
-            ]
+            in_folds = [fit.selections[name].used for fit in self.fits if fit.fold.repeat]
+            uses = in_folds or self.fits[0].used_by_refits[name]
             counts = Counter(dict.fromkeys(final, 0) if uses else {})
             counts.update(term for used in uses for term in used)
-            rows += [(name, term, count / len(uses), term in final) for term, count in counts.most_common()]
+            rows += [
+                (name, term, count / len(uses), term in final)
+                for term, count in counts.most_common()
+            ]
         return pd.DataFrame(rows, columns=["model", "term", "frequency", "in_final_model"])
 
     @cached_property
@@ -204,13 +267,19 @@ class Models(Result):
 
     @cached_property
     def ratios(self) -> pd.DataFrame:
-        """The clinical variables' odds ratios or hazard ratios, in the final fit's training patients."""
+        """The clinical variables' odds ratios or hazard ratios, in the final fit's training
+        patients.
+        """
         return ratios.clinical_ratios(*self._in_training(self.clinical))
 
     @cached_property
     def proportional_hazards(self) -> pd.DataFrame:
-        """Whether the fullest model's scores and clinical variables keep their effects over time."""
-        return ratios.proportional_hazards(self.model, *self._in_training(self.predictors), self.clinical)
+        """Whether the fullest model's scores and clinical variables keep their
+        effects over time.
+        """
+        return ratios.proportional_hazards(
+            self.model, *self._in_training(self.predictors), self.clinical
+        )
 
     def _in_training(self, table: pd.DataFrame) -> tuple[pd.DataFrame, Outcome]:
         rows = self.patients.rows(self.division.final.train)
@@ -251,7 +320,13 @@ class Models(Result):
         if self.unused:
             lines.append(f"Not used, for want of variation: {listed(self.unused)}.")
         if not self.model.is_storable:
-            lines.append("A scikit-learn estimator cannot be stored as plain numbers, so no model.json is saved.")
+            lines.append(
+                "A scikit-learn estimator cannot be stored as plain numbers, so no model.json is "
+                "saved."
+            )
         if self.patients.excluded:
-            lines.append(f"Left out: {counted(len(self.patients.excluded), 'patient')}, listed in excluded.csv.")
+            lines.append(
+                f"Left out: {counted(len(self.patients.excluded), 'patient')}, listed in "
+                "excluded.csv."
+            )
         return "\n".join(lines)

@@ -1,4 +1,6 @@
-"""Each model's AUC or C-index within groups of patients, and its performance at a site that it was fitted without."""
+"""Each model's AUC or C-index within groups of patients, and its performance at a site that it was
+fitted without.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +16,13 @@ from habitome.learning.patients import CROSS_VALIDATION, Patients
 
 _MEASURED = ("model", "patients", "events", "auc", "lower", "upper")
 _BY_GROUP = ("split", "by", "group", *_MEASURED)
-_BY_SITE = ("site", *_MEASURED, "observed_expected", "observed_expected_lower", "observed_expected_upper")
+_BY_SITE = (
+    "site",
+    *_MEASURED,
+    "observed_expected",
+    "observed_expected_lower",
+    "observed_expected_upper",
+)
 _UNKNOWN = stats.Estimate(math.nan)
 
 
@@ -28,7 +36,9 @@ def cross_validated(patients: Patients, runs: Runs) -> pd.DataFrame:
     return _table(rows, _BY_GROUP, patients)
 
 
-def in_test_sets(patients: Patients, risks: Mapping[str, Floats], training: str | None) -> pd.DataFrame:
+def in_test_sets(
+    patients: Patients, risks: Mapping[str, Floats], training: str | None
+) -> pd.DataFrame:
     rows = []
     for split in (name for name in patients.sets.categories if name != training):
         for column, group, members in _groups(patients):
@@ -36,7 +46,14 @@ def in_test_sets(patients: Patients, risks: Mapping[str, Floats], training: str 
                 outcome = patients.outcome.take(tested)
                 for model, values in risks.items():
                     rows.append(
-                        (split, column, group, model, *_counts(outcome), *outcome.discrimination(values[0, tested])[:3])
+                        (
+                            split,
+                            column,
+                            group,
+                            model,
+                            *_counts(outcome),
+                            *outcome.discrimination(values[0, tested])[:3],
+                        )
                     )
     return _table(rows, _BY_GROUP, patients)
 
@@ -47,12 +64,24 @@ def left_out_sites(patients: Patients, fits: Sequence[Fit]) -> pd.DataFrame:
         outcome = patients.outcome.take(patients.rows(fit.fold.test))
         for model, (risks,) in fit.risks.items():
             level = outcome.observed_expected(risks)
-            rows.append((fit.fold.site, model, *_counts(outcome), *outcome.discrimination(risks)[:3], *level[:3]))
+            rows.append(
+                (
+                    fit.fold.site,
+                    model,
+                    *_counts(outcome),
+                    *outcome.discrimination(risks)[:3],
+                    *level[:3],
+                )
+            )
     return _table(rows, _BY_SITE, patients)
 
 
-def _table(rows: Sequence[tuple[object, ...]], columns: Sequence[str], patients: Patients) -> pd.DataFrame:
-    return pd.DataFrame(rows, columns=columns).rename(columns={"auc": patients.outcome.endpoint.ranking})
+def _table(
+    rows: Sequence[tuple[object, ...]], columns: Sequence[str], patients: Patients
+) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=columns).rename(
+        columns={"auc": patients.outcome.endpoint.ranking}
+    )
 
 
 def _groups(patients: Patients) -> Iterator[tuple[str, str, Array]]:

@@ -1,4 +1,6 @@
-"""The random forest and gradient boosting. Both are sums of regression trees on the deviance's slope.
+"""The random forest and gradient boosting.
+
+Both are sums of regression trees on the deviance's slope.
 
 An analysis refits them over a thousand times, which scikit-learn would take minutes over.
 """
@@ -26,7 +28,10 @@ _BOOSTING_SAMPLE = 0.7
 
 @dataclass(frozen=True, eq=False)
 class Trees:
-    """A row of nodes for each tree. Patients whose `term` is over the `cut` go to `left + 1`, others to `left`."""
+    """A row of nodes for each tree.
+
+    Patients whose `term` is over the `cut` go to `left + 1`, others to `left`.
+    """
 
     term: Array
     cut: Floats
@@ -48,7 +53,9 @@ class Trees:
 
     def to_json(self) -> dict[str, object]:
         used = self.left.max(initial=-1) + 2
-        return {"kind": "trees"} | {name: part[:, :used].tolist() for name, part in vars(self).items()}
+        return {"kind": "trees"} | {
+            name: part[:, :used].tolist() for name, part in vars(self).items()
+        }
 
     @classmethod
     def from_json(cls, stored: Entry, terms: int) -> "Trees":
@@ -56,7 +63,9 @@ class Trees:
         term, cut, left = (stored[name].numbers(*value.shape) for name in ("term", "cut", "left"))
         nodes = np.arange(value.shape[1])
         stored["value"].require(value.size > 0, "one or more trees")
-        stored["term"].require(bool(np.isin(term, np.arange(terms)).all()), "places among the terms")
+        stored["term"].require(
+            bool(np.isin(term, np.arange(terms)).all()), "places among the terms"
+        )
         leads_on = (left == 0) | (np.isin(left, nodes[:-1]) & (left > nodes))
         stored["left"].require(bool(leads_on.all()), "0, or the place of a later pair of nodes")
         return cls(term.astype(np.int64), cut, left.astype(np.int64), value)
@@ -64,7 +73,10 @@ class Trees:
 
 @dataclass(frozen=True, eq=False)
 class _Grower:
-    """The training patients in bins. `cuts` lie halfway between values, so that none is a patient's own."""
+    """The training patients in bins.
+
+    `cuts` lie halfway between values, so that none is a patient's own.
+    """
 
     bins: Array
     cuts: Floats
@@ -81,16 +93,33 @@ class _Grower:
             bins[term] = cuts[term].searchsorted(design[:, term])
         return cls(bins, cuts, candidates)
 
-    def trees(self, pulls: Floats, curvatures: Floats, depth: int, leaf: int, random: np.random.Generator) -> Trees:
+    def trees(
+        self, pulls: Floats, curvatures: Floats, depth: int, leaf: int, random: np.random.Generator
+    ) -> Trees:
         leaves = min(2**depth, max(1, pulls.shape[1] // leaf))
         term, last_bin, left = np.zeros((3, len(pulls), 2 * leaves - 1), np.int64)
         value, draws = np.zeros(term.shape), random.random(len(pulls))
-        grow(self.bins, pulls, curvatures, draws, self.candidates, depth, leaf, term, last_bin, left, value)
+        grow(
+            self.bins,
+            pulls,
+            curvatures,
+            draws,
+            self.candidates,
+            depth,
+            leaf,
+            term,
+            last_bin,
+            left,
+            value,
+        )
         return Trees(term, self.cuts[term, last_bin] * (left > 0), left, value)
 
 
 def forest(design: Floats, training: Training) -> Tuned:
-    """Breiman's forest: deep trees on resampled patients, each split among a few terms. The leaf's size is tuned."""
+    """Breiman's forest: deep trees on resampled patients, each split among a few terms.
+
+    The leaf's size is tuned.
+    """
     grower, outcome = _Grower.of(design, max(1, math.isqrt(design.shape[1]))), training.outcome
 
     def forests(weights: Floats, leaf: int, count: int) -> Iterator[Trees]:
@@ -102,7 +131,9 @@ def forest(design: Floats, training: Training) -> Tuned:
             yield replace(trees, value=trees.value / count)
 
     def trial(leaf: int) -> Trial[int]:
-        scores = [each.scores(design) for each in forests(training.weights, leaf, ROUGH_FOREST_TREES)]
+        scores = [
+            each.scores(design) for each in forests(training.weights, leaf, ROUGH_FOREST_TREES)
+        ]
         return Trial(leaf, outcome.null_scores(training.weights) + scores)
 
     leaves = dict.fromkeys(max(SMALLEST_LEAF, round(share * len(design))) for share in _LEAF_SHARES)
@@ -121,7 +152,10 @@ def _resampled(count: int, patients: int, random: np.random.Generator) -> Array:
 
 
 def boosting(design: Floats, training: Training) -> Tuned:
-    """Friedman's gradient boosting: small trees, each on what the earlier ones missed. Their number is tuned."""
+    """Friedman's gradient boosting: small trees, each on what the earlier ones missed.
+
+    Their number is tuned.
+    """
     terms, outcome = design.shape[1], training.outcome
     grower = _Grower.of(design, min(terms, 3 * math.isqrt(terms)))
     leaf = max(SMALLEST_LEAF, len(design) // 20)

@@ -61,7 +61,9 @@ class Training:
 
 
 class LassoPath(NamedTuple):
-    """For each penalty that was tried: the coefficients, and the inner folds' deviance per patient."""
+    """For each penalty that was tried: the coefficients,
+    and the inner folds' deviance per patient.
+    """
 
     penalties: Floats
     coefficients: Floats
@@ -87,7 +89,9 @@ class Tuned:
 
 @dataclass(frozen=True, eq=False)
 class Trial(Generic[State]):
-    """One setting: the inner folds' `scores` of every patient, and whatever the learner wants back."""
+    """One setting: the inner folds' `scores` of every patient,
+    and whatever the learner wants back.
+    """
 
     state: State
     scores: Floats

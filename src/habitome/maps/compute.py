@@ -9,7 +9,15 @@ import numpy as np
 
 from habitome.arrays import Floats
 from habitome.errors import InputError
-from habitome.imaging import Lesion, Source, bounding_box, canonical, load_lesion, resample, scan_digest
+from habitome.imaging import (
+    Lesion,
+    Source,
+    bounding_box,
+    canonical,
+    load_lesion,
+    resample,
+    scan_digest,
+)
 from habitome.imaging.lesion import stored_axes
 from habitome.imaging.masks import Label
 from habitome.imaging.resampling import checked_spacing
@@ -54,25 +62,24 @@ def feature_maps(
 
     Parameters
     ----------
-    image, mask
-        Paths, SimpleITK images or arrays (z, y, x). The mask is aligned to the image by position in the patient.
+    image, mask Paths, SimpleITK images or arrays (z, y, x). The mask is aligned to the image by
+        position in the patient.
     radius
         The kernel is a cube of 2 * radius + 1 voxels a side. Default 1.
-    bin_width, bin_count
-        The width of a grey level or, in its place, how many levels span the lesion. Default: a width of 25,
-        or of 0.25 for a DICOM PET in SUV.
+    bin_width, bin_count The width of a grey level or, in its place, how many levels span the
+        lesion. Default: a width of 25, or of 0.25 for a DICOM PET in SUV.
     features
         Names, classes or "all". Default: all but MCC.
-    filters
-        Any of log, wavelet, square, squareroot, logarithm, exponential and gradient. Each adds its images' maps.
+    filters Any of log, wavelet, square, squareroot, logarithm, exponential and gradient. Each adds
+        its images' maps.
     masked_kernel
         Whether kernels hold only the lesion's voxels. Default True.
     plane
         The axis of the image's array that a 2-D kernel is flat along.
     intensity_shift
         Added to intensities for Energy, TotalEnergy and RootMeanSquared. Default 0.
-    spacing
-        Resample first, to this many millimetres: one number, or one for each axis of the image's array.
+    spacing Resample first, to this many millimetres: one number, or one for each axis of the
+        image's array.
     label
         The lesion's number or name, where the mask holds several.
     suv
@@ -118,17 +125,37 @@ def feature_maps(
         lesion, file = resegmented(lesion, steps), replace(file, images=images)
     if lesion.units == SUV_UNITS and (params, bin_width, bin_count) == (None, None, None):
         file, record["bin_width"] = file.overruled(bin_width=SUV_BIN_WIDTH), SUV_BIN_WIDTH
-    image_names = [name for one, settings in file.images for name in one.image_names(settings.plane)]
-    names = tuple(str(Feature.named(name).of_image(image)) for image in image_names for name in of_each_image)
+    image_names = [
+        name for one, settings in file.images for name in one.image_names(settings.plane)
+    ]
+    names = tuple(
+        str(Feature.named(name).of_image(image)) for image in image_names for name in of_each_image
+    )
     record["features"] = names
-    lesion = replace(lesion, notes=(*skipped, *lesion.notes, *_check_size(lesion, file.images, names)))
+    lesion = replace(
+        lesion, notes=(*skipped, *lesion.notes, *_check_size(lesion, file.images, names))
+    )
     for note in lesion.notes:
         log.warning(note)
-    paths = [os.fspath(source) for source in (image, mask, params) if isinstance(source, str | os.PathLike)]
+    paths = [
+        os.fspath(source)
+        for source in (image, mask, params)
+        if isinstance(source, str | os.PathLike)
+    ]
     record |= {"modality": lesion.modality, "units": lesion.units}
     run = Run("maps", record, {path: scan_digest(path) for path in paths})
     grid = lesion.image.grid.covering(lesion.scan_grid)
-    maps = FeatureMaps(run, names, grid, lesion, file.texture, file.images, params is not None, file.background, jobs)
+    maps = FeatureMaps(
+        run,
+        names,
+        grid,
+        lesion,
+        file.texture,
+        file.images,
+        params is not None,
+        file.background,
+        jobs,
+    )
     if 8 * len(names) * len(maps.indices) <= result.HELD_BYTES:
         _ = maps.values
     return maps
@@ -137,33 +164,51 @@ def feature_maps(
 def _voxel_features(
     file: Parameters, params: ParameterSource | None, features: str | Iterable[str] | None
 ) -> tuple[tuple[str, ...], list[str]]:
-    """The features to map in each image, and notes on those of a parameter file that have no map."""
+    """The features to map in each image,
+    and notes on those of a parameter file that have no map.
+    """
     if params is None or features is not None:
         return select_features(features), []
     if file.features is None:
         return FEATURE_NAMES, []
-    shapes = dict.fromkeys(feature_class(name) for name in file.features if not Feature.named(name).is_per_image)
+    shapes = dict.fromkeys(
+        feature_class(name) for name in file.features if not Feature.named(name).is_per_image
+    )
     names = tuple(name for name in file.features if Feature.named(name).is_per_image)
     source = "The parameters" if isinstance(params, Mapping) else params
     if STANDARD_DEVIATION in names:
-        raise InputError(f"{source}: {STANDARD_DEVIATION} has no map. Ask for Variance, which is its square.")
+        raise InputError(
+            f"{source}: {STANDARD_DEVIATION} has no map. Ask for Variance, which is its square."
+        )
     if not names:
-        raise InputError(f"{source}: featureClass names no feature that has a map. Add a class such as firstorder.")
-    return names, [f"The class {name} has no voxel maps and was skipped, as in PyRadiomics." for name in shapes]
+        raise InputError(
+            f"{source}: featureClass names no feature that has a map. Add a class such as "
+            "firstorder."
+        )
+    return names, [
+        f"The class {name} has no voxel maps and was skipped, as in PyRadiomics." for name in shapes
+    ]
 
 
 def _load(
     image: Source, mask: Source, label: Label, asked: Parameters, spacing: Floats | None
 ) -> tuple[Lesion, Parameters]:
-    """Resampling runs along LPS axes, so that storage order cannot matter; `plane` and `spacing` follow their axes."""
+    """Resampling runs along LPS axes, so that storage order cannot matter; `plane` and `spacing`
+    follow their axes.
+    """
     # Twice the larger of two margins holds both.
-    filter_mm = 2 * max(LOG_REACH * one.sigma if one.kind == "log" else 0 for one, _ in asked.images)
-    filter_voxels = max(0 if one.kind == "log" else int(one.reach(np.ones(3))[0]) for one, _ in asked.images)
+    filter_mm = 2 * max(
+        LOG_REACH * one.sigma if one.kind == "log" else 0 for one, _ in asked.images
+    )
+    filter_voxels = max(
+        0 if one.kind == "log" else int(one.reach(np.ones(3))[0]) for one, _ in asked.images
+    )
     voxels = asked.texture.radius * (2 if filter_mm else 1) + filter_voxels
     if spacing is None:
         lesion = load_lesion(image, mask, label=label, margin=filter_mm, margin_voxels=voxels)
         has_wavelets = any(one.kind == "wavelet" for one, _ in asked.images)
-        return lesion, asked.overruled(plane=0) if has_wavelets and lesion.scan_grid.shape[0] == 1 else asked
+        is_flat = lesion.scan_grid.shape[0] == 1
+        return lesion, asked.overruled(plane=0) if has_wavelets and is_flat else asked
     margin = max((voxels + 1) * float(spacing.max()), filter_mm)
     stored = load_lesion(image, mask, label=label, margin=margin, margin_voxels=_SPLINE_MARGIN)
     lesion = canonical(stored)
@@ -173,14 +218,18 @@ def _load(
 
 
 def _check_size(lesion: Lesion, images: Images, names: Sequence[str]) -> list[str]:
-    """Refuse too many voxels or grey levels, and say if the levels are useless, before the long work."""
+    """Refuse too many voxels or grey levels, and say if the levels are useless, before the long
+    work.
+    """
     if (count := np.count_nonzero(lesion.mask)) > MAX_LESION_VOXELS:
         raise InputError(
-            f"{lesion.name}: the lesion is too large: {count:,} voxels, and the limit is {MAX_LESION_VOXELS:,}. "
-            "Check the mask, or choose a larger --spacing."
+            f"{lesion.name}: the lesion is too large: {count:,} voxels, and the limit is "
+            f"{MAX_LESION_VOXELS:,}. Check the mask, or choose a larger --spacing."
         )
     settings = next((settings for one, settings in images if one.kind == "original"), None)
     if settings is None or not any(map(depends_on_bins, names)):
         return []
-    values = lesion.image.array[lesion.mask if settings.masked_kernel else bounding_box(lesion.mask, settings.radius)]
+    values = lesion.image.array[
+        lesion.mask if settings.masked_kernel else bounding_box(lesion.mask, settings.radius)
+    ]
     return notes_on_levels(values, settings, "the texture maps")

@@ -37,13 +37,19 @@ def mapped_images(
     else:
         images = _along_the_patients_axes(lesion, one, settings.plane, margin)
     for name, array in images:
-        yield MappedImage(name, array if lesion.missing is None else np.where(lesion.missing[box], np.nan, array), box)
+        yield MappedImage(
+            name,
+            array if lesion.missing is None else np.where(lesion.missing[box], np.nan, array),
+            box,
+        )
 
 
 def _along_the_patients_axes(
     lesion: Lesion, one: Filter, plane: int | None, margin: int
 ) -> Iterator[tuple[str, Array]]:
-    """Wavelets are not symmetric, so the scan is filtered in LPS order, and the result is turned back."""
+    """Wavelets are not symmetric, so the scan is filtered in LPS order, and the result is turned
+    back.
+    """
     turned, stored = canonical(lesion), lesion.image.grid
     plane = None if plane is None else stored_axes(stored, turned.image.grid).index(plane)
     box, spacing = bounding_box(turned.mask, margin), np.array(turned.image.grid.spacing)

@@ -21,7 +21,8 @@ from habitome.texture import Extractor, Feature, TextureSettings, slabs
 from habitome.texture.filters import Images
 from habitome.texture.names import CLASSES
 
-# Values past this size are not held unless they are asked for; `save` then computes a few features at a time.
+# Values past this size are not held unless they are asked for; `save` then computes a few features
+# at a time.
 HELD_BYTES = 400_000_000
 MASK_FILE = "analysed/mask.nii.gz"
 
@@ -30,8 +31,9 @@ MASK_FILE = "analysed/mask.nii.gz"
 class FeatureMaps:
     """The features `names` of every voxel of a lesion.
 
-    `values` is (voxels, features) and `indices` is (voxels, 3), as z, y, x on `grid`: the scan's own grid or, after
-    resampling, the new voxels over the whole scan. `notes` say what was repaired or left out.
+    `values` is (voxels, features) and `indices` is (voxels, 3), as z, y, x on `grid`: the scan's
+    own grid or, after resampling, the new voxels over the whole scan. `notes` say what was repaired
+    or left out.
     """
 
     run: Run
@@ -50,11 +52,15 @@ class FeatureMaps:
 
     @cached_property
     def indices(self) -> Array:
-        return np.add(_voxels_of(self.lesion.mask), [side.start for side in self.grid.box_of(self.lesion.image.grid)])
+        return np.add(
+            _voxels_of(self.lesion.mask),
+            [side.start for side in self.grid.box_of(self.lesion.image.grid)],
+        )
 
     @property
     def values(self) -> Array:
-        if "values" not in vars(self):  # cached_property would hold one lock for all lesions, before Python 3.12
+        # cached_property would hold one lock for all lesions, before Python 3.12.
+        if "values" not in vars(self):
             vars(self)["values"] = self._computed(self.names).T
         return cast("Array", vars(self)["values"])
 
@@ -65,11 +71,21 @@ class FeatureMaps:
             if {feature.image for feature in features}.isdisjoint(one.image_names(settings.plane)):
                 continue
             for image in mapped_images(self.lesion, one, settings, self.like_pyradiomics):
-                if wanted := {row: feature for row, feature in enumerate(features) if feature.image == image.name}:
+                if wanted := {
+                    row: feature
+                    for row, feature in enumerate(features)
+                    if feature.image == image.name
+                }:
                     self._fill(rows, wanted, image, settings)
         return rows
 
-    def _fill(self, rows: Array, wanted: Mapping[int, Feature], image: MappedImage, settings: TextureSettings) -> None:
+    def _fill(
+        self,
+        rows: Array,
+        wanted: Mapping[int, Feature],
+        image: MappedImage,
+        settings: TextureSettings,
+    ) -> None:
         mask, grid = self.lesion.mask[image.box], self.lesion.image.grid
         names = [str(feature.of_image("original")) for feature in wanted.values()]
         if settings.has_plain_matrices:
@@ -77,7 +93,9 @@ class FeatureMaps:
         else:
             from habitome.texture.region.kernels import KernelByKernel
 
-            values_at = KernelByKernel(image.array, mask, settings, names, np.array(grid.spacing)).values
+            values_at = KernelByKernel(
+                image.array, mask, settings, names, np.array(grid.spacing)
+            ).values
         centres = _voxels_of(mask)
 
         def fill(slab: slice) -> None:
@@ -86,7 +104,10 @@ class FeatureMaps:
         list(in_threads(fill, slabs(centres), self.jobs))
 
     def _groups(self) -> Iterator[Sequence[str]]:
-        """Features whose values fit in memory together. A class stays whole if it can, since it shares its work."""
+        """Features whose values fit in memory together.
+
+        A class stays whole if it can, since it shares its work.
+        """
         most = max(1, HELD_BYTES // (8 * len(self.indices)))
         for _, group in itertools.groupby(sorted(self.names), lambda name: Feature.named(name)[:2]):
             names = list(group)
@@ -98,7 +119,8 @@ class FeatureMaps:
         require_free(directory, "maps", [*(f"*_{name}_*.nii.gz" for name in CLASSES), MASK_FILE])
 
     def save(self, directory: str | Path, full_grid: bool = False) -> Path:
-        """Write `<feature>.nii.gz` for each feature, the mask as analysed and `run.json`, and return the folder.
+        """Write `<feature>.nii.gz` for each feature, the mask as analysed and `run.json`, and
+        return the folder.
 
         Maps are cut to the lesion plus the kernel's radius, or cover all of `grid` if `full_grid`.
         """
@@ -113,7 +135,9 @@ class FeatureMaps:
     def _write_maps(self, folder: OutputFolder, full_grid: bool) -> None:
         box = bounding_box(self.lesion.mask, self.settings.radius)
         marked = self.lesion.image.grid.cut(box)
-        write = partial(_write_map, folder, self.grid if full_grid else marked, marked, self.lesion.mask[box])
+        write = partial(
+            _write_map, folder, self.grid if full_grid else marked, marked, self.lesion.mask[box]
+        )
 
         def write_all(names: Sequence[str], rows: Array) -> None:
             def write_one(at: int) -> None:
@@ -129,9 +153,15 @@ class FeatureMaps:
         write(MASK_FILE, np.ones(len(self.indices), np.uint8), 0)
 
     def __repr__(self) -> str:
-        count, spacing = len(self.indices), " x ".join(f"{step:.3g}" for step in self.grid.spacing[::-1])
-        size = f"{counted(count, 'voxel')} of {spacing} mm ({count * self.grid.voxel_volume / 1000:,.1f} ml)"
-        return f"{counted(len(self.names), 'feature map')} over {size}, radius {self.settings.radius}."
+        count = len(self.indices)
+        spacing = " x ".join(f"{step:.3g}" for step in self.grid.spacing[::-1])
+        size = (
+            f"{counted(count, 'voxel')} of {spacing} mm "
+            f"({count * self.grid.voxel_volume / 1000:,.1f} ml)"
+        )
+        return (
+            f"{counted(len(self.names), 'feature map')} over {size}, radius {self.settings.radius}."
+        )
 
 
 def _voxels_of(mask: Array) -> Array:
@@ -147,13 +177,26 @@ def _narrowed(values: Array) -> Array:
 
 
 def _write_map(
-    folder: OutputFolder, grid: Grid, marked: Grid, mask: Array, name: str, values: Array, background: float
+    folder: OutputFolder,
+    grid: Grid,
+    marked: Grid,
+    mask: Array,
+    name: str,
+    values: Array,
+    background: float,
 ) -> None:
     with folder.writing(name) as draft:
-        write_planes(_planes(grid.shape, grid.box_of(marked), mask, values, background), grid, values.dtype, draft)
+        write_planes(
+            _planes(grid.shape, grid.box_of(marked), mask, values, background),
+            grid,
+            values.dtype,
+            draft,
+        )
 
 
-def _planes(shape: tuple[int, ...], box: Box, mask: Array, values: Array, background: float) -> Iterator[Array]:
+def _planes(
+    shape: tuple[int, ...], box: Box, mask: Array, values: Array, background: float
+) -> Iterator[Array]:
     """A map's slices, each made when it is written, so that no whole grid is ever in memory."""
     blank, done = np.full(shape[1:], background, values.dtype), 0
     yield from itertools.repeat(blank, box[0].start)

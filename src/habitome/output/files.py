@@ -70,7 +70,9 @@ class OutputFolder:
     def writing(self, name: str) -> Iterator[Path]:
         """A draft path to write to, which becomes `name` when the block ends well."""
         if self.is_input(name):
-            raise InputError(f"{self.root / name} is an input of this run. Choose another output folder.")
+            raise InputError(
+                f"{self.root / name} is an input of this run. Choose another output folder."
+            )
         place = self.place_of(name)
         draft = place.with_name(f".draft-{uuid.uuid4().hex[:12]}-{place.name}")
         with blaming(self.root / name):
@@ -93,7 +95,10 @@ class OutputFolder:
         safe = table.rename(columns=_as_text)
         for position, dtype in enumerate(safe.dtypes):
             if dtype.kind == "O":  # as categories, each distinct text is looked at once
-                safe.isetitem(position, safe.iloc[:, position].astype("category").map(_as_text, na_action="ignore"))
+                safe.isetitem(
+                    position,
+                    safe.iloc[:, position].astype("category").map(_as_text, na_action="ignore"),
+                )
         with self.writing(name) as draft:
             safe.to_csv(draft, index=False, lineterminator="\n")
 
@@ -131,12 +136,18 @@ def blaming(target: Path) -> Iterator[None]:
             remedy = "Make room, or choose"
         elif isinstance(error, PermissionError):  # Windows says so of a file that Excel has open
             remedy = "Close it in other programs and check its permissions, or choose"
-        message = f"{target} cannot be written: {error.strerror or error}. {remedy} another output folder."
+        message = (
+            f"{target} cannot be written: {error.strerror or error}. {remedy} another output "
+            "folder."
+        )
         raise type(error)(message) from error
 
 
 def _to_json(value: Any) -> object:
-    """NumPy's numbers stay numbers, so that they can be read back. Anything else, such as a path, becomes text."""
+    """NumPy's numbers stay numbers, so that they can be read back.
+
+    Anything else, such as a path, becomes text.
+    """
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
@@ -145,7 +156,9 @@ def _as_text(cell: object) -> object:
 
 
 def file_name(text: str) -> str:
-    """A user's text as one file name that is valid everywhere. Different texts give different names.
+    """A user's text as one file name that is valid everywhere.
+
+    Different texts give different names.
 
     >>> file_name("STS 008"), file_name("../a")
     ('STS 008', '%2E.%2Fa')
@@ -159,7 +172,9 @@ def file_name(text: str) -> str:
 
 
 def digest(path: str | Path) -> str:
-    """SHA-256 of a file's content; for a folder, of the contents of its files, whatever their names."""
+    """SHA-256 of a file's content; for a folder, of the contents of its files, whatever their
+    names.
+    """
     path = Path(path)
     if path.is_dir():
         parts = sorted(digest(file) for file in path.rglob("*") if file.is_file())

@@ -1,4 +1,6 @@
-"""What a run may replace: the files of the earlier run in its folder, if they are as they were written."""
+"""What a run may replace: the files of the earlier run in its folder, if they are as they were
+written.
+"""
 
 import os
 import tempfile
@@ -16,10 +18,13 @@ _RUN = RUN_FILE.file_name
 _PREPARATORY = ("manifest", "check")  # another stage may take over their folder
 
 
-def require_free(directory: str | Path, stage: str, names: Iterable[str], inputs: Iterable[Path] = ()) -> None:
+def require_free(
+    directory: str | Path, stage: str, names: Iterable[str], inputs: Iterable[Path] = ()
+) -> None:
     """Refuse, before the work, a folder in which `stage` could not save files of these names.
 
-    A name with a * stands for files whose names only the work will tell. `inputs` may lie in the folder.
+    A name with a * stands for files whose names only the work will tell. `inputs` may lie in the
+    folder.
     """
     _require_no_part_of_a_run(Path(directory))
     _require_free(Path(directory), stage, _RUN, names, FileSet(inputs))
@@ -30,7 +35,9 @@ def require_free_for_data(directory: str | Path, kind: str, names: Iterable[str]
     _require_free(Path(directory), kind, _hidden_record(kind), names, FileSet())
 
 
-def _require_free(root: Path, stage: str, record_name: str, names: Iterable[str], inputs: FileSet) -> None:
+def _require_free(
+    root: Path, stage: str, record_name: str, names: Iterable[str], inputs: FileSet
+) -> None:
     _require_writable(root)
     with at_rest(root):
         earlier = _earlier_files(root, stage, record_name, inputs)
@@ -50,7 +57,8 @@ def _require_free(root: Path, stage: str, record_name: str, names: Iterable[str]
 def saving(directory: str | Path, run: Run, names: Iterable[str] = ()) -> Iterator[OutputFolder]:
     """A folder whose files, with run.json, replace the earlier run's when the block ends well.
 
-    No file of the user's may have one of `names`, even if this run writes none: it would pass for the run's.
+    No file of the user's may have one of `names`, even if this run writes none: it would pass for
+    the run's.
     """
     inputs = run.input_paths()
     require_free(directory, run.stage, [name for name in names if "*" not in name], inputs)
@@ -69,7 +77,9 @@ def replacing(folder: OutputFolder, run: Run) -> Iterator[None]:
 
 @contextmanager
 def replacing_data(folder: OutputFolder, kind: str) -> Iterator[None]:
-    """As `replacing`, for files such as a manifest, which any run may later share its folder with."""
+    """As `replacing`, for files such as a manifest,
+    which any run may later share its folder with.
+    """
     before = folder.written()
     yield
     files = _take_over(folder, kind, _hidden_record(kind), folder.written() - before)
@@ -78,7 +88,9 @@ def replacing_data(folder: OutputFolder, kind: str) -> Iterator[None]:
 
 @contextmanager
 def recorded(folder: OutputFolder, run: Run) -> Iterator[None]:
-    """For a stage within another: the block fills `folder`, which then gets a run.json of its own."""
+    """For a stage within another: the block fills `folder`,
+    which then gets a run.json of its own.
+    """
     yield
     folder.write_json(_RUN, run.to_json(_digests(folder, folder.written())))
 
@@ -87,8 +99,13 @@ def _hidden_record(kind: str) -> str:
     return f".{kind}.json"
 
 
-def _take_over(folder: OutputFolder, stage: str, record_name: str, written: Collection[str]) -> dict[str, str]:
-    """Have the earlier run's files leave. Returns the digests of those that the new record lists."""
+def _take_over(
+    folder: OutputFolder, stage: str, record_name: str, written: Collection[str]
+) -> dict[str, str]:
+    """Have the earlier run's files leave.
+
+    Returns the digests of those that the new record lists.
+    """
     earlier = _earlier_files(folder.root, stage, record_name, folder.inputs)
     staying = _still_needed(folder, earlier, written)
     folder.leaving.extend(folder.root / name for name in earlier if name not in staying)
@@ -109,7 +126,10 @@ def _earlier_files(root: Path, stage: str, record_name: str, inputs: FileSet) ->
     if path.is_file():
         record = RUN_FILE.read(path)
         if record.stage not in (stage, *_PREPARATORY):
-            raise InputError(f"{root} holds the results of `habitome {record.stage}`. Choose another output folder.")
+            raise InputError(
+                f"{root} holds the results of `habitome {record.stage}`. Choose another output "
+                "folder."
+            )
         if record.edited:
             raise _edited(path)
         listed = {record_name: digest(path), **_listed(root, record)}
@@ -133,13 +153,21 @@ def _edited(path: Path) -> InputError:
     )
 
 
-def _still_needed(folder: OutputFolder, earlier: Mapping[str, str], written: Collection[str]) -> dict[str, str]:
+def _still_needed(
+    folder: OutputFolder, earlier: Mapping[str, str], written: Collection[str]
+) -> dict[str, str]:
     """The earlier files that this run read, such as a model, and the stages that led to them."""
     read = {name for name in earlier if folder.is_input(name)}
     if not read:
         return {}
-    stages = [name.removesuffix(_RUN) for name in earlier if name.endswith(f"/{_RUN}") and name not in written]
-    return {name: earlier[name] for name in earlier if name in read or name.startswith(tuple(stages))}
+    stages = [
+        name.removesuffix(_RUN)
+        for name in earlier
+        if name.endswith(f"/{_RUN}") and name not in written
+    ]
+    return {
+        name: earlier[name] for name in earlier if name in read or name.startswith(tuple(stages))
+    }
 
 
 def _require_no_part_of_a_run(root: Path) -> None:
@@ -159,10 +187,15 @@ def _require_no_part_of_a_run(root: Path) -> None:
 
 
 def _require_writable(folder: Path) -> None:
-    """Only a trial tells, on network drives and read-only mounts. A folder that is not there is not made."""
+    """Only a trial tells, on network drives and read-only mounts.
+
+    A folder that is not there is not made.
+    """
     with blaming(folder):
         nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
         if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file, not a folder. Move it, or choose another output folder.")
+            raise InputError(
+                f"{nearest} is a file, not a folder. Move it, or choose another output folder."
+            )
         with tempfile.TemporaryDirectory(prefix=".trial-", dir=nearest) as trial:
             Path(trial, "file").write_bytes(b"\0")

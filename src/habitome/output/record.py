@@ -21,8 +21,8 @@ _LIBRARIES = ("numpy", "scipy", "numba", "SimpleITK", "pandas", "scikit-learn")
 class Run:
     """How a result was made: the stage, its settings (seed included), and each input's digest.
 
-    Inputs go by their paths as the user typed them. Relative ones start from `working_folder`, which
-    is never written down.
+    Inputs go by their paths as the user typed them. Relative ones start from `working_folder`,
+    which is never written down.
     """
 
     stage: str
@@ -58,7 +58,12 @@ class Run:
     def to_json(self, files: Mapping[str, str]) -> Json:
         versions = {"habitome": __version__, "python": platform.python_version()}
         versions |= {library: version(library) for library in _LIBRARIES}
-        facts = {"stage": self.stage, "settings": self.settings, "versions": versions, "inputs": self.inputs}
+        facts = {
+            "stage": self.stage,
+            "settings": self.settings,
+            "versions": versions,
+            "inputs": self.inputs,
+        }
         return record_json(facts, files)
 
 

@@ -73,13 +73,17 @@ def _locked(root: Path) -> Iterator[None]:
             try:
                 stack.enter_context(SoftFileLock(marker, timeout=_MARKER_PATIENCE_SECONDS))
             except Timeout:
-                raise InputError(f"Another run is saving in {root}. If it was killed, delete {marker}.") from None
+                raise InputError(
+                    f"Another run is saving in {root}. If it was killed, delete {marker}."
+                ) from None
         yield
 
 
 def _swap(folder: OutputFolder) -> None:
     root, work = folder.root, folder.root / _WORK
-    arriving = {name: digest(folder.place_of(name)) for name in sorted(folder.written(), key=_record_last)}
+    arriving = {
+        name: digest(folder.place_of(name)) for name in sorted(folder.written(), key=_record_last)
+    }
     leaving = [path.relative_to(root).as_posix() for path in folder.leaving]
     leaving += _already_there(folder, arriving)
     for name in leaving:
@@ -112,7 +116,10 @@ def _record_last(name: str) -> tuple[bool, bool, str]:
 
 
 def _settle(root: Path) -> None:
-    """Undo an unfinished change, and clear the work folder. This too may be stopped and repeated."""
+    """Undo an unfinished change, and clear the work folder.
+
+    This too may be stopped and repeated.
+    """
     work = root / _WORK
     plan = work / _PLAN
     if plan.exists():

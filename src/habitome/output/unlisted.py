@@ -16,7 +16,8 @@ from habitome.output.record import RUN_FILE, Record
 _JSON = rb'\{\n  "format_version": 1,\n'
 _FAILURES = {"failures.csv": rb"subject,lesion,cause\n"}
 _ICC = rb"(.+,)?feature,(.+,)?form,icc,lower,upper,.*[^\r]\n"
-# How each file begins. A spreadsheet that saves one again changes its line ends, or adds a byte order mark.
+# How each file begins. A spreadsheet that saves one again changes its line ends, or adds a byte
+# order mark.
 _BEGINNINGS = {
     "check": {
         "check.csv": rb"subject,lesion,modality,rater,scan,spacing_x,",
@@ -78,18 +79,34 @@ _COPYING_SECONDS = 0.1
 
 
 def unlisted_files(root: Path, record: Record) -> dict[str, str]:
-    """Digests by name, as a later run.json has them. That of a file that has been edited is empty."""
+    """Digests by name, as a later run.json has them.
+
+    That of a file that has been edited is empty.
+    """
     return _digests(root, _files(root, record), last=root / RUN_FILE.file_name)
 
 
 def unlisted_cohort(root: Path) -> dict[str, str]:
-    """As `unlisted_files`, for synthetic patients. Their manifest was written last, and shows any edit."""
+    """As `unlisted_files`, for synthetic patients.
+
+    Their manifest was written last, and shows any edit.
+    """
     subjects = [f"P{number + 1:03}" for number in range(len(list(root.glob("P*/truth.nii.gz"))))]
-    rows = "".join(f"{subject},CT,{subject}/image.nii.gz,{subject}/mask.nii.gz\n" for subject in subjects)
+    rows = "".join(
+        f"{subject},CT,{subject}/image.nii.gz,{subject}/mask.nii.gz\n" for subject in subjects
+    )
     manifest = root / "manifest.csv"
-    if not (rows and manifest.is_file() and manifest.read_bytes() == f"subject,modality,image,mask\n{rows}".encode()):
+    if not (
+        rows
+        and manifest.is_file()
+        and manifest.read_bytes() == f"subject,modality,image,mask\n{rows}".encode()
+    ):
         return {}
-    files = [root / subject / f"{name}.nii.gz" for subject in subjects for name in ("image", "mask", "truth")]
+    files = [
+        root / subject / f"{name}.nii.gz"
+        for subject in subjects
+        for name in ("image", "mask", "truth")
+    ]
     files += [manifest, root / "SYNTHETIC.txt"]
     if _start(root / "outcomes.csv").startswith(b"subject,recurrence,age,site\n"):
         files.append(root / "outcomes.csv")
@@ -103,17 +120,23 @@ def _digests(root: Path, files: Iterable[Path], last: Path) -> dict[str, str]:
         if written_by < time < written_by + _COPYING_SECONDS:
             written_by = time
     return {
-        file.relative_to(root).as_posix(): digest(file) if time <= written_by or not file.stat().st_size else ""
+        file.relative_to(root).as_posix(): digest(file)
+        if time <= written_by or not file.stat().st_size
+        else ""
         for file, time in times.items()
     }
 
 
 def _files(folder: Path, record: Record) -> Iterator[Path]:
     for name, beginning in _BEGINNINGS.get(record.stage, {}).items():
-        is_applied_model = name == "model.json" and record.settings.get("model") == str((folder / name).resolve())
+        is_applied_model = name == "model.json" and record.settings.get("model") == str(
+            (folder / name).resolve()
+        )
         if re.match(beginning, _start(folder / name)) and not is_applied_model:
             yield folder / name
-    if (report := folder / "report.html").is_file() and b"<footer>Made by Habitome " in report.read_bytes():
+    if (
+        report := folder / "report.html"
+    ).is_file() and b"<footer>Made by Habitome " in report.read_bytes():
         yield report
     for drawing in folder.glob("figures/*.svg"):
         start = _start(drawing)
@@ -121,7 +144,9 @@ def _files(folder: Path, record: Record) -> Iterator[Path]:
         if is_ours and re.fullmatch(_FIGURES.get(record.stage, ""), drawing.stem):
             yield from (drawing, drawing.with_suffix(".png"))
     if record.stage == "maps":
-        yield from (folder / f"{file_name(name)}.nii.gz" for name in record.settings.get("features", ()))
+        yield from (
+            folder / f"{file_name(name)}.nii.gz" for name in record.settings.get("features", ())
+        )
         yield folder / "analysed/mask.nii.gz"
     if record.stage == "habitats":
         yield from _label_maps(folder, record)
@@ -144,9 +169,13 @@ def _label_maps(folder: Path, record: Record) -> Iterator[Path]:
     table = folder / "habitat_features.csv"
     if not re.match(_BEGINNINGS["habitats"][table.name], _start(table)):
         return
-    modalities = [channel["modality"] for channel in record.settings.get("recipe", {}).get("channels", ())]
+    modalities = [
+        channel["modality"] for channel in record.settings.get("recipe", {}).get("channels", ())
+    ]
     for row in csv.DictReader(table.read_text("utf-8", "replace").splitlines(), restval=""):
-        subject, lesion = (re.sub(r"\A'(?=[-+=@])", "", row[column]) for column in ("subject", "lesion"))
+        subject, lesion = (
+            re.sub(r"\A'(?=[-+=@])", "", row[column]) for column in ("subject", "lesion")
+        )
         for stem in (subject, f"{subject}_{lesion}"):
             names = [stem, *(f"{stem}_{modality}" for modality in modalities[1:])]
             yield from (folder / f"maps/{file_name(name)}.nii.gz" for name in names)

@@ -1,7 +1,14 @@
-"""From a lesion's files to its `Scans`: units, registration, bias, scale, one grid, and a retest."""
+"""From a lesion's files to its `Scans`: units, registration, bias, scale, one grid,
+and a retest.
+"""
 
 from habitome.preparation.files import ScanFiles
-from habitome.preparation.modality import matching_modalities, modality_family, modality_name, reference_first
+from habitome.preparation.modality import (
+    matching_modalities,
+    modality_family,
+    modality_name,
+    reference_first,
+)
 from habitome.preparation.planning import PreparationOptions
 from habitome.preparation.prepared import Prepared, prepare
 from habitome.preparation.retest import Rescan, retest_scans

@@ -26,18 +26,24 @@ def why_not_correctable(body: Body) -> str:
     """Why the field cannot be estimated, or nothing if it can."""
     if body.blanked or np.count_nonzero(_coarse(body)[1].array) < _FEWEST_VOXELS:
         return "it shows too little tissue around the lesion"
-    return "" if body.zero_is_known else "its values were shifted, and no background shows their zero"
+    return (
+        "" if body.zero_is_known else "its values were shifted, and no background shows their zero"
+    )
 
 
 def log_bias_field(body: Body) -> Volume:
-    """The logarithm of the field, on a coarse grid that covers the scan. Its mean in the body is 0."""
+    """The logarithm of the field, on a coarse grid that covers the scan.
+
+    Its mean in the body is 0.
+    """
     import SimpleITK as sitk
 
     image, tissue = _coarse(body)
     signal = image.array - body.zero
     # Rounding gives N4 the same numbers whatever the scanner's gain.
     signal = np.where(tissue.array, np.round(signal / np.median(signal[tissue.array]), 4), 1)
-    image, tissue = _padded(Volume(signal.astype(np.float32), image.grid), 1), _padded(tissue, False)
+    image = _padded(Volume(signal.astype(np.float32), image.grid), 1)
+    tissue = _padded(tissue, False)
     spans = np.rint(np.multiply(image.grid.shape, image.grid.spacing) / SPLINE_MM)
     with _one_thread():
         n4 = sitk.N4BiasFieldCorrectionImageFilter()
@@ -55,7 +61,9 @@ def _coarse(body: Body) -> tuple[Volume, Volume]:
 
 
 def _padded(volume: Volume, value: float) -> Volume:
-    """At least as wide as one span of the spline, or a cropped scan would get a limper field than a whole one."""
+    """At least as wide as one span of the spline, or a cropped scan would get a limper field than a
+    whole one.
+    """
     grid = volume.grid
     lacking = np.maximum(SPLINE_MM / np.array(grid.spacing) - grid.shape, 2)
     widths = np.ceil(np.round(lacking / 2, 3)).astype(int)

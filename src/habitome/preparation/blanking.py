@@ -1,4 +1,6 @@
-"""The constant that fills a scan where it was blanked, skull-stripped or padded, and which is not tissue."""
+"""The constant that fills a scan where it was blanked, skull-stripped or padded, and which is not
+tissue.
+"""
 
 from dataclasses import replace
 
@@ -20,7 +22,9 @@ def fill_values(array: Array, outside: Array) -> list[float]:
     """The values that fill flat stretches `outside` the lesion, lowest first."""
     width = [min(_FLAT_WIDTH, size) for size in array.shape]
     tolerance = _tolerance(array)
-    spread = scipy.ndimage.maximum_filter(array, width) - scipy.ndimage.minimum_filter(array, width).astype(float)
+    spread = scipy.ndimage.maximum_filter(array, width) - scipy.ndimage.minimum_filter(
+        array, width
+    ).astype(float)
     flat_values = array[outside & (spread <= tolerance)]
     least = max(_LEAST_FLAT_SHARE * np.count_nonzero(outside), 1)
     fills: list[float] = []
@@ -36,7 +40,10 @@ def fill_values(array: Array, outside: Array) -> list[float]:
 
 
 def filled_voxels(array: Array, fills: list[float]) -> Array:
-    """Where the `fills` lie. A voxel of tissue that happens to have such a value is not among them."""
+    """Where the `fills` lie.
+
+    A voxel of tissue that happens to have such a value is not among them.
+    """
     width = [min(_FLAT_WIDTH, size) for size in array.shape]
     filled = np.zeros(array.shape, bool)
     for fill in fills:
@@ -60,7 +67,8 @@ def find_fill(lesion: Lesion) -> tuple[Array, float | None]:
 
 
 def without_fill(lesion: Lesion, filled: Array) -> Lesion:
-    """The `filled` voxels, and any that were not numbers, marked as missing and given the nearest measured value.
+    """The `filled` voxels, and any that were not numbers, marked as missing and given the nearest
+    measured value.
 
     Interpolation would otherwise draw the fill into the lesion's rim.
     """

@@ -1,4 +1,6 @@
-"""The tissue of a whole MR scan, lesions aside, from which its bias field and its scale are judged."""
+"""The tissue of a whole MR scan, lesions aside,
+from which its bias field and its scale are judged.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,8 +28,9 @@ _LEAST_SHARE_OF_LESION = 0.1
 class Body:
     """An overview of a scan, and the voxels of it that are `tissue`.
 
-    `zero` is the value of no signal. It is `zero_is_known` unless the scan was shifted, as by z-scoring, and has no
-    background to show by how much. A scan that shows nothing but the lesion is `blanked`, and the lesion is its tissue.
+    `zero` is the value of no signal. It is `zero_is_known` unless the scan was shifted, as by
+    z-scoring, and has no background to show by how much. A scan that shows nothing but the lesion
+    is `blanked`, and the lesion is its tissue.
     """
 
     image: Volume
@@ -64,7 +67,9 @@ def _no_signal(values: Array, fills: Sequence[float]) -> tuple[float, bool]:
     darkest, dark, dim, bright = np.percentile(values, (0.1, 2, 10, BRIGHT_PERCENTILE))
     span = bright - darkest
     # Shifting a scan, as z-scoring does, takes its background along, which so still marks the zero.
-    background = fills[0] if fills and darkest - span <= fills[0] <= dim + _AIR_SPREAD * span else None
+    background = (
+        fills[0] if fills and darkest - span <= fills[0] <= dim + _AIR_SPREAD * span else None
+    )
     if dark >= -_RIPPLE * bright:  # a magnitude image
         return max(background or 0.0, 0.0), True
     if background is not None:

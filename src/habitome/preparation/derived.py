@@ -14,12 +14,19 @@ RATIO = "ratio"
 
 
 def derive(name: str, formula: Formula, operands: Sequence[Prepared]) -> Prepared:
-    """The formula on the voxels of one operand. `operands` are in the order of `formula.operands`."""
+    """The formula on the voxels of one operand.
+
+    `operands` are in the order of `formula.operands`.
+    """
     if len(units := {operand.foci[0].units for operand in operands} - {None}) > 1:
-        raise InputError(f"{formula} mixes {' and '.join(sorted(map(str, units)))}. Derive it from one series.")
+        raise InputError(
+            f"{formula} mixes {' and '.join(sorted(map(str, units)))}. Derive it from one series."
+        )
     base = reference_of(operands)
     notes = tuple(note for operand in operands for note in operand.notes)
-    notes += tuple(note for operand in operands for note in require_lined_up(base.foci, base, operand))
+    notes += tuple(
+        note for operand in operands for note in require_lined_up(base.foci, base, operand)
+    )
     foci = []
     for focus in base.foci:
         grid = focus.image.grid

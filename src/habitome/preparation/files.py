@@ -47,7 +47,10 @@ def open_around(files: ScanFiles, region: Region) -> Stored:
 
 
 def points_of(region: Region) -> Array:
-    """A few thousand of a lesion's voxels, as points in the patient. The order of storage does not change which."""
+    """A few thousand of a lesion's voxels, as points in the patient.
+
+    The order of storage does not change which.
+    """
     voxels, affine = towards_lps(region.voxels, region.affine)
     marked = np.flatnonzero(voxels)
     chosen = np.random.default_rng(0).choice(marked, min(len(marked), _POINTS), replace=False)

@@ -1,4 +1,5 @@
-"""A lesion in pieces that lie far apart is handled piece by piece, so that the space between costs nothing.
+"""A lesion in pieces that lie far apart is handled piece by piece, so that the space between costs
+nothing.
 
 A focus is a group of pieces with a wide gap to all others. Most lesions are one focus.
 """
@@ -13,7 +14,15 @@ import scipy
 from habitome.arrays import Array
 from habitome.errors import EmptyLesionError, counted
 from habitome.imaging.alignment import align
-from habitome.imaging.geometry import Box, Grid, affine_of, bounding_box, box_between, voxels_across, widened
+from habitome.imaging.geometry import (
+    Box,
+    Grid,
+    affine_of,
+    bounding_box,
+    box_between,
+    voxels_across,
+    widened,
+)
 from habitome.imaging.lesion import Lesion, cut_lesion
 from habitome.imaging.stored import Region, Stored
 
@@ -58,13 +67,19 @@ def each_that_remains(function: Callable[[Item], Lesion], foci: Iterable[Item]) 
     if not remaining:
         raise refusals[0]
     if refusals:
-        note = f"Left out {counted(len(refusals), 'outlying piece')} of the lesion with no usable voxel."
+        note = (
+            f"Left out {counted(len(refusals), 'outlying piece')} of the lesion with no usable "
+            "voxel."
+        )
         remaining[0] = replace(remaining[0], notes=(*remaining[0].notes, note))
     return remaining
 
 
 def _far_apart_parts(mask: Array, grid: Grid) -> list[tuple[Array, Array]]:
-    """Each focus's first index and voxels. Foci are the groups of touching cells in a coarse lattice."""
+    """Each focus's first index and voxels.
+
+    Foci are the groups of touching cells in a coarse lattice.
+    """
     cell = np.maximum(voxels_across(_LEAST_GAP_MM, grid), _LEAST_GAP_VOXELS)
     while True:
         groups, count = scipy.ndimage.label(_occupied_cells(mask, cell), np.ones((3, 3, 3)))
@@ -78,7 +93,10 @@ def _far_apart_parts(mask: Array, grid: Grid) -> list[tuple[Array, Array]]:
         start, stop = np.array([(side.start, side.stop) for side in cells]).T * cell
         box = box_between(start, np.minimum(stop, mask.shape))
         cell_of_voxel = np.ix_(
-            *(np.arange(side.start, side.stop) // size for side, size in zip(box, cell, strict=True))
+            *(
+                np.arange(side.start, side.stop) // size
+                for side, size in zip(box, cell, strict=True)
+            )
         )
         parts.append((start, mask[box] & (groups == number)[cell_of_voxel]))
     return parts
@@ -96,7 +114,10 @@ def cut_to(lesion: Lesion, box: Box) -> Lesion:
     image = lesion.image.cut(box)
     missing = None if lesion.missing is None else lesion.missing[box].copy()
     return replace(
-        lesion, image=replace(image, array=image.array.copy()), mask=lesion.mask[box].copy(), missing=missing
+        lesion,
+        image=replace(image, array=image.array.copy()),
+        mask=lesion.mask[box].copy(),
+        missing=missing,
     )
 
 

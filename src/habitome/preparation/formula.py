@@ -39,23 +39,29 @@ class Formula:
             if all(numerator + denominator):
                 return cls(numerator, denominator)
         raise InputError(
-            f"{text.strip()!r} is not a formula. Write POST - PRE, or a ratio such as (POST - PRE) / PRE, "
-            "with _ for any hyphen in a modality's name."
+            f"{text.strip()!r} is not a formula. Write POST - PRE, or a ratio such as (POST - "
+            "PRE) / PRE, with _ for any hyphen in a modality's name."
         )
 
     @property
     def operands(self) -> tuple[str, ...]:
         """The baseline comes first: what is subtracted, or else divided by."""
-        return tuple(dict.fromkeys([*self.numerator[1:], *self.denominator[::-1], self.numerator[0]]))
+        return tuple(
+            dict.fromkeys([*self.numerator[1:], *self.denominator[::-1], self.numerator[0]])
+        )
 
     def evaluate(self, images: Mapping[str, Array], lesion: Array) -> Array:
-        """A denominator near zero is held away from it, or noise would give ratios without bound."""
+        """A denominator near zero is held away from it,
+        or noise would give ratios without bound.
+        """
         values = _value(self.numerator, images)
         if self.denominator:
             below = _value(self.denominator, images)
             least = LEAST_DENOMINATOR * float(np.mean(np.abs(below[lesion])))
             if not least:
-                raise InputError(f"{' - '.join(self.denominator)} is zero in the lesion, so {self} is undefined.")
+                raise InputError(
+                    f"{' - '.join(self.denominator)} is zero in the lesion, so {self} is undefined."
+                )
             values /= np.where(np.abs(below) < least, np.copysign(least, below), below)
         return values.astype(np.float32)
 
@@ -63,7 +69,9 @@ class Formula:
         if not self.denominator:
             return " - ".join(self.numerator)
         parts = (self.numerator, self.denominator)
-        return " / ".join(f"({' - '.join(names)})" if len(names) > 1 else names[0] for names in parts)
+        return " / ".join(
+            f"({' - '.join(names)})" if len(names) > 1 else names[0] for names in parts
+        )
 
 
 def _value(names: tuple[str, ...], images: Mapping[str, Array]) -> Array:
@@ -75,5 +83,7 @@ def named_formula(text: str) -> tuple[str, Formula]:
     """The two sides of NAME = FORMULA."""
     name, _, formula = text.partition("=")
     if not (modality_name(name) and formula):
-        raise InputError(f"--derive takes a name and a formula, such as SUB=POST-PRE, not {text!r}.")
+        raise InputError(
+            f"--derive takes a name and a formula, such as SUB=POST-PRE, not {text!r}."
+        )
     return modality_name(name), Formula.parse(formula)

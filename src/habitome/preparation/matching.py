@@ -1,6 +1,7 @@
 """Where another modality's scan matches the reference around the lesion, by mutual information.
 
-Mattes et al. 2003, doi:10.1109/TMI.2003.809072. Whether to act on a match is decided in `placement`.
+Mattes et al. 2003, doi:10.1109/TMI.2003.809072. Whether to act on a match is decided in
+`placement`.
 """
 
 from contextlib import suppress
@@ -13,7 +14,15 @@ from scipy.ndimage import map_coordinates
 from habitome.arrays import Array
 from habitome.imaging.geometry import Grid, Volume, box_between, transformed, widened
 from habitome.imaging.stored import Stored
-from habitome.preparation.rigid import HISTOGRAM_BINS, Descent, NoOverlapError, matrix_of, refine, smoothed, translation
+from habitome.preparation.rigid import (
+    HISTOGRAM_BINS,
+    Descent,
+    NoOverlapError,
+    matrix_of,
+    refine,
+    smoothed,
+    translation,
+)
 from habitome.preparation.thinning import read_thinned, strides_for, thinned
 
 RIM_MM = 30.0
@@ -40,9 +49,10 @@ _SOFT_TISSUE_HU = (-200, 300)
 class Match:
     """`motion` takes points of the reference to those of the scan.
 
-    `information` is the mutual information there, and `information_in_place` where the headers put the scan.
-    `lesion_information` counts only tissue in and beside the lesion, and so not the body's outline.
-    `movement` and `disagreement` are mean distances over the lesion: from that place, and between restarts.
+    `information` is the mutual information there, and `information_in_place` where the headers put
+    the scan. `lesion_information` counts only tissue in and beside the lesion, and so not the
+    body's outline. `movement` and `disagreement` are mean distances over the lesion: from that
+    place, and between restarts.
     """
 
     motion: Array
@@ -61,7 +71,9 @@ class Match:
 
     @property
     def in_place(self) -> bool:
-        """Whether the scans line up already, so that moving one would only add the blur of interpolation."""
+        """Whether the scans line up already, so that moving one would only add the blur of
+        interpolation.
+        """
         needless = not self.gains(LEAST_GAIN) or self.movement < LEAST_MOVEMENT_MM
         return needless and (self.reliable or self.information_in_place >= _AMPLE_INFORMATION)
 
@@ -110,7 +122,10 @@ def _level(image: Volume, millimetres: float) -> Volume:
 
 
 def scouted(reference: View, scan: View, lesion: Array, shift: Array) -> Array:
-    """The most promising shift at or beside a guess. Far from the truth, the nearest optimum is often a false one."""
+    """The most promising shift at or beside a guess.
+
+    Far from the truth, the nearest optimum is often a false one.
+    """
     fixed, moving = reference.coarse.to_sitk(), scan.coarse.to_sitk()
     centre, scores = lesion.mean(axis=0), {0.0: shift}
     for offset in (np.zeros(3), *(_SCOUTING_MM * np.vstack([np.eye(3), -np.eye(3)]))):
@@ -123,9 +138,12 @@ def scouted(reference: View, scan: View, lesion: Array, shift: Array) -> Array:
 
 
 def match(reference: View, scan: View, lesion: Array, shift: Array) -> Match | None:
-    """The best match near a first guess, `shift`. `lesion` holds points of it. None if the scans do not meet.
+    """The best match near a first guess, `shift`.
 
-    The coarse level is run again from two other places. A match that is real is found from all three.
+    `lesion` holds points of it. None if the scans do not meet.
+
+    The coarse level is run again from two other places. A match that is real is found from all
+    three.
     """
     centre, aside = lesion.mean(axis=0), np.full(3, _RESTART_MM / np.sqrt(3))
     best, *restarts = (translation(centre, shift + offset) for offset in (0, aside, -aside))
@@ -140,7 +158,9 @@ def match(reference: View, scan: View, lesion: Array, shift: Array) -> Match | N
     disagreement = max(mean_distance(motion, matrix_of(restart), lesion) for restart in restarts)
     information = _information(reference.fine, scan.fine, motion)
     at_lesion = _lesion_information(reference.fine, scan.fine, motion, lesion)
-    return Match(motion, mean_distance(motion, np.eye(4), lesion), disagreement, *information, at_lesion)
+    return Match(
+        motion, mean_distance(motion, np.eye(4), lesion), disagreement, *information, at_lesion
+    )
 
 
 def mean_distance(first: Array, second: Array, points: Array) -> float:
@@ -149,9 +169,12 @@ def mean_distance(first: Array, second: Array, points: Array) -> float:
 
 
 def _information(reference: Volume, scan: Volume, motion: Array) -> tuple[float, float]:
-    """Mutual information with and without the motion, on voxels that the scan shows either way where it can."""
+    """Mutual information with and without the motion, on voxels that the scan shows either way
+    where it can.
+    """
     judged = thinned(reference, strides_for(reference.grid, _JUDGED_VOXELS))
-    points, values = judged.grid.points(np.argwhere(np.ones(judged.grid.shape))), judged.array.ravel()
+    points = judged.grid.points(np.argwhere(np.ones(judged.grid.shape)))
+    values = judged.array.ravel()
     moved, unmoved = _values_at(scan, transformed(motion, points)), _values_at(scan, points)
     shown = np.isfinite(moved)
     both = shown & np.isfinite(unmoved)
@@ -162,7 +185,9 @@ def _information(reference: Volume, scan: Volume, motion: Array) -> tuple[float,
 
 def _lesion_information(reference: Volume, scan: Volume, motion: Array, lesion: Array) -> float:
     random = np.random.default_rng(0)
-    points = random.choice(lesion, _JUDGED_VOXELS // 2) + random.normal(0, _BESIDE_MM, (_JUDGED_VOXELS // 2, 3))
+    points = random.choice(lesion, _JUDGED_VOXELS // 2) + random.normal(
+        0, _BESIDE_MM, (_JUDGED_VOXELS // 2, 3)
+    )
     first, second = _values_at(reference, points), _values_at(scan, transformed(motion, points))
     tissue = (first > _AIR) & (second > _AIR)
     return _beyond_chance(first[tissue], second[tissue])
@@ -175,7 +200,9 @@ def _values_at(image: Volume, points: Array) -> Array:
 
 
 def _beyond_chance(first: Array, second: Array) -> float:
-    """Mutual information of values from 0 to 1, less what so many would show if they were shuffled."""
+    """Mutual information of values from 0 to 1,
+    less what so many would show if they were shuffled.
+    """
     if not len(first):
         return 0.0
     shuffled = np.random.default_rng(0).permutation(second)
@@ -183,7 +210,10 @@ def _beyond_chance(first: Array, second: Array) -> float:
 
 
 def _mutual_information(first: Array, second: Array) -> float:
-    rows, columns = (np.minimum(values * HISTOGRAM_BINS, HISTOGRAM_BINS - 1).astype(int) for values in (first, second))
+    rows, columns = (
+        np.minimum(values * HISTOGRAM_BINS, HISTOGRAM_BINS - 1).astype(int)
+        for values in (first, second)
+    )
     joint = np.bincount(rows * HISTOGRAM_BINS + columns, minlength=HISTOGRAM_BINS**2) / len(first)
     joint = joint.reshape(HISTOGRAM_BINS, HISTOGRAM_BINS)
     independent, held = np.outer(joint.sum(axis=1), joint.sum(axis=0)), joint > 0

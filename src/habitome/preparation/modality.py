@@ -8,10 +8,13 @@ _SYNONYMS = {"PT": "PET", "MRI": "MR"}
 # "MR" is weighted MR, in arbitrary units. A "map", such as ADC, has units of its own.
 FAMILIES = ("CT", "MR", "map", "", "PET")  # the sharpest first
 _MAP_WORDS = r"\w*ADC\d*|K?TRANS|KEP|I?AUC|R?CB[FV]|MTT|PDFF|QSM|R[12](STAR)?|\w*MAP|MAPPING|IVIM"
-_SHORT_MAP_NAMES = r"((MR|DTI|DWI)_)?(FA|MD)|(MR_)?V[EP]|DCE_VE"  # beside T1, FA and VP mean other things
+# Beside T1, FA and VP mean other things.
+_SHORT_MAP_NAMES = r"((MR|DTI|DWI)_)?(FA|MD)|(MR_)?V[EP]|DCE_VE"
 _SCANNER_WORDS = {"CT": r"(CE|NC|NE|LD|HR)?CT|CTA", "PET": r"(FDG|PSMA)?PET|FDG|SUV", "MR": "MR"}
 _SEQUENCE_WORDS = r"(CE)?T[12](W|WI)?(C|CE|N|F|FS|GD|PRE|POST|FLAIR|STAR)?|FLAIR|STIR|MPRAGE|PDW?|SWI|DWI\d*|DCE\d*"
-_PHASE_WORDS = r"PRE|POST\d*|EARLY|LATE|NATIVE|ARTERIAL|PORTAL|VENOUS|DELAYED|(PH|PHASE|DYN|B)\d+|PHASE"
+_PHASE_WORDS = (
+    r"PRE|POST\d*|EARLY|LATE|NATIVE|ARTERIAL|PORTAL|VENOUS|DELAYED|(PH|PHASE|DYN|B)\d+|PHASE"
+)
 _SERIES_WORDS = r"(DCE|DWI|DYN)\d*"
 _HEADER_FAMILIES = {"CT": "CT", "MR": "MR", "PT": "PET"}
 
@@ -46,14 +49,19 @@ def header_family(modality: str | None, quantitative: bool) -> str:
 
 
 def conflicting(named: str, in_header: str) -> bool:
-    """Whether two families cannot be one scan's. A map can be computed from any scanner's images."""
+    """Whether two families cannot be one scan's.
+
+    A map can be computed from any scanner's images.
+    """
     if "" in (named, in_header) or named == "map":
         return False
     return named != ("MR" if in_header == "map" else in_header)
 
 
 def series_name(name: str) -> str | None:
-    """What the names of a series' phases or b-values have in common. None if the name is not a phase's.
+    """What the names of a series' phases or b-values have in common.
+
+    None if the name is not a phase's.
 
     >>> [series_name(name) for name in ("DCE_3", "DCE1", "T1_POST", "DWI_B800", "T1C")]
     ['DCE', 'DCE', 'T1', 'DWI', None]
@@ -61,7 +69,9 @@ def series_name(name: str) -> str | None:
     if dynamic := [word for word in _words(name) if re.fullmatch(_SERIES_WORDS, word)]:
         return dynamic[0].rstrip("0123456789")
     if _has_word(name, _PHASE_WORDS):
-        return "_".join(word for word in _words(name) if not re.fullmatch(rf"{_PHASE_WORDS}|\d+", word))
+        return "_".join(
+            word for word in _words(name) if not re.fullmatch(rf"{_PHASE_WORDS}|\d+", word)
+        )
     return None
 
 
@@ -71,7 +81,11 @@ def phase_order(name: str) -> tuple[bool, list[int], str]:
     >>> sorted(["DCE_10", "DCE_2", "DCE_PRE"], key=phase_order)
     ['DCE_PRE', 'DCE_2', 'DCE_10']
     """
-    return not _has_word(name, r"\w*PRE|NATIVE"), [int(number) for number in re.findall(r"\d{1,9}", name)], name
+    return (
+        not _has_word(name, r"\w*PRE|NATIVE"),
+        [int(number) for number in re.findall(r"\d{1,9}", name)],
+        name,
+    )
 
 
 def _words(name: str) -> list[str]:
@@ -83,7 +97,9 @@ def _has_word(name: str, pattern: str) -> bool:
 
 
 def matching_modalities(wanted: Sequence[str], held: Collection[str]) -> dict[str, str]:
-    """For each wanted modality that is held, its name there. A lone one matches if a side leaves it unstated.
+    """For each wanted modality that is held, its name there.
+
+    A lone one matches if a side leaves it unstated.
 
     >>> matching_modalities(["CT"], [""]), matching_modalities(["CT", "PET"], ["PET", "MR"])
     ({'CT': ''}, {'PET': 'PET'})
@@ -94,5 +110,7 @@ def matching_modalities(wanted: Sequence[str], held: Collection[str]) -> dict[st
 
 
 def reference_first(modalities: Iterable[str]) -> list[str]:
-    """CT, MR, others, then PET: the first gives the mask and the grid, so it should be the sharpest."""
+    """CT, MR, others, then PET: the first gives the mask and the grid, so it should be the
+    sharpest.
+    """
     return sorted(set(modalities), key=lambda name: (FAMILIES.index(modality_family(name)), name))

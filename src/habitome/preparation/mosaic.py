@@ -1,4 +1,6 @@
-"""A lesion's foci side by side in one array, so that code which works on arrays need not know of foci."""
+"""A lesion's foci side by side in one array, so that code which works on arrays need not know of
+foci.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +15,9 @@ _GAP = 10  # voxels between tiles: the largest radius of a kernel
 
 @dataclass(frozen=True)
 class Mosaic:
-    """Each of `tiles` is the grid around one focus. All lie on one lattice. With one tile, the array is the tile.
+    """Each of `tiles` is the grid around one focus.
+
+    All lie on one lattice. With one tile, the array is the tile.
 
     >>> near, far = Grid((1, 1, 2)), Grid((1, 1, 1), origin=(500.0, 0.0, 0.0))
     >>> mosaic = Mosaic((near, far))
@@ -34,13 +38,18 @@ class Mosaic:
 
     @property
     def boxes(self) -> list[Box]:
-        """Where each tile lies in the array. They follow its widest axis, so that a single slice stays one."""
+        """Where each tile lies in the array.
+
+        They follow its widest axis, so that a single slice stays one.
+        """
         shapes = np.array([tile.shape for tile in self.tiles])
         axis = 2 - int(shapes.max(axis=0)[::-1].argmax())
         strides = shapes[:, axis] + _GAP
         starts = np.zeros_like(shapes)
         starts[:, axis] = np.cumsum(strides) - strides
-        return [box_between(start, start + shape) for start, shape in zip(starts, shapes, strict=True)]
+        return [
+            box_between(start, start + shape) for start, shape in zip(starts, shapes, strict=True)
+        ]
 
     @property
     def bounds(self) -> Grid:
@@ -56,7 +65,9 @@ class Mosaic:
         if len(parts) == 1:
             return parts[0]
         boxes = self.boxes
-        array = np.zeros(np.max([[side.stop for side in box] for box in boxes], axis=0), parts[0].dtype)
+        array = np.zeros(
+            np.max([[side.stop for side in box] for box in boxes], axis=0), parts[0].dtype
+        )
         for box, part in zip(boxes, parts, strict=True):
             array[box] = part
         return array
@@ -70,7 +81,9 @@ class Mosaic:
         return self.packed(function(array[box]) for box in self.boxes)
 
     def places(self, mask: Array, within: Grid | None = None) -> Array:
-        """The true indices (voxels, 3) of a packed mask's voxels, in a grid of the same lattice or else `bounds`."""
+        """The true indices (voxels, 3) of a packed mask's voxels, in a grid of the same lattice or
+        else `bounds`.
+        """
         within = within or self.bounds
         packed = np.argwhere(mask)
         places = packed.copy()

@@ -13,7 +13,8 @@ PERCENTILES = (2, 98)
 
 
 def scale_near_lesion(scan: Stored, region: Region) -> Correction:
-    """The 2nd and 98th percentiles of the lesion's bounding box, widened by 10 mm, become 0 and 1000.
+    """The 2nd and 98th percentiles of the lesion's bounding box, widened by 10 mm, become 0 and
+    1000.
 
     The rest of the scan plays no part, but the lesion does, so a bright lesion darkens itself.
     """
@@ -21,5 +22,7 @@ def scale_near_lesion(scan: Stored, region: Region) -> Correction:
     near = lesion.image.array[bounding_box(lesion.mask, voxels_across(RIM_MM, lesion.image.grid))]
     low, high = np.percentile(near.astype(float), PERCENTILES).tolist()
     if high == low:
-        raise InputError(f"{scan.name} is flat around the lesion, so it cannot be normalised. Check it.")
+        raise InputError(
+            f"{scan.name} is flat around the lesion, so it cannot be normalised. Check it."
+        )
     return Correction(low, span=high - low, units=NORMALISED)

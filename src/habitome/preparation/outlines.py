@@ -12,7 +12,8 @@ from habitome.preparation.files import points_of
 
 _COPY_WITHIN = 0.98  # of one mask's voxel centres lie in the other
 _SAME_CENTRE_MM = 2.0
-_MOST_CENTRING_MM = 25.0  # further apart, the patient lay differently, and a shift alone proves nothing
+# Further apart, the patient lay differently, and a shift alone proves nothing.
+_MOST_CENTRING_MM = 25.0
 _WITHIN = 0.95  # of the smaller mask: it outlines a part, such as the uptake, of the larger
 _LINED_UP = 0.7
 _SAME_SHAPE_DICE, _APART_DICE, _WORTHWHILE_DICE = 0.8, 0.5, 0.03
@@ -49,20 +50,27 @@ class Outlines:
     @property
     def are_copies(self) -> bool:
         """Whether one is the other, perhaps resampled to another grid."""
-        within = max(_share_inside(self._points[0], self.second), _share_inside(self._points[1], self.first))
+        within = max(
+            _share_inside(self._points[0], self.second), _share_inside(self._points[1], self.first)
+        )
         return within >= _COPY_WITHIN and self.dice(np.eye(4)) >= _SAME_SHAPE_DICE
 
     @property
     def coincide(self) -> bool:
         """As well as their voxels allow, or with one inside the other."""
-        coarsest = max(np.linalg.norm(region.affine[:3, :3], axis=0).max() for region in (self.first, self.second))
+        coarsest = max(
+            np.linalg.norm(region.affine[:3, :3], axis=0).max()
+            for region in (self.first, self.second)
+        )
         centred = np.linalg.norm(self.shift) <= max(_SAME_CENTRE_MM, coarsest / 2)
         nested = self._shared(np.eye(4)) >= _WITHIN * min(self._volumes) and not self.worth_centring
         return bool(nested or (centred and self.line_up(np.eye(4))))
 
     @property
     def worth_centring(self) -> bool:
-        """Whether they are one shape in two places, and not two readings of a lesion in one place."""
+        """Whether they are one shape in two places,
+        and not two readings of a lesion in one place.
+        """
         if np.linalg.norm(self.shift) > _MOST_CENTRING_MM:
             return False
         centring = np.eye(4)
@@ -75,7 +83,9 @@ class Outlines:
     def _shared(self, motion: Array) -> float:
         """The volume that they share, in cubic mm, as seen from both."""
         inside_second = _share_inside(transformed(motion, self._points[0]), self.second)
-        inside_first = _share_inside(transformed(np.linalg.inv(motion), self._points[1]), self.first)
+        inside_first = _share_inside(
+            transformed(np.linalg.inv(motion), self._points[1]), self.first
+        )
         return (inside_second * self._volumes[0] + inside_first * self._volumes[1]) / 2
 
 

@@ -16,7 +16,9 @@ _SCANNED, _MARKED = 1, 2
 
 
 class Overlap(NamedTuple):
-    """In the first scan's voxels: each mask's size, and how much of the first the other marks and shows."""
+    """In the first scan's voxels: each mask's size, and how much of the first the other marks and
+    shows.
+    """
 
     first: float
     second: float

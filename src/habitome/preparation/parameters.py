@@ -13,7 +13,14 @@ import numpy as np
 
 from habitome.errors import InputError, listed
 from habitome.preparation.pyradiomics import Preprocessing
-from habitome.texture.filters import MAX_WAVELET_LEVELS, Filter, Images, checked_sigma, checked_wavelet, select_filters
+from habitome.texture.filters import (
+    MAX_WAVELET_LEVELS,
+    Filter,
+    Images,
+    checked_sigma,
+    checked_wavelet,
+    select_filters,
+)
 from habitome.texture.names import PET_NAMES, REGION_NAMES, Feature, feature_class
 from habitome.texture.settings import WEIGHTINGS, TextureSettings
 
@@ -38,7 +45,10 @@ _INTERPOLATORS = (
 
 @dataclass(frozen=True)
 class Parameters:
-    """What a parameter file asks for. Each filter has its own texture settings, and `texture` is for all others."""
+    """What a parameter file asks for.
+
+    Each filter has its own texture settings, and `texture` is for all others.
+    """
 
     texture: TextureSettings = field(default_factory=TextureSettings)
     images: Images = ((Filter(), TextureSettings()),)
@@ -47,11 +57,19 @@ class Parameters:
     label: int | None = None
     background: float = 0.0
 
-    def overruled(self, filters: str | Iterable[str] | None = None, **keywords: Any) -> "Parameters":
-        """With `filters` in place of the file's, and those fields of `TextureSettings` that are not None."""
+    def overruled(
+        self, filters: str | Iterable[str] | None = None, **keywords: Any
+    ) -> "Parameters":
+        """With `filters` in place of the file's, and those fields of `TextureSettings` that are not
+        None.
+        """
         given = {name: value for name, value in keywords.items() if value is not None}
         given = {"bin_count": None, **given} if "bin_width" in given else given
-        images = self.images if filters is None else [(one, self.texture) for one in select_filters(filters)]
+        images = (
+            self.images
+            if filters is None
+            else [(one, self.texture) for one in select_filters(filters)]
+        )
         images = tuple((one, replace(settings, **given)) for one, settings in images)
         return replace(self, texture=replace(self.texture, **given), images=images)
 
@@ -144,18 +162,30 @@ _OTHER: Checks = {
 }
 # These cannot change a value: masks are always aligned, and nothing depends on a batch.
 _WITHOUT_EFFECT = {"additionalInfo", "correctMask", "geometryTolerance", "voxelBatch"}
-_IMAGE_TYPES = ("Original", "LoG", "Wavelet", "Square", "SquareRoot", "Logarithm", "Exponential", "Gradient")
+_IMAGE_TYPES = (
+    "Original",
+    "LoG",
+    "Wavelet",
+    "Square",
+    "SquareRoot",
+    "Logarithm",
+    "Exponential",
+    "Gradient",
+)
 _SECTIONS = ("setting", "voxelSetting", "imageType", "featureClass")
 
 
 def read_parameters(source: ParameterSource) -> Parameters:
     """From a YAML or JSON file, or from a dictionary with the same content."""
     if isinstance(source, Mapping):
-        name, text = "The parameters", json.dumps(dict(source), default=lambda value: np.asarray(value).tolist())
+        name = "The parameters"
+        text = json.dumps(dict(source), default=lambda value: np.asarray(value).tolist())
     elif Path(source).is_file() and Path(source).stat().st_size <= MAX_BYTES:
         name, text = str(source), Path(source).read_bytes().decode("utf-8-sig", "replace")
     else:
-        raise InputError(f"{source} is missing or over {MAX_BYTES:,} bytes. Give a PyRadiomics parameter file.")
+        raise InputError(
+            f"{source} is missing or over {MAX_BYTES:,} bytes. Give a PyRadiomics parameter file."
+        )
     try:
         return _parsed(text)
     except InputError as error:
@@ -176,32 +206,51 @@ def _parsed(text: str) -> Parameters:
     try:
         return _parameters(yaml.load(text.expandtabs(), Loader))
     except (yaml.YAMLError, RecursionError) as error:
-        line = f" (see line {mark.line + 1})" if (mark := getattr(error, "problem_mark", None)) else ""
-        raise InputError(f"this is not valid YAML or JSON in UTF-8{line}. Give a PyRadiomics parameter file.") from None
+        line = (
+            f" (see line {mark.line + 1})" if (mark := getattr(error, "problem_mark", None)) else ""
+        )
+        raise InputError(
+            f"this is not valid YAML or JSON in UTF-8{line}. Give a PyRadiomics parameter file."
+        ) from None
 
 
 def _parameters(content: Any) -> Parameters:
     if not isinstance(content, dict) or not content:
-        raise InputError(f"this is not a PyRadiomics parameter file, which has the sections {listed(_SECTIONS)}.")
+        raise InputError(
+            f"this is not a PyRadiomics parameter file, which has the sections {listed(_SECTIONS)}."
+        )
     general, voxel, image_types, classes = (_section(content, name) for name in _SECTIONS)
     settings = {**general, **voxel}
     by_type = {name: _section(image_types, name) for name in image_types or ["Original"]}
     if refused := _unsupported(content, settings, by_type):
-        raise InputError(f"Habitome does not implement {listed(refused, most=30)}. Remove that from the file.")
+        raise InputError(
+            f"Habitome does not implement {listed(refused, most=30)}. Remove that from the file."
+        )
     steps = _values(settings, _PREPROCESSING)
     if settings.get("interpolator", "") is None and "spacing" in steps:
-        raise InputError("interpolator is empty, which turns resampledPixelSpacing off. Name one, or remove both.")
+        raise InputError(
+            "interpolator is empty, which turns resampledPixelSpacing off. Name one, or remove "
+            "both."
+        )
     images = [
         (one, _texture({**settings, **own}))
         for name, own in by_type.items()
         for one in _filters(name, {**settings, **own})
     ]
     features = _features(classes) if classes else None
-    return Parameters(_texture(settings), tuple(images), features, Preprocessing(**steps), **_values(settings, _OTHER))
+    return Parameters(
+        _texture(settings),
+        tuple(images),
+        features,
+        Preprocessing(**steps),
+        **_values(settings, _OTHER),
+    )
 
 
 def _unsupported(
-    content: Mapping[str, Any], settings: Mapping[str, Any], by_type: Mapping[str, Mapping[str, Any]]
+    content: Mapping[str, Any],
+    settings: Mapping[str, Any],
+    by_type: Mapping[str, Mapping[str, Any]],
 ) -> list[str]:
     for_one_type = {*_TEXTURE, *_FILTERS, *_WITHOUT_EFFECT}
     refused = [f"the section {name}" for name in content if name not in _SECTIONS]
@@ -210,7 +259,9 @@ def _unsupported(
             refused += [f"{name} under {image_type}" for name in own if name not in for_one_type]
         else:
             refused.append(f"the image type {image_type}")
-    return refused + [name for name in settings if name not in {*for_one_type, *_PREPROCESSING, *_OTHER}]
+    return refused + [
+        name for name in settings if name not in {*for_one_type, *_PREPROCESSING, *_OTHER}
+    ]
 
 
 def _texture(settings: Mapping[str, Any]) -> TextureSettings:
@@ -223,17 +274,28 @@ def _filters(image_type: str, settings: Mapping[str, Any]) -> list[Filter]:
     values, plain = _values(settings, _FILTERS), Filter(image_type.lower())
     if image_type == "LoG":
         if "sigmas" not in values:
-            raise InputError("LoG has no sigma, so it would give no image. Add one, as in `sigma: [1.0, 3.0]`.")
+            raise InputError(
+                "LoG has no sigma, so it would give no image. Add one, as in `sigma: [1.0, 3.0]`."
+            )
         return [replace(plain, sigma_text=sigma) for sigma in dict.fromkeys(values["sigmas"])]
     if image_type == "Wavelet":
         skipped, levels = values.get("skipped", 0), values.get("levels", 1)
-        return [replace(plain, wavelet=values.get("wavelet", plain.wavelet), levels=levels, skipped_levels=skipped)]
+        return [
+            replace(
+                plain,
+                wavelet=values.get("wavelet", plain.wavelet),
+                levels=levels,
+                skipped_levels=skipped,
+            )
+        ]
     return [replace(plain, per_millimetre=values.get("per_millimetre", True))]
 
 
 def _section(content: Mapping[str, Any], name: str) -> Mapping[str, Any]:
     if not isinstance(section := content.get(name) or {}, dict):
-        raise InputError(f"{name} must hold `name: value` lines. Check their colons and indentation.")
+        raise InputError(
+            f"{name} must hold `name: value` lines. Check their colons and indentation."
+        )
     return section
 
 
@@ -245,7 +307,9 @@ def _values(settings: Mapping[str, Any], known: Checks) -> dict[str, Any]:
                 values[ours] = check(settings[name])
             except (KeyError, OverflowError, TypeError, ValueError):
                 shown = reprlib.repr(settings[name])[:80]
-                raise InputError(f"{name} cannot be {shown}. Give a value that PyRadiomics allows.") from None
+                raise InputError(
+                    f"{name} cannot be {shown}. Give a value that PyRadiomics allows."
+                ) from None
     return values
 
 
@@ -259,7 +323,11 @@ def _features(classes: Mapping[str, Any]) -> tuple[str, ...]:
         elif isinstance(chosen, list) and all(isinstance(item, str) for item in chosen):
             names += [str(Feature("original", class_name, item)) for item in chosen]
         else:
-            raise InputError(f"the features of {class_name} must be a list of names, or be left out for all.")
+            raise InputError(
+                f"the features of {class_name} must be a list of names, or be left out for all."
+            )
     if unknown := [name for name in names if name not in known]:
-        raise InputError(f"Habitome does not implement {listed(unknown)}. Remove that from the file.")
+        raise InputError(
+            f"Habitome does not implement {listed(unknown)}. Remove that from the file."
+        )
     return tuple(dict.fromkeys(names))

@@ -28,7 +28,8 @@ _DICE_SLACK = 0.05
 
 @dataclass(frozen=True, eq=False)
 class Placement:
-    """`motion` takes points of the reference to those of the scan, and is None for a scan that stays.
+    """`motion` takes points of the reference to those of the scan, and is None for a scan that
+    stays.
 
     `own_mask` says whether the scan's own mask holds for it, and not the reference's. A scan with a
     `problem` does not line up, and cannot be analysed together with the others.
@@ -58,9 +59,12 @@ class Companion(NamedTuple):
     placement: Placement
 
 
-def place(files: ScanFiles, reference: ScanFiles, ct: tuple[ScanFiles, Placement] | None, register: bool) -> Placement:
+def place(
+    files: ScanFiles, reference: ScanFiles, ct: tuple[ScanFiles, Placement] | None, register: bool
+) -> Placement:
     """Where the scan of `files` belongs. Without `register` it stays where its header puts it."""
-    # A scan of unknown modality is never moved, but it takes no mask from another frame of reference.
+    # A scan of unknown modality is never moved, but it takes no mask from another frame of
+    # reference.
     if not register and (files.mask or files.family):
         return Placement(own_mask=files.mask is not None)
     try:
@@ -68,7 +72,11 @@ def place(files: ScanFiles, reference: ScanFiles, ct: tuple[ScanFiles, Placement
     except InputError:
         if files.mask is None:
             raise
-        return Placement(problem=f"The {reference.modality} scan, which the others are lined up with, is unusable.")
+        return Placement(
+            problem=(
+                f"The {reference.modality} scan, which the others are lined up with, is unusable."
+            )
+        )
     pair = _Pair.opened(files, reference, outlined, ct and Companion(*ct))
     if not register:
         return replace(_by_frames(pair), own_mask=False)
@@ -81,7 +89,10 @@ def place(files: ScanFiles, reference: ScanFiles, ct: tuple[ScanFiles, Placement
 
 @dataclass(frozen=True, eq=False)
 class _Pair:
-    """A scan and its reference. `outlines` is None unless the scan's mask is evidence of its place."""
+    """A scan and its reference.
+
+    `outlines` is None unless the scan's mask is evidence of its place.
+    """
 
     files: ScanFiles
     reference_files: ScanFiles
@@ -93,16 +104,37 @@ class _Pair:
 
     @classmethod
     def opened(
-        cls, files: ScanFiles, reference_files: ScanFiles, outlined: tuple[Stored, Region], companion: Companion | None
+        cls,
+        files: ScanFiles,
+        reference_files: ScanFiles,
+        outlined: tuple[Stored, Region],
+        companion: Companion | None,
     ) -> "_Pair":
         reference, region = outlined
         if files.mask is None:
-            return cls(files, reference_files, open_around(files, region), reference, region, None, companion)
+            return cls(
+                files,
+                reference_files,
+                open_around(files, region),
+                reference,
+                region,
+                None,
+                companion,
+            )
         scan, own_region = open_outlined(files)
         outlines = Outlines(region, own_region)
-        # One mask is commonly listed or copied for every sequence, whether or not the patient kept still.
+        # One mask is commonly listed or copied for every sequence, whether or not the patient kept
+        # still.
         says_nothing = files.shares_mask or (outlines.are_copies and _alike(files, reference_files))
-        return cls(files, reference_files, scan, reference, region, None if says_nothing else outlines, companion)
+        return cls(
+            files,
+            reference_files,
+            scan,
+            reference,
+            region,
+            None if says_nothing else outlines,
+            companion,
+        )
 
     @cached_property
     def points(self) -> Array:
@@ -110,16 +142,27 @@ class _Pair:
 
     @property
     def names(self) -> str:
-        return f"The {self.files.modality} scan does not line up with the {self.reference_files.modality}"
+        return (
+            f"The {self.files.modality} scan does not line up with the "
+            f"{self.reference_files.modality}"
+        )
 
     def moved(self, motion: Array, basis: str) -> Placement:
-        distance = float(np.linalg.norm(transformed(motion, self.points) - self.points, axis=1).mean())
+        distance = float(
+            np.linalg.norm(transformed(motion, self.points) - self.points, axis=1).mean()
+        )
         target = self.reference_files.modality
-        note = f"The {self.files.modality} scan was moved by {distance:.1f} mm onto the {target}, by {basis}."
+        note = (
+            f"The {self.files.modality} scan was moved by {distance:.1f} mm onto the {target}, by "
+            f"{basis}."
+        )
         return Placement(motion=motion, moved_mm=distance, basis=basis, notes=(note,))
 
     def match(self, guess: Array | None = None) -> "Match | None":
-        """By intensities. A PET's would drag it, so a PET that has the mask is stood in for by its CT."""
+        """By intensities.
+
+        A PET's would drag it, so a PET that has the mask is stood in for by its CT.
+        """
         from habitome.preparation.searching import best_match
 
         files, target = self.reference_files, self.reference
@@ -133,7 +176,8 @@ class _Pair:
     def has_usable_intensities(self) -> bool:
         stood_in_for = self.companion is not None and not self.companion.placement.problem
         thick = min(*self.scan.shape, *self.reference.shape) > 3
-        # An unknown reference may be as blurred as PET. A scan that is unknown itself is here on request.
+        # An unknown reference may be as blurred as PET. A scan that is unknown itself is here on
+        # request.
         sharp_reference = self.reference_files.family not in ("PET", "") or not self.files.family
         return thick and self.files.family != "PET" and (sharp_reference or stood_in_for)
 
@@ -144,7 +188,9 @@ def moved_scan(scan: Stored, motion: Array | None) -> Stored:
 
 
 def _alike(first: ScanFiles, second: ScanFiles) -> bool:
-    """Whether two scans are of one kind, so that their intensities are the best evidence of their place."""
+    """Whether two scans are of one kind, so that their intensities are the best evidence of their
+    place.
+    """
     families = {first.family, second.family}
     return families == {"CT"} or families <= {"MR", "map", ""}
 
@@ -166,7 +212,10 @@ def _without_own_outline(pair: _Pair) -> Placement:
     one_file = pair.files.image_digest == pair.reference_files.image_digest
     vouched_for = one_file or pair.files.mask is not None or _same_frame(pair.scan, pair.reference)
     if vouched_for and not (match and match.informative and match.gains(_PLAIN_GAIN)):
-        note = f"The {pair.files.modality} scan shows too little to check its place, and was left where it is."
+        note = (
+            f"The {pair.files.modality} scan shows too little to check its place, and was left "
+            "where it is."
+        )
         return Placement(notes=(note,))
     if match is None:
         cause = "they show nothing in common around the lesion"
@@ -174,12 +223,16 @@ def _without_own_outline(pair: _Pair) -> Placement:
         cause = f"restarts of the registration ended {match.disagreement:.0f} mm apart"
     else:
         cause = "their intensities are unrelated at the lesion"
-    remedy = "Register it by other means, or give it a mask of its own. If it does line up, use --skip register."
+    remedy = (
+        "Register it by other means, or give it a mask of its own. If it does line up, use "
+        "--skip register."
+    )
     return Placement(problem=f"{pair.names}, and could not be registered: {cause}. {remedy}")
 
 
 def _only_outlines_match(pair: _Pair, match: "Match") -> bool:
-    """A scan that is upside down, or another patient's, fits a little better somewhere, by the body's outline.
+    """A scan that is upside down, or another patient's, fits a little better somewhere, by the
+    body's outline.
 
     CT may show nothing of a lesion that MR shows, so this is asked only of scans of one kind.
     """
@@ -188,15 +241,24 @@ def _only_outlines_match(pair: _Pair, match: "Match") -> bool:
 
 
 def _by_frames(pair: _Pair) -> Placement:
-    """A PET goes where its CT goes, and otherwise scans stay unless their frames of reference differ."""
+    """A PET goes where its CT goes, and otherwise scans stay unless their frames of reference
+    differ.
+    """
     companion = pair.companion if pair.files.family == "PET" else None
     if companion and _same_frame(pair.scan, open_around(companion.files, pair.region)) is not False:
         motion, problem = companion.placement.motion, companion.placement.problem
-        return Placement(problem=problem) if motion is None else pair.moved(motion, "the motion of its CT")
+        return (
+            Placement(problem=problem)
+            if motion is None
+            else pair.moved(motion, "the motion of its CT")
+        )
     if pair.files.mask is None and _same_frame(pair.scan, pair.reference) is False:
         return Placement(
-            problem=f"{pair.names}: their DICOM frames of reference differ, and their intensities cannot guide a "
-            "registration. Give each scan a mask, or list the CT that a PET was taken with."
+            problem=(
+                f"{pair.names}: their DICOM frames of reference differ, and their intensities "
+                "cannot guide a registration. Give each scan a mask, or list the CT that a PET "
+                "was taken with."
+            )
         )
     return Placement()
 
@@ -215,22 +277,31 @@ def _by_own_outline(pair: _Pair, outlines: Outlines) -> Placement:
     if outlines.worth_centring and not (confirmed_in_place and outlines.line_up(still)):
         candidates["the centres of the masks"] = affine_of(np.eye(3), outlines.shift)
     basis = max(candidates, key=lambda basis: outlines.dice(candidates[basis]), default="")
-    if basis and outlines.dice(candidates[basis]) > outlines.dice(still) and outlines.line_up(candidates[basis]):
+    if (
+        basis
+        and outlines.dice(candidates[basis]) > outlines.dice(still)
+        and outlines.line_up(candidates[basis])
+    ):
         return pair.moved(candidates[basis], basis)
     if outlines.line_up(still):
         return Placement()
     return Placement(
-        problem=f"{pair.names}: their masks lie in different places (Dice {outlines.dice(still):.2f}), and could "
-        "not be brought together. Register the scans to each other, or check the masks."
+        problem=(
+            f"{pair.names}: their masks lie in different places (Dice "
+            f"{outlines.dice(still):.2f}), and could not be brought together. Register the scans "
+            "to each other, or check the masks."
+        )
     )
 
 
 def _doubt(pair: _Pair, match: "Match") -> tuple[str, ...]:
-    """Soft tissue deforms between two scanners, so masks that coincide are believed before the bones around them."""
+    """Soft tissue deforms between two scanners, so masks that coincide are believed before the
+    bones around them.
+    """
     if match.movement < _NOTICEABLE_MM:
         return ()
     return (
         f"The {pair.files.modality} scan was not moved, since its mask coincides with the "
-        f"{pair.reference_files.modality}'s, but the tissue around matches better {match.movement:.0f} mm away. "
-        "To have it registered, leave its mask empty.",
+        f"{pair.reference_files.modality}'s, but the tissue around matches better "
+        f"{match.movement:.0f} mm away. To have it registered, leave its mask empty.",
     )

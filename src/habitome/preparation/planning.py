@@ -8,7 +8,13 @@ from typing import TypeAlias
 
 from habitome.errors import InputError, listed
 from habitome.preparation.formula import Formula, named_formula
-from habitome.preparation.modality import FAMILIES, matching_modalities, modality_name, phase_order, series_name
+from habitome.preparation.modality import (
+    FAMILIES,
+    matching_modalities,
+    modality_name,
+    phase_order,
+    series_name,
+)
 from habitome.preparation.steps import (
     BIAS,
     FILL,
@@ -39,7 +45,9 @@ _FINE_SPACINGS = (0.01, 0.02, 0.05, 0.1, 0.2)
 
 @dataclass(frozen=True)
 class Scanned:
-    """What the headers say of one modality: its family, each scan's voxel sides in mm, and its 4-D files."""
+    """What the headers say of one modality: its family, each scan's voxel sides in mm, and its 4-D
+    files.
+    """
 
     family: str
     voxels: Sequence[Sequence[float]]
@@ -55,9 +63,11 @@ class PreparationOptions:
     modality : the modalities to analyse. Default: all.
     spacing : the voxel size to resample to, in mm. Default: by each modality's resolution.
     normalise : True also normalises scans of unknown modality, and False normalises none.
-    skip, apply : steps to switch off and on, each as STEP or STEP:MODALITY. `skip="all"` leaves none.
+    skip, apply : steps to switch off and on, each as STEP or STEP:MODALITY. `skip="all"` leaves
+        none.
     derive : channels to compute, such as "SUB = POST - PRE" or "RE = (POST - PRE) / PRE".
-    phases : modalities that share one scale, where their names do not show it. The first sets the scale.
+    phases : modalities that share one scale, where their names do not show it. The first sets the
+        scale.
     """
 
     modality: Words = None
@@ -71,7 +81,8 @@ class PreparationOptions:
     def __post_init__(self) -> None:
         if self.spacing is not None:
             require_spacing(self.spacing)
-        _ = self.formulas, _switches(self.skip, "--skip"), _switches(self.apply, "--apply")  # refuses mistakes now
+        # Refuses mistakes now.
+        _ = self.formulas, _switches(self.skip, "--skip"), _switches(self.apply, "--apply")
 
     @property
     def formulas(self) -> dict[str, Formula]:
@@ -82,7 +93,9 @@ class PreparationOptions:
         self._require_known_modalities(scanned)
         steps = {
             name: Steps(
-                self._switched(name, each.family, _DEFAULT_STEPS[each.family]), self._spacing(each), each.family
+                self._switched(name, each.family, _DEFAULT_STEPS[each.family]),
+                self._spacing(each),
+                each.family,
             )
             for name, each in scanned.items()
         }
@@ -92,7 +105,9 @@ class PreparationOptions:
                 own = [step for step in steps[name].names if step not in RESCALING]
                 steps[name] = replace(steps[name], names=(*own, *shared), first_phase=series[0])
         for name, formula in self.formulas.items():
-            steps[name] = Steps(spacing=min(steps[operand].spacing for operand in formula.operands), formula=formula)
+            steps[name] = Steps(
+                spacing=min(steps[operand].spacing for operand in formula.operands), formula=formula
+            )
         sharpest_first = sorted(steps, key=lambda name: (FAMILIES.index(steps[name].family), name))
         return self.chosen_from(Preparation(steps, tuple(sharpest_first)))
 
@@ -101,25 +116,42 @@ class PreparationOptions:
         names = matching_modalities(wanted, preparation.analysed)
         if absent := [name for name in wanted if name not in names]:
             held = listed(preparation.analysed) or "one unstated modality"
-            raise InputError(f"--modality names {listed(absent)}, but there is only {held}. Check the spelling.")
+            raise InputError(
+                f"--modality names {listed(absent)}, but there is only {held}. Check the spelling."
+            )
         return preparation.only(names.values()) if wanted else preparation
 
     def require_consistent(self, saved: Preparation) -> None:
-        """A screen, a model or prepared scans bring their own steps, which the options must not contradict."""
+        """A screen, a model or prepared scans bring their own steps, which the options must not
+        contradict.
+        """
         for name, steps in saved.steps.items():
             # Format 1's normalisation answers to --normalise too.
             options = replace(self, normalise=None) if self.normalise and steps.normalises else self
-            switched = steps.names if steps.formula else options._switched(name, steps.family, set(steps.names))
+            switched = (
+                steps.names
+                if steps.formula
+                else options._switched(name, steps.family, set(steps.names))
+            )
             if self.spacing not in (None, steps.spacing) or set(switched) != set(steps.names):
                 raise InputError(
-                    f"The saved {f'{name} ' if name else ''}preparation is for {steps.spacing:g} mm, with "
+                    f"The saved {f'{name} ' if name else ''}preparation is for {steps.spacing:g} "
+                    "mm, with "
                     f"{'the steps ' + listed(steps.names) if steps.names else 'no other step'}. "
-                    "Leave out --spacing, --normalise, --skip and --apply, or screen and fit again with them."
+                    "Leave out --spacing, --normalise, --skip and --apply, or screen and fit "
+                    "again with them."
                 )
         formulas = {name: steps.formula for name, steps in saved.steps.items()}
         first_phases = {saved.steps.get(name, Steps()).first_phase for name in _names(self.phases)}
-        if not self.formulas.items() <= formulas.items() or "" in first_phases or len(first_phases) > 1:
-            raise InputError("The saved preparation lacks this --derive or --phases. Screen and fit again with it.")
+        if (
+            not self.formulas.items() <= formulas.items()
+            or "" in first_phases
+            or len(first_phases) > 1
+        ):
+            raise InputError(
+                "The saved preparation lacks this --derive or --phases. Screen and fit again "
+                "with it."
+            )
 
     def _spacing(self, scanned: Scanned) -> float:
         return self.spacing or suitable_spacing(scanned.voxels)
@@ -135,7 +167,9 @@ class PreparationOptions:
         for step, target in _switches(applied, "--apply"):
             suits = family in _RESCALABLE if step in RESCALING else step != SUV or family == "PET"
             if target == modality and not suits:
-                raise InputError(f"The step {step} is not for {modality}. CT, SUV and maps keep their own units.")
+                raise InputError(
+                    f"The step {step} is not for {modality}. CT, SUV and maps keep their own units."
+                )
             if suits and target in (None, modality):
                 replaced = {NORMALISE, BIAS} if step == NEAR_LESION else set()
                 steps = (steps - replaced) | {step}
@@ -147,13 +181,19 @@ class PreparationOptions:
         named += [operand for formula in self.formulas.values() for operand in formula.operands]
         if absent := [name for name in dict.fromkeys(named) if name not in scanned]:
             held = listed(scanned) or "no modality column"
-            raise InputError(f"The options name {listed(absent)}, but the manifest has {held}. Check the spelling.")
+            raise InputError(
+                f"The options name {listed(absent)}, but the manifest has {held}. Check the "
+                "spelling."
+            )
         if taken := [name for name in self.formulas if name in scanned]:
-            raise InputError(f"The manifest has {listed(taken)} already. Give the derived channel another name.")
+            raise InputError(
+                f"The manifest has {listed(taken)} already. Give the derived channel another name."
+            )
 
 
 def suitable_spacing(voxels: Sequence[Sequence[float]]) -> float:
-    """The typical voxel's shortest side in whole mm, and at least 1, unless the scans are microscopic.
+    """The typical voxel's shortest side in whole mm, and at least 1, unless the scans are
+    microscopic.
 
     >>> [suitable_spacing([sides]) for sides in [(5, 0.7, 0.7), (3.27, 5.47, 5.47), (0.5, 0.1, 0.1)]]
     [1.0, 3.0, 0.2]
@@ -167,9 +207,13 @@ def suitable_spacing(voxels: Sequence[Sequence[float]]) -> float:
     return float(max(1, int(shortest + 0.499)))
 
 
-def _series(scanned: Mapping[str, Scanned], formulas: Iterable[Formula], phases: Sequence[str]) -> list[list[str]]:
+def _series(
+    scanned: Mapping[str, Scanned], formulas: Iterable[Formula], phases: Sequence[str]
+) -> list[list[str]]:
     """The groups of modalities that share one scale, each with its first phase first."""
-    rescalable = sorted((name for name, each in scanned.items() if each.family in _RESCALABLE), key=phase_order)
+    rescalable = sorted(
+        (name for name, each in scanned.items() if each.family in _RESCALABLE), key=phase_order
+    )
     links = [list(phases), *(list(formula.operands) for formula in formulas)]
     for first, second in combinations(rescalable, 2):
         named_alike = series_name(first) is not None and series_name(first) == series_name(second)
@@ -199,6 +243,8 @@ def _switches(given: Words, option: str) -> list[tuple[str, str | None]]:
         step, _, modality = word.partition(":")
         step = step.strip().lower().replace("normalize", "normalise")
         if step not in STEP_NAMES and (step, option) != ("all", "--skip"):
-            raise InputError(f"{option} knows no step {step!r}. The steps are {listed(STEP_NAMES)}.")
+            raise InputError(
+                f"{option} knows no step {step!r}. The steps are {listed(STEP_NAMES)}."
+            )
         switches.append((step, modality_name(modality) or None))
     return switches

@@ -30,8 +30,9 @@ _MOST_UNSCANNED = 0.1  # of a lesion
 class Effects:
     """What the steps did to a lesion's values.
 
-    `units_before` are the file's, and `median_before` is the lesion's before any correction of MR. `bias` is the
-    least and greatest of the field in the lesion. `fill` is the constant that was set aside, on the new scale.
+    `units_before` are the file's, and `median_before` is the lesion's before any correction of MR.
+    `bias` is the least and greatest of the field in the lesion. `fill` is the constant that was set
+    aside, on the new scale.
     """
 
     units_before: str
@@ -106,20 +107,27 @@ def prepare(
     notes = placement.notes
     if correction:
         if correction.log_field is not None:
-            field = np.concatenate([correction.field_on(focus.image.grid)[focus.mask] for focus in foci])
+            field = np.concatenate(
+                [correction.field_on(focus.image.grid)[focus.mask] for focus in foci]
+            )
             effects = replace(effects, bias=(float(field.min()), float(field.max())))
         if correction.span is not None and effects.fill is not None:
             effects = replace(effects, fill=0.0)
         foci = [replace(focus, image=correction.applied(focus.image)) for focus in foci]
         units, notes = correction.units or units, notes + correction.notes
-    expected = () if placement.own_mask else (RESAMPLED_NOTE,)  # of a mask that was drawn on another scan
+    # Of a mask that was drawn on another scan.
+    expected = () if placement.own_mask else (RESAMPLED_NOTE,)
     reading = tuple(note for focus in foci for note in focus.notes if note not in expected)
     foci = [replace(focus, units=units or None, notes=reading + notes) for focus in foci]
     return Prepared(tuple(foci), files.modality, placement, effects)
 
 
 def find_correction(
-    files: ScanFiles, steps: Steps, reference: ScanFiles, placement: Placement, other_lesions: Sequence[ScanFiles]
+    files: ScanFiles,
+    steps: Steps,
+    reference: ScanFiles,
+    placement: Placement,
+    other_lesions: Sequence[ScanFiles],
 ) -> Correction:
     """A scan's bias field and scale. The `other_lesions` were outlined on the reference's image."""
     scan, region, _ = _opened(files, steps, reference, placement)
@@ -131,8 +139,12 @@ def find_correction(
     for other in other_lesions:
         with suppress(InputError):  # that lesion fails on its own account
             regions.append(open_outlined(other)[1])
-    masks = [Volume(each.voxels, Grid.from_affine(each.voxels.shape, each.affine)) for each in regions]
-    return correction_from(find_body(scan, masks), scan.name, bias=BIAS in steps, normalise=NORMALISE in steps)
+    masks = [
+        Volume(each.voxels, Grid.from_affine(each.voxels.shape, each.affine)) for each in regions
+    ]
+    return correction_from(
+        find_body(scan, masks), scan.name, bias=BIAS in steps, normalise=NORMALISE in steps
+    )
 
 
 def _opened(
@@ -156,19 +168,27 @@ def _opened(
     return moved_scan(scan, placement.motion), region, stored_units
 
 
-def _without_fill(foci: Sequence[Lesion], files: ScanFiles, placement: Placement) -> tuple[list[Lesion], float | None]:
-    """A mask from another grid may take in some fill at its rim. More than that is a lesion that was not scanned."""
+def _without_fill(
+    foci: Sequence[Lesion], files: ScanFiles, placement: Placement
+) -> tuple[list[Lesion], float | None]:
+    """A mask from another grid may take in some fill at its rim.
+
+    More than that is a lesion that was not scanned.
+    """
     extended, fills, blank = [], [], 0
     for focus in foci:
         filled, fill = find_fill(focus)
         interior = scipy.ndimage.binary_erosion(focus.mask)
         blank += int(np.count_nonzero(filled & interior))
-        extended.append(without_fill(focus, filled & ~(focus.mask if placement.own_mask else interior)))
+        extended.append(
+            without_fill(focus, filled & ~(focus.mask if placement.own_mask else interior))
+        )
         fills += [] if fill is None else [fill]
     share = blank / len(_lesion_values(foci))
     if share > _MOST_UNSCANNED and not placement.is_reference and files.family in ("CT", "MR"):
         raise InputError(
-            f"The {files.modality} scan is blank over {share:.0%} of the lesion, as if padded beyond its field of "
-            "view. Use a scan that shows all of it, or --skip fill if the values are real."
+            f"The {files.modality} scan is blank over {share:.0%} of the lesion, as if padded "
+            "beyond its field of view. Use a scan that shows all of it, or --skip fill if the "
+            "values are real."
         )
     return extended, min(fills, default=None)

@@ -1,7 +1,7 @@
 """A lesion prepared as PyRadiomics 3.0.1 prepares it, for runs from one of its parameter files.
 
-It resamples on the mask's lattice and truncates to the image's pixel type. A last bit can then change a grey value, so
-ITK is given the very numbers that PyRadiomics gives it.
+It resamples on the mask's lattice and truncates to the image's pixel type. A last bit can then
+change a grey value, so ITK is given the very numbers that PyRadiomics gives it.
 """
 
 import os
@@ -20,16 +20,27 @@ from habitome.imaging.masks import Label, read_region
 from habitome.imaging.regular import on_regular_grid
 from habitome.imaging.resampling import checked_spacing, sample
 from habitome.imaging.sources import Source
-from habitome.imaging.stored import MAX_BOX_VOXELS, MAX_SIDE, Region, Stored, itk_name, require_small_box
+from habitome.imaging.stored import (
+    MAX_BOX_VOXELS,
+    MAX_SIDE,
+    Region,
+    Stored,
+    itk_name,
+    require_small_box,
+)
 from habitome.texture.filters import Filter, Images
 
-# A voxel's pull on a cubic spline falls by 0.27 with each step, so from here on it is lost in rounding.
+# A voxel's pull on a cubic spline falls by 0.27 with each step, so from here on it is lost in
+# rounding.
 _SPLINE_REACH = 32
 
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """PyRadiomics' settings for what comes before the features. `spacing` runs z, y, x, and 0 keeps an axis."""
+    """PyRadiomics' settings for what comes before the features.
+
+    `spacing` runs z, y, x, and 0 keeps an axis.
+    """
 
     normalise: bool = False
     scale: float = 1.0
@@ -47,13 +58,19 @@ class Preprocessing:
 
     def at_spacing(self, spacing: ArrayLike | None) -> "Preprocessing":
         """With `spacing` in place of the file's, if it is given."""
-        return self if spacing is None else replace(self, spacing=tuple(checked_spacing(spacing).tolist()))
+        return (
+            self
+            if spacing is None
+            else replace(self, spacing=tuple(checked_spacing(spacing).tolist()))
+        )
 
 
 def load_for_filters(
     image: Source, mask: Source, label: Label, steps: Preprocessing, images: Images, margin: int = 0
 ) -> tuple[Lesion, Images]:
-    """The lesion before resegmentation, with all that filters see or else `margin` voxels, and its possible images."""
+    """The lesion before resegmentation, with all that filters see or else `margin` voxels, and its
+    possible images.
+    """
     has_filters = any(one.kind != "original" for one, _ in images)
     lesion = _load(image, mask, label, steps, None if has_filters else margin)
     if not lesion.mask.any():
@@ -63,26 +80,34 @@ def load_for_filters(
     return _without_wide_logs(lesion, images) if has_filters else (lesion, images)
 
 
-def _load(image: Source, mask: Source, label: Label, steps: Preprocessing, margin: int | None) -> Lesion:
+def _load(
+    image: Source, mask: Source, label: Label, steps: Preprocessing, margin: int | None
+) -> Lesion:
     mask = mask if steps.channel is None else _channel_of(mask, steps.channel)
     scan, marks = open_pair(image, mask)
     region = _region(marks, label, scan)
-    if scan.uneven or skew(scan.affine) > MOST_SKEW:  # which PyRadiomics cannot read, so there is no grid to copy
+    # Which PyRadiomics cannot read, so there is no grid to copy.
+    if scan.uneven or skew(scan.affine) > MOST_SKEW:
         scan, region = on_regular_grid(scan, region)
         marks = scan
     if steps.spacing is None and not steps.crop:
         if margin is None:
-            require_small_box(scan.name, scan.shape, "Filters see the whole scan, unless you set preCrop: true.")
+            require_small_box(
+                scan.name, scan.shape, "Filters see the whole scan, unless you set preCrop: true."
+            )
         return _cut(scan, region, MAX_SIDE if margin is None else margin, steps)
     box, voxels, _ = align(region, marks)
     mask_grid, scan_grid = _grid_by_itk(mask, marks), _grid_by_itk(image, scan)
     spacing = _new_spacing(steps, voxels.shape, mask_grid)
     if spacing is None or np.allclose(scan_grid.spacing, spacing):
-        lesion = _cut(scan, region, steps.padding if margin is None else min(margin, steps.padding), steps)
+        lesion = _cut(
+            scan, region, steps.padding if margin is None else min(margin, steps.padding), steps
+        )
     else:
         grid = _new_grid(mask_grid, box, spacing, steps.padding)
         require_small_box(region.name, grid.shape, "Choose a larger resampledPixelSpacing.")
-        # The mask keeps its origin, since that decides which way a centre between two voxels is rounded.
+        # The mask keeps its origin, since that decides which way a centre between two voxels is
+        # rounded.
         from_origin = np.pad(voxels, [(side.start, 0) for side in box])
         marked = Volume(from_origin, replace(mask_grid, shape=from_origin.shape))
         lesion = _cut(scan, region, _margin(scan_grid, grid, steps), steps)
@@ -92,7 +117,10 @@ def _load(image: Source, mask: Source, label: Label, steps: Preprocessing, margi
 
 
 def _region(marks: Stored, label: Label, scan: Stored) -> Region:
-    """A file without `label` means 1, if the mask's voxels hold several. A named structure is never guessed."""
+    """A file without `label` means 1, if the mask's voxels hold several.
+
+    A named structure is never guessed.
+    """
     try:
         return read_region(marks, label, scan)
     except InputError:
@@ -100,28 +128,42 @@ def _region(marks: Stored, label: Label, scan: Stored) -> Region:
             with suppress(InputError):
                 first = read_region(marks, 1, scan)
                 return replace(
-                    first, notes=(*first.notes, "The mask holds several labels. As in PyRadiomics, 1 was taken.")
+                    first,
+                    notes=(
+                        *first.notes,
+                        "The mask holds several labels. As in PyRadiomics, 1 was taken.",
+                    ),
                 )
         raise
 
 
 def _channel_of(mask: Source, channel: int) -> Source:
-    """One layer of a mask that has several, such as a .seg.nrrd with overlapping segments. Any other stays as it is."""
+    """One layer of a mask that has several, such as a .seg.nrrd with overlapping segments.
+
+    Any other stays as it is.
+    """
     import SimpleITK as sitk
 
     layers = mask
-    if isinstance(mask, str | os.PathLike) and os.fspath(mask).lower().endswith((".nrrd", ".mha", ".mhd")):
+    if isinstance(mask, str | os.PathLike) and os.fspath(mask).lower().endswith(
+        (".nrrd", ".mha", ".mhd")
+    ):
         with suppress(RuntimeError):  # the usual reader then says what is wrong
             layers = sitk.ReadImage(itk_name(mask))
     if not isinstance(layers, sitk.Image) or (count := layers.GetNumberOfComponentsPerPixel()) == 1:
         return mask
     if channel >= count:
-        raise InputError(f"label_channel is {channel}, but the mask has {count} layers. They are numbered from 0.")
+        raise InputError(
+            f"label_channel is {channel}, but the mask has {count} layers. They are numbered from "
+            "0."
+        )
     return sitk.VectorIndexSelectionCast(layers, channel)
 
 
 def _grid_by_itk(source: Source, stored: Stored) -> Grid:
-    """The grid with ITK's own rounding, which for an oblique scan differs from ours in the last bits."""
+    """The grid with ITK's own rounding, which for an oblique scan differs from ours in the last
+    bits.
+    """
     grid = Grid.from_affine(stored.shape, stored.affine)
     if np.count_nonzero(grid.direction) == 3 or stored.notes:
         return grid
@@ -129,7 +171,11 @@ def _grid_by_itk(source: Source, stored: Stored) -> Grid:
 
     theirs = itk.grid_of(source)
     return (
-        theirs if theirs and theirs.shape == grid.shape and np.allclose(theirs.affine, grid.affine, atol=1e-4) else grid
+        theirs
+        if theirs
+        and theirs.shape == grid.shape
+        and np.allclose(theirs.affine, grid.affine, atol=1e-4)
+        else grid
     )
 
 
@@ -140,7 +186,9 @@ def _new_spacing(steps: Preprocessing, extent: tuple[int, ...], mask: Grid) -> A
 
 
 def _new_grid(mask: Grid, box: Box, spacing: Array, padding: int) -> Grid:
-    """The lesion's box and `padding` voxels more, on a lattice that shares the mask's first corner."""
+    """The lesion's box and `padding` voxels more,
+    on a lattice that shares the mask's first corner.
+    """
     start, stop = np.array([(side.start, side.stop) for side in box]).T
     gain = mask.spacing / spacing
     first = np.maximum(np.floor((start - 0.5) * gain - padding), 0)
@@ -148,15 +196,25 @@ def _new_grid(mask: Grid, box: Box, spacing: Array, padding: int) -> Grid:
     index = 0.5 * (spacing - mask.spacing) / mask.spacing + first / gain
     frame = Volume(np.zeros((1, 1, 1), np.uint8), mask).to_sitk()
     origin = frame.TransformContinuousIndexToPhysicalPoint(index[::-1].tolist())
-    return Grid(tuple(int(size) for size in last - first + 1), tuple(spacing.tolist()), origin, mask.direction)
+    return Grid(
+        tuple(int(size) for size in last - first + 1),
+        tuple(spacing.tolist()),
+        origin,
+        mask.direction,
+    )
 
 
 def _margin(scan: Grid, grid: Grid, steps: Preprocessing) -> int:
-    """How many voxels around the lesion to read: all, where the last bit of a position could change a value."""
-    # New voxels fall on the scan's centres, and so on whole numbers, when all three spacings are in simple ratios.
+    """How many voxels around the lesion to read: all, where the last bit of a position could change
+    a value.
+    """
+    # New voxels fall on the scan's centres, and so on whole numbers, when all three spacings are in
+    # simple ratios.
     multiples = np.outer(range(1, 21), np.divide(grid.spacing, scan.spacing))
     on_centres = (np.abs(multiples - np.rint(multiples)) < 1e-9).any(axis=0).all()
-    if (on_centres or steps.interpolator != "sitkBSpline") and np.prod(scan.shape) <= MAX_BOX_VOXELS:
+    if (on_centres or steps.interpolator != "sitkBSpline") and np.prod(
+        scan.shape
+    ) <= MAX_BOX_VOXELS:
         return MAX_SIDE
     return _SPLINE_REACH + int(np.ceil((steps.padding + 2) * max(grid.spacing) / min(scan.spacing)))
 
@@ -166,7 +224,8 @@ def _cut(scan: Stored, region: Region, margin: int, steps: Preprocessing) -> Les
     if not steps.normalise:
         return lesion
     mean, deviation = _moments(scan)
-    scores = np.subtract(lesion.image.array, mean, dtype=float)  # perhaps a whole scan, so no copy follows
+    # Perhaps a whole scan, so no copy follows.
+    scores = np.subtract(lesion.image.array, mean, dtype=float)
     scores /= deviation
     if steps.outliers is not None:
         scores.clip(-steps.outliers, steps.outliers, out=scores)
@@ -176,11 +235,17 @@ def _cut(scan: Stored, region: Region, margin: int, steps: Preprocessing) -> Les
 
 def _moments(scan: Stored) -> tuple[float, float]:
     """The mean and sample standard deviation of the whole scan, pooled from its slices."""
-    finite = (plane[np.isfinite(plane)].astype(float) for plane in scan.planes(range(scan.shape[0])))
-    counts, means, variances = np.array([(part.size, part.mean(), part.var()) for part in finite if part.size]).T
+    finite = (
+        plane[np.isfinite(plane)].astype(float) for plane in scan.planes(range(scan.shape[0]))
+    )
+    counts, means, variances = np.array(
+        [(part.size, part.mean(), part.var()) for part in finite if part.size]
+    ).T
     mean = np.average(means, weights=counts)
     if not (squares := counts @ (variances + (means - mean) ** 2)):
-        raise InputError(f"{scan.name} has one value throughout, so it cannot be normalised. Check the image.")
+        raise InputError(
+            f"{scan.name} has one value throughout, so it cannot be normalised. Check the image."
+        )
     return mean, np.sqrt(squares / (counts.sum() - 1))
 
 
@@ -189,7 +254,13 @@ def _resampled(lesion: Lesion, marked: Volume, grid: Grid, steps: Preprocessing)
 
     def onto_grid(volume: Volume, interpolator: str) -> Array:
         place = (grid.origin, grid.spacing[::-1], grid.direction)
-        moved = sitk.Resample(volume.to_sitk(), grid.shape[::-1], sitk.Transform(), getattr(sitk, interpolator), *place)
+        moved = sitk.Resample(
+            volume.to_sitk(),
+            grid.shape[::-1],
+            sitk.Transform(),
+            getattr(sitk, interpolator),
+            *place,
+        )
         return np.asarray(sitk.GetArrayFromImage(moved))
 
     missing = lesion.missing
@@ -197,7 +268,12 @@ def _resampled(lesion: Lesion, marked: Volume, grid: Grid, steps: Preprocessing)
     if missing is not None:
         missing = sample(Volume(missing, lesion.image.grid), grid, interpolator="nearest").array
         mask &= ~missing
-    return replace(lesion, image=Volume(onto_grid(lesion.image, steps.interpolator), grid), mask=mask, missing=missing)
+    return replace(
+        lesion,
+        image=Volume(onto_grid(lesion.image, steps.interpolator), grid),
+        mask=mask,
+        missing=missing,
+    )
 
 
 def _without_wide_logs(lesion: Lesion, images: Images) -> tuple[Lesion, Images]:
@@ -210,11 +286,16 @@ def _without_wide_logs(lesion: Lesion, images: Images) -> tuple[Lesion, Images]:
 
     skipped = [one for one, _ in images if one.kind == "log" and not fits(one)]
     notes = [
-        f"The image is too small for {one.image_names()[0]}, which was skipped as in PyRadiomics." for one in skipped
+        f"The image is too small for {one.image_names()[0]}, which was skipped as in PyRadiomics."
+        for one in skipped
     ]
     if len(skipped) == len(images):
-        raise InputError(f"{lesion.name}: the image is too small for LoG. Raise padDistance, or lower sigma.")
-    return replace(lesion, notes=(*lesion.notes, *notes)), tuple(image for image in images if image[0] not in skipped)
+        raise InputError(
+            f"{lesion.name}: the image is too small for LoG. Raise padDistance, or lower sigma."
+        )
+    return replace(lesion, notes=(*lesion.notes, *notes)), tuple(
+        image for image in images if image[0] not in skipped
+    )
 
 
 def resegmented(lesion: Lesion, steps: Preprocessing) -> Lesion:
@@ -232,10 +313,15 @@ def resegmented(lesion: Lesion, steps: Preprocessing) -> Lesion:
 
 def within_range(values: Array, steps: Preprocessing) -> Array:
     """Which of a region's intensities resegmentation keeps. One number is a lower limit."""
-    offset, unit = {"absolute": (0, 1), "relative": (0, values.max()), "sigma": (values.mean(), values.std())}[
-        steps.resegment_mode
-    ]
-    low, high, *_ = (*(offset + unit * float(limit) for limit in sorted(steps.resegment_range or ())), np.inf)
+    offset, unit = {
+        "absolute": (0, 1),
+        "relative": (0, values.max()),
+        "sigma": (values.mean(), values.std()),
+    }[steps.resegment_mode]
+    low, high, *_ = (
+        *(offset + unit * float(limit) for limit in sorted(steps.resegment_range or ())),
+        np.inf,
+    )
     kept: Array = (values >= low) & (values <= high)
     return kept
 
@@ -250,5 +336,7 @@ def why_too_small(mask: Array, steps: Preprocessing) -> str:
     least = steps.least_dimensions
     if least and (dimensions := sum(size > 1 for size in mask[bounding_box(mask)].shape)) < least:
         shape = ("a single voxel", "a single line of voxels", "a single slice")[dimensions]
-        return f"the lesion is too thin: it is {shape}. Check the mask, and any minimumROIDimensions."
+        return (
+            f"the lesion is too thin: it is {shape}. Check the mask, and any minimumROIDimensions."
+        )
     return ""

@@ -21,7 +21,9 @@ _SMOOTHING_VOXELS = (3.0, 1.0)
 
 
 def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
-    """The rigid motion from points of `first` to those of `second`; none if the scans already coincide."""
+    """The rigid motion from points of `first` to those of `second`; none if the scans already
+    coincide.
+    """
     start, end = centroid(first), centroid(second)
     still, motion = sitk.VersorRigid3DTransform(), translation(start, end - start)
     voxel = float(np.median(first.image.grid.spacing))
@@ -30,18 +32,24 @@ def register(first: Lesion, second: Lesion) -> sitk.VersorRigid3DTransform:
         fixed, moving = smoothed(first.image, sigma).cut(rim), smoothed(second.image, sigma)
         if np.ptp(fixed.array) and np.ptp(moving.array):
             _refine(motion, fixed, moving, sigma)
-    coincide = overlap(first, second, still).dice >= LEAST_DICE and _is_needless(motion, fixed, moving)
+    coincide = overlap(first, second, still).dice >= LEAST_DICE and _is_needless(
+        motion, fixed, moving
+    )
     return still if coincide else motion
 
 
 def _is_needless(motion: sitk.Transform, fixed: Volume, moving: Volume) -> bool:
-    """Whether the scans match about as well unmoved. Moving them then would only add the blur of interpolation."""
+    """Whether the scans match about as well unmoved.
+
+    Moving them then would only add the blur of interpolation.
+    """
     target = _standardised(fixed.array)
     unmoved, moved = (
         np.var(_standardised(sample(moving, fixed.grid, transform=each).array) - target)
         for each in (sitk.Transform(), motion)
     )
-    unlike = moved > 1  # a correlation below 0.5: the scans share too little to overrule masks that coincide
+    # A correlation below 0.5: the scans share too little to overrule masks that coincide.
+    unlike = moved > 1
     return bool(unlike or moved + 1e-9 >= _WORTHWHILE * unmoved)
 
 
@@ -49,12 +57,16 @@ def _standardised(array: Array) -> Array:
     return array / (array.std(dtype=float) or 1)
 
 
-def _refine(motion: sitk.VersorRigid3DTransform, fixed: Volume, moving: Volume, step: float) -> None:
+def _refine(
+    motion: sitk.VersorRigid3DTransform, fixed: Volume, moving: Volume, step: float
+) -> None:
     descent = Descent("correlation", _SAMPLES, step / 2, step / 200, relaxation=0.7, most_steps=150)
     try:
         refine(motion, fixed.to_sitk(), moving.to_sitk(), descent)
     except NoOverlapError:
-        raise InputError("The scans could not be registered. Check that both show the same lesion.") from None
+        raise InputError(
+            "The scans could not be registered. Check that both show the same lesion."
+        ) from None
 
 
 def size_of(motion: sitk.VersorRigid3DTransform) -> tuple[float, float]:

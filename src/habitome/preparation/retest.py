@@ -1,4 +1,6 @@
-"""A lesion's second look under its first mask: a real second scan, registered, or else a simulated one."""
+"""A lesion's second look under its first mask: a real second scan, registered, or else a simulated
+one.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -37,7 +39,9 @@ class Alignment(NamedTuple):
 def retest_scans(scans: Scans, rescans: Sequence[Rescan | None], seed: int) -> Scans:
     """`rescans` has an entry for each modality. Where it is None, the retest is simulated."""
     images = [
-        simulated_retest(scans, modality, seed) if rescan is None else real_retest(scans, modality, rescan)[0]
+        simulated_retest(scans, modality, seed)
+        if rescan is None
+        else real_retest(scans, modality, rescan)[0]
         for modality, rescan in enumerate(rescans)
     ]
     return replace(scans, images=tuple(images))
@@ -45,11 +49,16 @@ def retest_scans(scans: Scans, rescans: Sequence[Rescan | None], seed: int) -> S
 
 def simulated_retest(scans: Scans, modality: int, seed: int) -> Array:
     prepared, mosaic = scans.prepared[modality], scans.mosaic
-    return mosaic.packed(retest_image(prepared.focus_under(tile), tile, seed).array for tile in mosaic.tiles)
+    return mosaic.packed(
+        retest_image(prepared.focus_under(tile), tile, seed).array for tile in mosaic.tiles
+    )
 
 
 def real_retest(scans: Scans, modality: int, rescan: Rescan) -> tuple[Array, Alignment]:
-    """Each focus is registered on its own, and the largest movement is reported. A poor overlap is refused."""
+    """Each focus is registered on its own, and the largest movement is reported.
+
+    A poor overlap is refused.
+    """
     from habitome.preparation.registration import LEAST_DICE, register, size_of
 
     first, second = scans.prepared[modality], rescan.prepared
@@ -65,12 +74,14 @@ def real_retest(scans: Scans, modality: int, rescan: Rescan) -> tuple[Array, Ali
     masks, (shift, angle) = Overlap.pooled(overlaps), max(movements)
     if masks.dice < LEAST_DICE:
         raise InputError(
-            f"Scan {rescan.name} overlaps the first with a Dice of only {masks.dice:.2f} after rigid "
-            f"registration, below {LEAST_DICE}. Check that each scan has its own mask of the same lesion."
+            f"Scan {rescan.name} overlaps the first with a Dice of only {masks.dice:.2f} after "
+            f"rigid registration, below {LEAST_DICE}. Check that each scan has its own mask of "
+            "the same lesion."
         )
     if masks.covered < LEAST_COVERED:
         raise InputError(
-            f"Scan {rescan.name} covers only {masks.covered:.0%} of the lesion. Use a scan that shows all of it."
+            f"Scan {rescan.name} covers only {masks.covered:.0%} of the lesion. Use a scan that "
+            "shows all of it."
         )
     return scans.mosaic.packed(tiles), Alignment(bool(shift or angle), masks.dice, shift, angle)
 

@@ -1,4 +1,7 @@
-"""Rigid motions, and the one optimiser that finds them. A motion is a 4 x 4 matrix on points of the patient."""
+"""Rigid motions, and the one optimiser that finds them.
+
+A motion is a 4 x 4 matrix on points of the patient.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -14,7 +17,10 @@ HISTOGRAM_BINS = 32
 
 
 class Descent(NamedTuple):
-    """One level of a registration. Steps are in mm, and shrink by `relaxation` at each change of direction."""
+    """One level of a registration.
+
+    Steps are in mm, and shrink by `relaxation` at each change of direction.
+    """
 
     metric: Literal["correlation", "mutual information"]
     samples: int
@@ -36,10 +42,13 @@ def translation(centre: Array, shift: Array) -> sitk.VersorRigid3DTransform:
     return motion
 
 
-def refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.Image, descent: Descent) -> None:
+def refine(
+    motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.Image, descent: Descent
+) -> None:
     """Improve `motion`, which takes points of `fixed` to those of `moving`, in place."""
     method = sitk.ImageRegistrationMethod()
-    method.SetNumberOfWorkUnits(1)  # threads would add up the metric in an order that depends on their number
+    # Threads would add up the metric in an order that depends on their number.
+    method.SetNumberOfWorkUnits(1)
     if descent.metric == "correlation":
         method.SetMetricAsCorrelation()
     else:
@@ -50,7 +59,11 @@ def refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.
     method.SetMetricSamplingPercentage(min(1, descent.samples / fixed.GetNumberOfPixels()), seed=1)
     method.SetInterpolator(sitk.sitkLinear)
     method.SetOptimizerAsRegularStepGradientDescent(
-        descent.first_step, descent.last_step, descent.most_steps, descent.relaxation, gradientMagnitudeTolerance=0
+        descent.first_step,
+        descent.last_step,
+        descent.most_steps,
+        descent.relaxation,
+        gradientMagnitudeTolerance=0,
     )
     # Rotations are scaled to move the lesion's rim as far as a translation does.
     radius = math.hypot(*np.multiply(fixed.GetSize(), fixed.GetSpacing())) / 4
@@ -64,7 +77,9 @@ def refine(motion: sitk.VersorRigid3DTransform, fixed: sitk.Image, moving: sitk.
 
 def smoothed(volume: Volume, millimetres: float) -> Volume:
     sigmas = millimetres / np.array(volume.grid.spacing)
-    return Volume(gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid)
+    return Volume(
+        gaussian_filter(volume.array.astype(np.float32), sigmas, mode="nearest"), volume.grid
+    )
 
 
 def matrix_of(motion: sitk.VersorRigid3DTransform) -> Array:

@@ -1,4 +1,6 @@
-"""A scale for weighted MR, whose units are arbitrary: no signal is 0, and the body's bright tissue is 1000."""
+"""A scale for weighted MR, whose units are arbitrary: no signal is 0, and the body's bright tissue
+is 1000.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -20,7 +22,8 @@ NORMALISED_TO_LESION = "normalised to the lesion"
 class Correction:
     """What is done to a scan's values. The phases of one series share one.
 
-    The signal above `zero` is divided by the bias field, if there is one. A signal of `span` then becomes 1000.
+    The signal above `zero` is divided by the bias field, if there is one. A signal of `span` then
+    becomes 1000.
     """
 
     zero: float = 0.0
@@ -46,11 +49,14 @@ class Correction:
 def correction_from(body: Body, name: str, *, bias: bool, normalise: bool) -> Correction:
     """Nothing is clipped.
 
-    The scale starts at the zero. A low percentile in its place would follow how much air and bone a scan shows.
+    The scale starts at the zero. A low percentile in its place would follow how much air and bone a
+    scan shows.
     """
     correction = Correction(body.zero)
     if bias and (obstacle := why_not_correctable(body)):
-        correction = replace(correction, notes=(f"The bias field was not corrected, because {obstacle}.",))
+        correction = replace(
+            correction, notes=(f"The bias field was not corrected, because {obstacle}.",)
+        )
     elif bias:
         correction = replace(correction, log_field=log_bias_field(body))
     if not normalise:
@@ -59,4 +65,6 @@ def correction_from(body: Body, name: str, *, bias: bool, normalise: bool) -> Co
     span = float(np.percentile(tissue, BRIGHT_PERCENTILE)) - body.zero if tissue.size else 0.0
     if span <= 0:
         raise InputError(f"{name} shows no signal, so it cannot be normalised. Check it.")
-    return replace(correction, span=span, units=NORMALISED_TO_LESION if body.blanked else NORMALISED)
+    return replace(
+        correction, span=span, units=NORMALISED_TO_LESION if body.blanked else NORMALISED
+    )

@@ -34,10 +34,19 @@ class Scans:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def from_foci(cls, prepared: Prepared, foci: Sequence[Lesion], margin: Array | int = 1) -> "Scans":
-        """One modality, from foci that are already on the analysis lattice. `margin` voxels stay around them."""
-        tight = Mosaic(tuple(focus.image.grid.cut(bounding_box(focus.mask)) for focus in foci)).bounds
-        box = tuple(slice(-width, size + width) for size, width in np.broadcast(tight.shape, margin))
+    def from_foci(
+        cls, prepared: Prepared, foci: Sequence[Lesion], margin: Array | int = 1
+    ) -> "Scans":
+        """One modality, from foci that are already on the analysis lattice.
+
+        `margin` voxels stay around them.
+        """
+        tight = Mosaic(
+            tuple(focus.image.grid.cut(bounding_box(focus.mask)) for focus in foci)
+        ).bounds
+        box = tuple(
+            slice(-width, size + width) for size, width in np.broadcast(tight.shape, margin)
+        )
         # Towards other foci a tile gets one more voxel, so that no filter feels its edge there.
         cut = [cut_within(cut_close(focus, margin + 1), tight.cut(box)) for focus in foci]
         mosaic = Mosaic(tuple(focus.image.grid for focus in cut))
@@ -48,7 +57,9 @@ class Scans:
     def foci(self, modality: int = 0) -> Iterator[Lesion]:
         """One modality's tiles as lesions."""
         prepared, mosaic = self.prepared[modality], self.mosaic
-        for image, mask in zip(mosaic.volumes(self.images[modality]), mosaic.volumes(self.mask), strict=True):
+        for image, mask in zip(
+            mosaic.volumes(self.images[modality]), mosaic.volumes(self.mask), strict=True
+        ):
             yield replace(prepared.foci[0], image=image, mask=mask.array, missing=None)
 
 
@@ -70,25 +81,34 @@ def on_one_grid(modalities: Sequence[Prepared], spacing: float) -> Scans:
             continue
         tiles = (sample(other.focus_under(tile).image, tile).array for tile in scans.mosaic.tiles)
         images.append(scans.mosaic.packed(tiles))
-    return replace(scans, prepared=tuple(modalities), images=tuple(images), notes=tuple(dict.fromkeys(notes)))
+    return replace(
+        scans, prepared=tuple(modalities), images=tuple(images), notes=tuple(dict.fromkeys(notes))
+    )
 
 
 def reference_of(modalities: Sequence[Prepared]) -> Prepared:
     """The one that gives the mask and the lattice: the first that the others were lined up with."""
-    return next((prepared for prepared in modalities if prepared.placement.is_reference), modalities[0])
+    return next(
+        (prepared for prepared in modalities if prepared.placement.is_reference), modalities[0]
+    )
 
 
 def require_lined_up(foci: Sequence[Lesion], reference: Prepared, other: Prepared) -> list[str]:
-    """Refuse a scan that does not show the `foci` of the reference. Returns a note if their masks agree poorly."""
+    """Refuse a scan that does not show the `foci` of the reference.
+
+    Returns a note if their masks agree poorly.
+    """
     if other.placement.problem:
         raise InputError(other.placement.problem)
     if other is reference:
         return []
     masks = Overlap.pooled(overlap(focus, other.focus_under(focus.image.grid)) for focus in foci)
-    subject, drawn_twice = f"The {reference.modality} and {other.modality} masks", other.placement.own_mask
+    subject = f"The {reference.modality} and {other.modality} masks"
+    drawn_twice = other.placement.own_mask
     if masks.covered < _LEAST_COVERED or (drawn_twice and masks.dice < _LEAST_DICE):
         raise InputError(
-            f"{subject} lie in different places (Dice {masks.dice:.2f}). Register the scans to each other."
+            f"{subject} lie in different places (Dice {masks.dice:.2f}). Register the scans to "
+            "each other."
         )
     if drawn_twice and masks.dice < _GOOD_DICE:
         return [f"{subject} overlap with a Dice of only {masks.dice:.2f}. Check the registration."]

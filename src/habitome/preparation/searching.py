@@ -1,4 +1,6 @@
-"""Where to look for a match: where the headers put a scan, and further afield if that does not settle it."""
+"""Where to look for a match: where the headers put a scan, and further afield if that does not
+settle it.
+"""
 
 from collections.abc import Iterator
 
@@ -18,7 +20,9 @@ _OVERVIEW_VOXELS = 50_000
 def best_match(
     reference: Stored, scan: Stored, lesion: Array, guess: Array | None, are_ct: tuple[bool, bool]
 ) -> Match | None:
-    """`lesion` holds points of the reference, and `guess` is a shift that something else suggests."""
+    """`lesion` holds points of the reference,
+    and `guess` is a shift that something else suggests.
+    """
     fixed = View.around(reference, lesion, RIM_MM, is_ct=are_ct[0])
     if fixed is None:
         return None
@@ -28,7 +32,9 @@ def best_match(
         moving = View.around(scan, lesion + shift, RIM_MM + reach, is_ct=are_ct[1])
         if moving is None:
             return None
-        return match(fixed, moving, lesion, scouted(fixed, moving, lesion, shift) if scout else shift)
+        return match(
+            fixed, moving, lesion, scouted(fixed, moving, lesion, shift) if scout else shift
+        )
 
     first_guess = np.zeros(3) if guess is None else guess
     nearest = match_near(first_guess, scout=False)
@@ -40,7 +46,9 @@ def best_match(
             if further.reliable and further.lesion_information >= _SURE_INFORMATION:
                 return further
             matches.append(further)
-    return max(matches, key=lambda each: each.information * (1.05 if each.reliable else 1), default=None)
+    return max(
+        matches, key=lambda each: each.information * (1.05 if each.reliable else 1), default=None
+    )
 
 
 def _further_guesses(
@@ -55,7 +63,9 @@ def _further_guesses(
 
 
 def _is_sure(match: Match) -> bool:
-    return match.reliable and (match.movement <= _SURE_MM or match.lesion_information >= _SURE_INFORMATION)
+    return match.reliable and (
+        match.movement <= _SURE_MM or match.lesion_information >= _SURE_INFORMATION
+    )
 
 
 def _middle(scan: Stored) -> Array:

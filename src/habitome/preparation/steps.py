@@ -7,7 +7,12 @@ from dataclasses import asdict, dataclass, field, replace
 from habitome.errors import InputError
 from habitome.formats import Entry, Json
 from habitome.preparation.formula import Formula
-from habitome.preparation.modality import FAMILIES, matching_modalities, modality_family, modality_name
+from habitome.preparation.modality import (
+    FAMILIES,
+    matching_modalities,
+    modality_family,
+    modality_name,
+)
 
 SUV, REGISTER, FILL, BIAS = "suv", "register", "fill", "bias"
 NORMALISE, NEAR_LESION = "normalise", "normalise-near-lesion"
@@ -56,7 +61,9 @@ def require_spacing(spacing: float) -> None:
 
 @dataclass(frozen=True)
 class Seen:
-    """What a cohort's scans of one modality were like once prepared, for judging a new patient's."""
+    """What a cohort's scans of one modality were like once prepared,
+    for judging a new patient's.
+    """
 
     units: str
     thinnest_mm: float
@@ -72,7 +79,9 @@ class Preparation:
 
     steps: Mapping[str, Steps]
     analysed: tuple[str, ...]
-    seen: Mapping[str, Seen] = field(default_factory=dict, compare=False, metadata={"in_key": False})
+    seen: Mapping[str, Seen] = field(
+        default_factory=dict, compare=False, metadata={"in_key": False}
+    )
 
     def __hash__(self) -> int:
         return hash(frozenset(self.steps.items()))
@@ -81,7 +90,10 @@ class Preparation:
         return self.steps[self.name_of(modality)]
 
     def name_of(self, modality: str) -> str:
-        """A manifest's modality as it is named here. A lone one matches if a side leaves it unstated."""
+        """A manifest's modality as it is named here.
+
+        A lone one matches if a side leaves it unstated.
+        """
         return matching_modalities([modality], self.steps).get(modality, modality)
 
     def spacing_of(self, modalities: Iterable[str]) -> float:
@@ -113,7 +125,9 @@ class Preparation:
                 "formula": steps.formula and str(steps.formula),
                 "seen": asdict(self.seen[name]) if name in self.seen else None,
             }
-            for name, steps in ({name: self.steps[name] for name in self.analysed} | dict(self.steps)).items()
+            for name, steps in (
+                {name: self.steps[name] for name in self.analysed} | dict(self.steps)
+            ).items()
         }
 
     @classmethod
@@ -125,7 +139,9 @@ class Preparation:
         for name, each in steps.items():
             scanned = all(need in steps and not steps[need].formula for need in each.needs)
             entries[name].require(scanned, "made from scanned modalities that are listed beside it")
-        seen = {name: _seen(each["seen"]) for name, each in entries.items() if each.get("seen").value}
+        seen = {
+            name: _seen(each["seen"]) for name, each in entries.items() if each.get("seen").value
+        }
         return cls(steps, tuple(analysed), seen)
 
     def with_seen(self, seen: Mapping[str, Seen]) -> "Preparation":
@@ -152,7 +168,9 @@ def _steps(entry: Entry) -> Steps:
 
 
 def _seen(entry: Entry) -> Seen:
-    return Seen(entry["units"].text(), entry["thinnest_mm"].positive(), entry["thickest_mm"].positive())
+    return Seen(
+        entry["units"].text(), entry["thinnest_mm"].positive(), entry["thickest_mm"].positive()
+    )
 
 
 def preparation_of_format_1(content: Json, modalities: Sequence[str]) -> Json:

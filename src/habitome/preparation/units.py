@@ -14,13 +14,18 @@ HIGHEST_SUV = 100.0  # for a lesion's median. Activity in Bq/ml runs to thousand
 
 
 def in_suv(scan: Stored) -> Stored:
-    """A DICOM PET in SUV, or else in its own units with a note that says why. Other scans stay as they are."""
+    """A DICOM PET in SUV, or else in its own units with a note that says why.
+
+    Other scans stay as they are.
+    """
     if scan.in_suv is None:
         return scan
     try:
         return scan.in_suv()
     except InputError as cause:
-        return replace(scan, units=scan.units or NOT_SUV, notes=(*scan.notes, f"{UNCONVERTED}{cause}"))
+        return replace(
+            scan, units=scan.units or NOT_SUV, notes=(*scan.notes, f"{UNCONVERTED}{cause}")
+        )
 
 
 def read_in_suv(image: Source) -> Source:
@@ -30,7 +35,10 @@ def read_in_suv(image: Source) -> Source:
 
 
 def units_of(scan: Stored, steps: Steps, lesion_median: float) -> str:
-    """Only DICOM states its units. Other files are judged by their modality, and empty means unknown."""
+    """Only DICOM states its units.
+
+    Other files are judged by their modality, and empty means unknown.
+    """
     if scan.units or scan.modality:
         return scan.units or ""
     if SUV in steps:

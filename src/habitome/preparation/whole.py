@@ -1,4 +1,6 @@
-"""A prepared scan as one volume on the analysis grid, with the tissue around its lesion, for writing to a file."""
+"""A prepared scan as one volume on the analysis grid, with the tissue around its lesion, for
+writing to a file.
+"""
 
 from dataclasses import dataclass
 
@@ -18,13 +20,20 @@ class WholeScan:
     mask: Volume
 
 
-def whole_scan(prepared: Prepared, reference: Prepared, spacing: float, own_mask: bool) -> WholeScan:
-    """On the grid of `reference`, and under its mask unless `own_mask`. What was not measured holds a constant."""
+def whole_scan(
+    prepared: Prepared, reference: Prepared, spacing: float, own_mask: bool
+) -> WholeScan:
+    """On the grid of `reference`, and under its mask unless `own_mask`.
+
+    What was not measured holds a constant.
+    """
     foci = resampled_foci(reference, spacing)
     if not prepared.placement.is_reference:
         require_lined_up(foci, reference, prepared)
     bounds = Mosaic(tuple(focus.image.grid for focus in foci)).bounds
-    require_small_box(foci[0].name, bounds.shape, "Choose a larger --spacing, or list far-apart foci as lesions.")
+    require_small_box(
+        foci[0].name, bounds.shape, "Choose a larger --spacing, or list far-apart foci as lesions."
+    )
     fill = prepared.effects and prepared.effects.fill
     if fill is None:
         fill = min(float(focus.image.array.min()) for focus in prepared.foci)

@@ -5,20 +5,33 @@ from collections import defaultdict
 from habitome.errors import listed
 from habitome.preparation import bias
 from habitome.preparation.scale import NORMALISED_TO_LESION
-from habitome.preparation.steps import BIAS, FILL, NEAR_LESION, NORMALISE, REGISTER, SUV, Preparation
+from habitome.preparation.steps import (
+    BIAS,
+    FILL,
+    NEAR_LESION,
+    NORMALISE,
+    REGISTER,
+    SUV,
+    Preparation,
+)
 from habitome.preparation.units import SUV_UNITS
 
 _BIAS = (
-    f"corrected for the bias field with N4 (Tustison et al. 2010; {bias.VOXEL_MM:g} mm voxels, splines of about "
-    f"{bias.SPLINE_MM:g} mm, {len(bias.ITERATIONS)} levels of {bias.ITERATIONS[0]} iterations), fitted outside "
-    "the lesions wherever the scan showed enough tissue and a true zero"
+    f"corrected for the bias field with N4 (Tustison et al. 2010; {bias.VOXEL_MM:g} mm voxels, "
+    f"splines of about {bias.SPLINE_MM:g} mm, {len(bias.ITERATIONS)} levels of "
+    f"{bias.ITERATIONS[0]} iterations), fitted outside the lesions wherever the scan showed "
+    "enough tissue and a true zero"
 )
 _NORMALISE = "scaled so that no signal was 0 and the 98th percentile of {} was 1000"
-_NEAR_LESION = "normalised so that the 2nd and 98th percentiles within 10 mm of the lesion's box were 0 and 1000"
+_NEAR_LESION = (
+    "normalised so that the 2nd and 98th percentiles within 10 mm of the lesion's box were 0 and "
+    "1000"
+)
 _REGISTRATION = (
-    "A scan that did not line up with the one that bore the mask was moved rigidly, by Mattes mutual information "
-    "within 30 mm of the lesion or by its own mask. It stayed in place if mutual information rose by under 5%, and "
-    "its lesion was left out if restarts of the registration ended over 3 mm apart."
+    "A scan that did not line up with the one that bore the mask was moved rigidly, by Mattes "
+    "mutual information within 30 mm of the lesion or by its own mask. It stayed in place if "
+    "mutual information rose by under 5%, and its lesion was left out if restarts of the "
+    "registration ended over 3 mm apart."
 )
 
 
@@ -30,7 +43,9 @@ def methods_text(preparation: Preparation) -> str:
             clauses[clause].append(name)
         if name in preparation.analysed:
             spacings[steps.spacing].append(name)
-    sentences = [f"{listed(names, 99) or 'The'} scans were {clause}." for clause, names in clauses.items()]
+    sentences = [
+        f"{listed(names, 99) or 'The'} scans were {clause}." for clause, names in clauses.items()
+    ]
     sentences += _series_sentences(preparation)
     used = {step for steps in preparation.steps.values() for step in steps.names}
     if REGISTER in used and len(preparation.steps) > 1:
@@ -38,13 +53,19 @@ def methods_text(preparation: Preparation) -> str:
         if SUV in used:
             sentences.append("PET was never moved by its own intensities.")
     if FILL in used:
-        sentences.append("Any constant fill around a lesion was replaced by the nearest measured value.")
+        sentences.append(
+            "Any constant fill around a lesion was replaced by the nearest measured value."
+        )
     sizes = listed(f"{spacing:g} mm for {listed(names, 99)}" for spacing, names in spacings.items())
     if len(spacings) == 1:
         sizes = f"{preparation.spacing:g} mm"
-    sentences.append(f"Images were resampled to {sizes} (cubic B-spline; masks by nearest neighbour).")
+    sentences.append(
+        f"Images were resampled to {sizes} (cubic B-spline; masks by nearest neighbour)."
+    )
     if len(spacings) > 1:
-        sentences.append(f"Modalities that were analysed together shared the {preparation.spacing:g} mm grid.")
+        sentences.append(
+            f"Modalities that were analysed together shared the {preparation.spacing:g} mm grid."
+        )
     return " ".join(sentences)
 
 
@@ -55,7 +76,9 @@ def _intensity_steps(preparation: Preparation, name: str) -> str:
     done = [words for step, words in ((BIAS, _BIAS), (NEAR_LESION, _NEAR_LESION)) if step in steps]
     if NORMALISE in steps:
         done.append(
-            _NORMALISE.format("the lesion" if units == NORMALISED_TO_LESION else "the body outside the lesions")
+            _NORMALISE.format(
+                "the lesion" if units == NORMALISED_TO_LESION else "the body outside the lesions"
+            )
         )
     if SUV in steps and units in ("", SUV_UNITS):
         done.append("analysed in body-weight SUV, to which DICOM series were converted")
@@ -70,7 +93,10 @@ def _series_sentences(preparation: Preparation) -> list[str]:
             later_phases[steps.first_phase].append(name)
         if steps.formula:
             sentences.append(f"{name} was computed in each voxel as {steps.formula}.")
-    shared = [f"{listed(names, 99)} took the correction of {first}." for first, names in later_phases.items()]
+    shared = [
+        f"{listed(names, 99)} took the correction of {first}."
+        for first, names in later_phases.items()
+    ]
     return shared + sentences
 
 
@@ -81,13 +107,20 @@ def remarks(preparation: Preparation) -> list[str]:
         units = _units(preparation, name)
         if not (steps.family or steps.formula or steps.normalises):
             said.append(
-                f"The modality of the {name + ' ' if name else ''}scans is unknown, so they were left as they are. "
-                "Name it in the manifest's modality column, as CT, PET, ADC or MR_T2, say."
+                f"The modality of the {name + ' ' if name else ''}scans is unknown, so they were "
+                "left as they are. Name it in the manifest's modality column, as CT, PET, ADC or "
+                "MR_T2, say."
             )
         elif SUV in steps and units not in ("", SUV_UNITS):
-            said.append(f"No {name} scan is in SUV. They are in {units}, which follow each patient's dose and weight.")
+            said.append(
+                f"No {name} scan is in SUV. They are in {units}, which follow each patient's dose "
+                "and weight."
+            )
         elif units == NORMALISED_TO_LESION:
-            said.append(f"The {name or 'typical'} scans show only the lesion, so each lesion set its own scale.")
+            said.append(
+                f"The {name or 'typical'} scans show only the lesion, so each lesion set its own "
+                "scale."
+            )
     return said
 
 

@@ -1,4 +1,6 @@
-"""A manifest, or a PyRadiomics batch table in its place: one with Image and Mask, but no subject."""
+"""A manifest, or a PyRadiomics batch table in its place: one with Image and Mask,
+but no subject.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -26,26 +28,46 @@ class Batch:
 
     def channel(self, row: Row) -> int | None:
         """The layer of the row's mask, if the table names one."""
-        text = next((cell for name, cell in self.extras(row).items() if name_key(name) == name_key(_CHANNEL)), "")
+        text = next(
+            (
+                cell
+                for name, cell in self.extras(row).items()
+                if name_key(name) == name_key(_CHANNEL)
+            ),
+            "",
+        )
         if text and not text.isdecimal():
             raise InputError(f"{row.name}: {_CHANNEL} must be a whole number from 0, not {text!r}.")
         return int(text) if text else None
 
 
 def read_batch(source: ManifestSource, options: CohortOptions) -> Batch:
-    if isinstance(source, Manifest | Table) or (isinstance(source, str | Path) and Path(source).is_dir()):
+    if isinstance(source, Manifest | Table) or (
+        isinstance(source, str | Path) and Path(source).is_dir()
+    ):
         return Batch(options.read_manifest(source))
     table = read_table(source, encoding=options.encoding, expected=("image", "mask"))
     if table.has("subject") or not (table.has("image") and table.has("mask") and len(table)):
         return Batch(options.read_manifest(table))
     manifest = options.read_manifest(_as_manifest(table))
-    own = pd.DataFrame({name: table.text(name) for name in table.columns if name and name_key(name) not in IDENTITY})
+    own = pd.DataFrame(
+        {
+            name: table.text(name)
+            for name in table.columns
+            if name and name_key(name) not in IDENTITY
+        }
+    )
     return Batch(manifest, dict(zip(manifest.rows, own.to_dict("records"), strict=True)))
 
 
 def _as_manifest(table: Table) -> Table:
-    """Patients go by a column such as ID, or else by their image. A patient's rows are lesions 1, 2 and so on."""
-    columns = {name: table.text(name) for name in ("image", "mask", "label", *IDENTITY) if table.has(name)}
+    """Patients go by a column such as ID, or else by their image.
+
+    A patient's rows are lesions 1, 2 and so on.
+    """
+    columns = {
+        name: table.text(name) for name in ("image", "mask", "label", *IDENTITY) if table.has(name)
+    }
     if table.has("reader"):
         columns.setdefault("rater", table.text("reader"))
     if identifiers := patient_columns(table):
@@ -54,6 +76,8 @@ def _as_manifest(table: Table) -> Table:
         columns["subject"] = pd.Series(pd.factorize(columns["image"])[0] + 1).map("case {}".format)
     rows = pd.DataFrame(columns)
     if "lesion" not in rows:
-        alike = rows.groupby([name for name in ("subject", "modality", "rater", "scan") if name in rows])
+        alike = rows.groupby(
+            [name for name in ("subject", "modality", "rater", "scan") if name in rows]
+        )
         rows["lesion"] = (alike.cumcount() + 1).astype(str)
     return replace(table, columns=tuple(rows), cells=[rows[name].to_numpy(object) for name in rows])

@@ -15,7 +15,13 @@ from habitome.preparation.mosaic import Mosaic
 from habitome.preparation.pyradiomics import why_too_small, within_range
 from habitome.regions.measures import Measures
 from habitome.texture.filters import POINTWISE, Filter, largest_magnitude
-from habitome.texture.names import FEATURES_BY_MODULE, FLAT_SHAPE_NAMES, SHAPE_NAMES, STANDARD_DEVIATION, Feature
+from habitome.texture.names import (
+    FEATURES_BY_MODULE,
+    FLAT_SHAPE_NAMES,
+    SHAPE_NAMES,
+    STANDARD_DEVIATION,
+    Feature,
+)
 from habitome.texture.region.layout import Layout
 from habitome.texture.region.matrices import image_features
 from habitome.texture.region.shape import Part, flat_shape_features, shape_features
@@ -38,15 +44,22 @@ class FilteredLesion:
     def __init__(self, foci: Sequence[Lesion], measures: Measures) -> None:
         self._measures, self._name = measures, foci[0].name
         self._boxes = [bounding_box(focus.mask) for focus in foci]
-        self._mosaic = Mosaic(tuple(focus.image.grid.cut(box) for focus, box in zip(foci, self._boxes, strict=True)))
+        self._mosaic = Mosaic(
+            tuple(focus.image.grid.cut(box) for focus, box in zip(foci, self._boxes, strict=True))
+        )
         self._spacing = np.array(self._mosaic.spacing)
         self._is_flat_scan = foci[0].scan_grid.shape[0] == 1
         self.mask = self._packed([focus.mask for focus in foci])
         self.intensities = self.at_voxels([focus.image.array for focus in foci])
-        self._peak = None  # each region's own, so that it does not matter how much of the scan was kept
+        # Each region's own, so that it does not matter how much of the scan was kept.
+        self._peak = None
         if measures.like_pyradiomics and any(one.kind in POINTWISE for one, _ in measures.images):
             self._peak = largest_magnitude(foci[0].image.array)
-        self._images = [image for one, settings in measures.images for image in self._filter(foci, one, settings)]
+        self._images = [
+            image
+            for one, settings in measures.images
+            for image in self._filter(foci, one, settings)
+        ]
 
     def at_voxels(self, arrays: Sequence[Array]) -> Array:
         """The values of an array for each focus, in the order of `intensities`."""
@@ -54,22 +67,35 @@ class FilteredLesion:
         return values
 
     def _packed(self, arrays: Sequence[Array]) -> Array:
-        return self._mosaic.packed(array[box] for array, box in zip(arrays, self._boxes, strict=True))
+        return self._mosaic.packed(
+            array[box] for array, box in zip(arrays, self._boxes, strict=True)
+        )
 
-    def _filter(self, foci: Sequence[Lesion], one: Filter, settings: TextureSettings) -> Iterator[_Image]:
+    def _filter(
+        self, foci: Sequence[Lesion], one: Filter, settings: TextureSettings
+    ) -> Iterator[_Image]:
         if one.kind in ("original", *POINTWISE):
             yield _Image(one.kind, self.intensities, one, settings)
             return
         like_pyradiomics = self._measures.like_pyradiomics
         by_focus = [
-            one.images(focus.image.array, box, self._spacing, settings.plane, like_pyradiomics, focus.mask[box])
+            one.images(
+                focus.image.array,
+                box,
+                self._spacing,
+                settings.plane,
+                like_pyradiomics,
+                focus.mask[box],
+            )
             for focus, box in zip(foci, self._boxes, strict=True)
         ]
         made = {
             pieces[0][0]: self._mosaic.packed(array for _, array in pieces)[self.mask]
             for pieces in zip(*by_focus, strict=True)
         }
-        yield from (_Image(name, made[name], one, settings) for name in one.image_names(settings.plane))
+        yield from (
+            _Image(name, made[name], one, settings) for name in one.image_names(settings.plane)
+        )
 
     def features(self, chosen: Array | None = None, jobs: int | None = 1) -> dict[str, float]:
         """The features of the lesion or of the voxels `chosen`, a flag for each of `intensities`.
@@ -93,16 +119,27 @@ class FilteredLesion:
         modules, wanted = _modules_behind(measures.features)
 
         def measure(image: _Image) -> Mapping[str, float]:
-            values = image.made_by.pointwise(image.values if places is None else image.values[places], self._peak)
+            values = image.made_by.pointwise(
+                image.values if places is None else image.values[places], self._peak
+            )
             try:
                 results = image_features(
-                    layout, values, image.settings, modules, self._spacing, measures.like_pyradiomics
+                    layout,
+                    values,
+                    image.settings,
+                    modules,
+                    self._spacing,
+                    measures.like_pyradiomics,
                 )
             except InputError as error:
                 raise InputError(f"{self._name}, image {image.name}: {error}") from None
-            return dict(zip(_renamed(wanted, image.name), map(results.__getitem__, wanted), strict=True))
+            return dict(
+                zip(_renamed(wanted, image.name), map(results.__getitem__, wanted), strict=True)
+            )
 
-        for of_image in in_threads(measure, self._images if wanted else (), jobs if len(self._images) > 1 else 1):
+        for of_image in in_threads(
+            measure, self._images if wanted else (), jobs if len(self._images) > 1 else 1
+        ):
             features |= of_image
         return features
 
@@ -118,13 +155,19 @@ class FilteredLesion:
     def _resegmented(self, chosen: Array | None) -> Array:
         kept = np.ones(len(self.intensities), bool) if chosen is None else chosen.copy()
         values = self.intensities[kept]
-        values = values if self._measures.like_pyradiomics else values.astype(float)  # whatever the pixel type
+        # Whatever the pixel type.
+        values = values if self._measures.like_pyradiomics else values.astype(float)
         kept[kept.copy()] = within_range(values, self._measures.limits)
         return kept
 
     def _shape(self, mask: Array, layout: Layout | None = None) -> dict[str, float]:
-        """The shape features that are wanted, and that this region has. `layout` saves making one."""
-        names, plane, like_pyradiomics = self._measures.features, self._measures.plane, self._measures.like_pyradiomics
+        """The shape features that are wanted, and that this region has.
+
+        `layout` saves making one.
+        """
+        names = self._measures.features
+        plane = self._measures.plane
+        like_pyradiomics = self._measures.like_pyradiomics
         solid = not self._is_flat_scan and not set(SHAPE_NAMES).isdisjoint(names)
         flat = plane is not None and not set(FLAT_SHAPE_NAMES).isdisjoint(names)
         if not (solid or flat):
@@ -147,14 +190,19 @@ class FilteredLesion:
 
 
 def _lie_in_one_slice(parts: Sequence[Part], plane: int) -> bool:
-    return all(layout.mask.shape[plane] == 1 and corner[plane] == parts[0].corner[plane] for layout, corner in parts)
+    return all(
+        layout.mask.shape[plane] == 1 and corner[plane] == parts[0].corner[plane]
+        for layout, corner in parts
+    )
 
 
 @lru_cache
 def _modules_behind(features: tuple[str, ...]) -> tuple[list[str], tuple[str, ...]]:
     """The features that each image has, and before them the modules that compute those."""
     wanted = tuple(name for name in features if Feature.named(name).is_per_image)
-    modules = [module for module, names in FEATURES_BY_MODULE.items() if not set(names).isdisjoint(wanted)]
+    modules = [
+        module for module, names in FEATURES_BY_MODULE.items() if not set(names).isdisjoint(wanted)
+    ]
     return [*modules, "firstorder"] if STANDARD_DEVIATION in wanted else modules, wanted
 
 

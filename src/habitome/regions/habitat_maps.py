@@ -1,4 +1,6 @@
-"""A lesion's habitats, from a saved run or from a study's folds, and how they are laid over any of its scans."""
+"""A lesion's habitats, from a saved run or from a study's folds, and how they are laid over any of
+its scans.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,7 +24,9 @@ _TABLE = "habitat_features.csv"
 
 @dataclass(frozen=True, eq=False)
 class HabitatMaps:
-    """`labels` is (models, voxels): each model's habitat, from 1, for the voxels of the masks `tiles` in turn."""
+    """`labels` is (models, voxels): each model's habitat, from 1, for the voxels of the masks
+    `tiles` in turn.
+    """
 
     tiles: tuple[Volume, ...]
     labels: Array
@@ -32,7 +36,10 @@ class HabitatMaps:
         if not labels.array.any():
             raise InputError("Its habitat map is empty. Run `habitome habitats` again.")
         cut = labels.cut(bounding_box(labels.array))
-        return cls((Volume(cut.array > 0, cut.grid),), cut.array[cut.array > 0].astype(np.uint8)[np.newaxis])
+        return cls(
+            (Volume(cut.array > 0, cut.grid),),
+            cut.array[cut.array > 0].astype(np.uint8)[np.newaxis],
+        )
 
     def dice(self, masks: Sequence[Volume]) -> float:
         """The overlap of all habitats with a lesion."""
@@ -42,15 +49,25 @@ class HabitatMaps:
         return float(2 * shared / (voxels + own))
 
     def nearest_voxels(self, mask: Volume) -> Array:
-        """For each voxel of `mask`, the column of `labels` that lies nearest. Other voxels hold anything."""
+        """For each voxel of `mask`, the column of `labels` that lies nearest.
+
+        Other voxels hold anything.
+        """
         from scipy.ndimage import minimum_filter
         from scipy.spatial import KDTree
 
         numbers = self._numbers(mask.grid)
         if len(beyond := np.argwhere(mask.array & (numbers == 0))):
-            rims = [tile.array & ~minimum_filter(tile.array, 3, mode="constant") for tile in self.tiles]
-            points = [tile.grid.points(np.argwhere(rim)) for tile, rim in zip(self.tiles, rims, strict=True)]
-            on_rim = np.concatenate([rim[tile.array] for tile, rim in zip(self.tiles, rims, strict=True)])
+            rims = [
+                tile.array & ~minimum_filter(tile.array, 3, mode="constant") for tile in self.tiles
+            ]
+            points = [
+                tile.grid.points(np.argwhere(rim))
+                for tile, rim in zip(self.tiles, rims, strict=True)
+            ]
+            on_rim = np.concatenate(
+                [rim[tile.array] for tile, rim in zip(self.tiles, rims, strict=True)]
+            )
             _, nearest = KDTree(np.concatenate(points)).query(mask.grid.points(beyond))
             numbers[tuple(beyond.T)] = np.flatnonzero(on_rim)[nearest] + 1
         return numbers - 1
@@ -61,7 +78,11 @@ class HabitatMaps:
         for tile in self.tiles:
             own, count = np.zeros(tile.grid.shape, np.int32), int(np.count_nonzero(tile.array))
             own[tile.array] = np.arange(done + 1, done + count + 1)
-            np.maximum(numbers, sample(Volume(own, tile.grid), grid, interpolator="nearest").array, out=numbers)
+            np.maximum(
+                numbers,
+                sample(Volume(own, tile.grid), grid, interpolator="nearest").array,
+                out=numbers,
+            )
             done += count
         return numbers
 
@@ -100,7 +121,10 @@ HabitatSource: TypeAlias = str | Path | HabitatResult
 
 
 class SavedHabitats:
-    """The label maps of a run of `habitats`, `study` or `predict`. `count` is its number of habitats."""
+    """The label maps of a run of `habitats`, `study` or `predict`.
+
+    `count` is its number of habitats.
+    """
 
     def __init__(self, source: HabitatSource) -> None:
         self._source = source
@@ -115,11 +139,16 @@ class SavedHabitats:
             lesions = zip(source.features["subject"], source.features["lesion"], strict=True)
             columns, most = list(source.features), source.features["habitats"].max()
         self._lesions = set(lesions)
-        fractions = sum(name.startswith("habitat_") and name.endswith("_fraction") for name in columns)
+        fractions = sum(
+            name.startswith("habitat_") and name.endswith("_fraction") for name in columns
+        )
         self.count = max(fractions, int(most))
 
     def candidates(self, subject: str, lesion: str, modality: str) -> list[MapFile | HabitatMaps]:
-        """The maps that may be this scan's. A name depends on the run's other lesions, so overlap must decide."""
+        """The maps that may be this scan's.
+
+        A name depends on the run's other lesions, so overlap must decide.
+        """
         if (subject, lesion) not in self._lesions:
             return []
         stems = [f"{subject}_{lesion}", subject]
@@ -129,7 +158,11 @@ class SavedHabitats:
 
     def _map(self, name: str) -> MapFile | HabitatMaps | None:
         if not isinstance(self._source, str | Path):
-            return HabitatMaps.from_volume(self._source.maps[name]) if name in self._source.maps else None
+            return (
+                HabitatMaps.from_volume(self._source.maps[name])
+                if name in self._source.maps
+                else None
+            )
         path = Path(self._source, "maps", f"{file_name(name)}.nii.gz")
         if not path.is_file():
             return None
@@ -141,4 +174,6 @@ def _habitats_folder(folder: Path) -> Path:
     for place in (folder, folder / "habitats"):
         if (place / _TABLE).is_file() and (place / "maps").is_dir():
             return place
-    raise InputError(f"{folder} has no {_TABLE} and maps. Give the folder of a `habitome habitats` or `study`.")
+    raise InputError(
+        f"{folder} has no {_TABLE} and maps. Give the folder of a `habitome habitats` or `study`."
+    )

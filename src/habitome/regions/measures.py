@@ -25,7 +25,10 @@ BIN_COUNT = 32  # for intensities without a unit, as the IBSI advises
 
 @dataclass(frozen=True)
 class Measures:
-    """`features` are named as for the original image. Of `limits`, only resegmentation and least sizes are used."""
+    """`features` are named as for the original image.
+
+    Of `limits`, only resegmentation and least sizes are used.
+    """
 
     features: tuple[str, ...]
     images: Images
@@ -35,15 +38,28 @@ class Measures:
     bins_are_chosen: bool = False
 
     def with_bins_for(self, family: str) -> "Measures":
-        """Unless bins were chosen: 25 HU for CT, a quarter of an SUV for PET, and 32 bins for anything else."""
+        """Unless bins were chosen: 25 HU for CT, a quarter of an SUV for PET, and 32 bins for
+        anything else.
+        """
         if self.bins_are_chosen or family == "CT":
             return self
         if family == "PET":
-            return replace(self, images=tuple((one, replace(of, bin_width=SUV_BIN_WIDTH)) for one, of in self.images))
-        return replace(self, images=tuple((one, replace(of, bin_count=BIN_COUNT)) for one, of in self.images))
+            return replace(
+                self,
+                images=tuple(
+                    (one, replace(of, bin_width=SUV_BIN_WIDTH)) for one, of in self.images
+                ),
+            )
+        return replace(
+            self, images=tuple((one, replace(of, bin_count=BIN_COUNT)) for one, of in self.images)
+        )
 
     def in_plane(self, plane: int | None) -> "Measures":
-        return replace(self, plane=plane, images=tuple((one, replace(of, plane=plane)) for one, of in self.images))
+        return replace(
+            self,
+            plane=plane,
+            images=tuple((one, replace(of, plane=plane)) for one, of in self.images),
+        )
 
     def reach(self, spacing: Floats) -> Array:
         """How many voxels beyond a region, along each axis, the filters look."""
@@ -73,7 +89,9 @@ class MeasureOptions:
         return self.file.label if self.file and label is None else label
 
     def measures(self) -> Measures:
-        """What a PyRadiomics parameter file asks for, if there is one, overruled by the keywords that are given."""
+        """What a PyRadiomics parameter file asks for, if there is one, overruled by the keywords
+        that are given.
+        """
         file, bins = self.file, {"bin_width": self.bin_width, "bin_count": self.bin_count}
         asked = (file or Parameters()).overruled(
             self.filters, plane=self.plane, intensity_shift=self.intensity_shift, **bins
@@ -85,26 +103,40 @@ class MeasureOptions:
             names = file.features or tuple(name for name in names if name not in PET_NAMES)
         images = asked.images if file else _counted_from_limit(asked.images, limits)
         bins_are_chosen = file is not None or any(value is not None for value in bins.values())
-        return Measures(names, images, asked.texture.plane, limits, file is not None, bins_are_chosen)
+        return Measures(
+            names, images, asked.texture.plane, limits, file is not None, bins_are_chosen
+        )
 
     def to_json(self) -> Json:
         settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        limits = [] if self.resegment is None else [limit if math.isfinite(limit) else None for limit in self.resegment]
+        limits = (
+            []
+            if self.resegment is None
+            else [limit if math.isfinite(limit) else None for limit in self.resegment]
+        )
         return settings | {
             "params": str(self.params) if isinstance(self.params, Path) else self.params,
             "resegment": limits,
         }
 
     def inputs(self) -> dict[str, str]:
-        return {str(self.params): digest(self.params)} if isinstance(self.params, str | Path) else {}
+        return (
+            {str(self.params): digest(self.params)} if isinstance(self.params, str | Path) else {}
+        )
 
 
-def _resegmenting(steps: Preprocessing, limits: Sequence[float] | None, mode: str | None) -> Preprocessing:
+def _resegmenting(
+    steps: Preprocessing, limits: Sequence[float] | None, mode: str | None
+) -> Preprocessing:
     if mode is not None and mode not in RESEGMENT_MODES:
-        raise InputError(f"There is no resegmentation mode {mode!r}. The modes are {listed(RESEGMENT_MODES)}.")
+        raise InputError(
+            f"There is no resegmentation mode {mode!r}. The modes are {listed(RESEGMENT_MODES)}."
+        )
     if limits is not None:
         if np.shape(limits) not in ((1,), (2,)) or any(map(math.isnan, limits)):
-            raise InputError(f"Resegmentation takes a lower limit, or a lower and an upper one, not {limits!r}.")
+            raise InputError(
+                f"Resegmentation takes a lower limit, or a lower and an upper one, not {limits!r}."
+            )
         steps = replace(steps, resegment_range=tuple(map(float, limits)))
     if mode is not None and steps.resegment_range is None:
         raise InputError("A resegmentation mode was given without limits. Give --resegment too.")
@@ -112,8 +144,13 @@ def _resegmenting(steps: Preprocessing, limits: Sequence[float] | None, mode: st
 
 
 def _counted_from_limit(images: Images, limits: Preprocessing) -> Images:
-    """The IBSI starts the bins at a fixed lower limit, so that a level means the same in every patient."""
+    """The IBSI starts the bins at a fixed lower limit, so that a level means the same in every
+    patient.
+    """
     lowest = min(limits.resegment_range or [-math.inf])
     if limits.resegment_mode != "absolute" or not math.isfinite(lowest):
         return images
-    return tuple((one, replace(of, lowest_edge=lowest) if one.kind == "original" else of) for one, of in images)
+    return tuple(
+        (one, replace(of, lowest_edge=lowest) if one.kind == "original" else of)
+        for one, of in images
+    )

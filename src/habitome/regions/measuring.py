@@ -27,7 +27,8 @@ from habitome.texture.names import PET_NAMES, Feature, depends_on_bins
 MAX_REGION_VOXELS = 25_000_000
 # Interpolation sees this far beyond what the filters need, whichever is less.
 SPLINE_MM, _SPLINE_VOXELS = 12.0, 4
-_SPARSE = 30  # voxels of its box for each of a lesion's own, past which it is searched for separate foci
+# Voxels of its box for each of a lesion's own, past which it is searched for separate foci.
+_SPARSE = 30
 _NEEDS = {
     "shape": "The class shape needs a scan of several slices.",
     "shape2D": "The class shape2D needs a region within one slice, and --plane or force2D.",
@@ -46,12 +47,20 @@ class Measured:
 
 
 def measure_pair(
-    image: Source, mask: Source, label: Label, measures: Measures, spacing: float | None, modality: str, jobs: int
+    image: Source,
+    mask: Source,
+    label: Label,
+    measures: Measures,
+    spacing: float | None,
+    modality: str,
+    jobs: int,
 ) -> Measured:
     """With no preparation but what `measures` and `spacing` ask for."""
     uptake: dict[str, float] = {}
     if measures.like_pyradiomics:
-        lesion, images = load_for_filters(image, mask, label, measures.limits.at_spacing(spacing), measures.images)
+        lesion, images = load_for_filters(
+            image, mask, label, measures.limits.at_spacing(spacing), measures.images
+        )
         plane = 0 if lesion.scan_grid.shape[0] == 1 else measures.plane
         foci, measures = [lesion], replace(measures, images=images, plane=plane)
     else:
@@ -62,7 +71,11 @@ def measure_pair(
     if family:
         measures = measures.with_bins_for(family if in_suv or family != "PET" else "")
     if in_suv and not set(PET_NAMES).isdisjoint(measures.features):
-        uptake = {name: value for name, value in Uptake(foci).features().items() if name in measures.features}
+        uptake = {
+            name: value
+            for name, value in Uptake(foci).features().items()
+            if name in measures.features
+        }
     if spacing is not None and not measures.like_pyradiomics:
         foci = resampled(foci, measures, spacing)
     notes = [note for focus in foci for note in focus.notes]
@@ -83,9 +96,16 @@ def _is_in_suv(lesion: Lesion) -> bool:
 
 
 def _load(
-    image: Source, mask: Source, label: Label, measures: Measures, spacing: float | None, modality: str
+    image: Source,
+    mask: Source,
+    label: Label,
+    measures: Measures,
+    spacing: float | None,
+    modality: str,
 ) -> tuple[list[Lesion], Measures]:
-    """The lesion's foci with their axes in LPS order, and the measures with their plane among those axes."""
+    """The lesion's foci with their axes in LPS order, and the measures with their plane among those
+    axes.
+    """
     scan, marks = open_pair(image, mask)
     region = read_region(marks, label, scan)
     own_spacing = np.linalg.norm(scan.affine[:3, :3], axis=0)
@@ -97,25 +117,38 @@ def _load(
     foci = [canonical(focus) for focus in stored]
     plane = 0 if scan.shape[0] == 1 else measures.plane
     if plane is not None:
-        measures = measures.in_plane(stored_axes(stored[0].image.grid, foci[0].image.grid).index(plane))
+        measures = measures.in_plane(
+            stored_axes(stored[0].image.grid, foci[0].image.grid).index(plane)
+        )
     return foci, measures
 
 
-def _voxels_needed(measures: Measures, own_spacing: Floats, spacing: float | None, extra_mm: float = 0) -> Array:
-    """Beyond the lesion, along each axis of the scan. No more is used, so that a wider crop changes nothing."""
+def _voxels_needed(
+    measures: Measures, own_spacing: Floats, spacing: float | None, extra_mm: float = 0
+) -> Array:
+    """Beyond the lesion, along each axis of the scan.
+
+    No more is used, so that a wider crop changes nothing.
+    """
     if spacing is None:
         return measures.reach(own_spacing)
     new_spacing = checked_spacing(spacing)
     millimetres = (
-        extra_mm + measures.reach(new_spacing) * new_spacing + np.minimum(_SPLINE_VOXELS * own_spacing, SPLINE_MM)
+        extra_mm
+        + measures.reach(new_spacing) * new_spacing
+        + np.minimum(_SPLINE_VOXELS * own_spacing, SPLINE_MM)
     )
     return np.asarray(np.ceil(millimetres / own_spacing - SAME_SPACING), int)
 
 
-def resampled(foci: Sequence[Lesion], measures: Measures, spacing: float, extra_mm: float = 0) -> list[Lesion]:
+def resampled(
+    foci: Sequence[Lesion], measures: Measures, spacing: float, extra_mm: float = 0
+) -> list[Lesion]:
     """The new voxels start from the corner of the lesion's box, which no crop of the scan moves."""
     margin = _voxels_needed(measures, np.array(foci[0].image.grid.spacing), spacing, extra_mm)
-    box: Grid = Mosaic(tuple(focus.image.grid.cut(bounding_box(focus.mask)) for focus in foci)).bounds
+    box: Grid = Mosaic(
+        tuple(focus.image.grid.cut(bounding_box(focus.mask)) for focus in foci)
+    ).bounds
 
     def on_new_voxels(focus: Lesion) -> Lesion:
         moved = resample(replace(cut_close(focus, margin), scan_grid=box), spacing)
@@ -127,8 +160,8 @@ def resampled(foci: Sequence[Lesion], measures: Measures, spacing: float, extra_
 def require_small_region(foci: Sequence[Lesion]) -> Sequence[Lesion]:
     if (count := sum(np.count_nonzero(focus.mask) for focus in foci)) > MAX_REGION_VOXELS:
         raise InputError(
-            f"{foci[0].name}: the lesion is too large: {count:,} voxels, and the limit is {MAX_REGION_VOXELS:,}. "
-            "Check the mask, or choose a larger --spacing."
+            f"{foci[0].name}: the lesion is too large: {count:,} voxels, and the limit is "
+            f"{MAX_REGION_VOXELS:,}. Check the mask, or choose a larger --spacing."
         )
     return foci
 
@@ -147,7 +180,10 @@ def _needs_bins(features: tuple[str, ...]) -> bool:
 
 
 def _notes_on_absent(wanted: tuple[str, ...], features: dict[str, float]) -> list[str]:
-    """Why a class that was asked for is missing. One who asks for both kinds of shape expects only one."""
+    """Why a class that was asked for is missing.
+
+    One who asks for both kinds of shape expects only one.
+    """
     classes = _classes(wanted) - _classes(tuple(features))
     if not features:
         needs = [need for name, need in _NEEDS.items() if name in classes]

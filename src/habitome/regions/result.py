@@ -15,15 +15,23 @@ from habitome.results import Result
 
 @dataclass(frozen=True, repr=False, eq=False)
 class RegionFeatures(Result):
-    """`features` has a row for each region of each scan: the columns that tell them apart, and then `names`.
+    """`features` has a row for each region of each scan: the columns that tell them apart, and then
+    `names`.
 
-    `notes` say what was repaired or left out. `robustness`, if it was asked for, has a row for each modality,
-    region and feature. `plans` say how each modality was measured, and `preparation` how it was prepared.
+    `notes` say what was repaired or left out. `robustness`, if it was asked for, has a row for each
+    modality, region and feature. `plans` say how each modality was measured, and `preparation` how
+    it was prepared.
     """
 
     stage = "features"
     page = "features"
-    files = ("features.csv", "notes.csv", "robustness.csv", "robust_features.csv", "figures/regions.*")
+    files = (
+        "features.csv",
+        "notes.csv",
+        "robustness.csv",
+        "robust_features.csv",
+        "figures/regions.*",
+    )
     features: pd.DataFrame
     names: tuple[str, ...]
     notes: pd.DataFrame
@@ -42,7 +50,9 @@ class RegionFeatures(Result):
         """`features`, with every value left empty that is not robust in its modality and region."""
         if self.robustness is None:
             raise AttributeError("Robustness was not tested. Give robustness=True.")
-        marks = self.robustness.pivot(index=["modality", "region"], columns="feature", values="robust")
+        marks = self.robustness.pivot(
+            index=["modality", "region"], columns="feature", values="robust"
+        )
         rows = pd.MultiIndex.from_frame(self.features[["modality", "region"]])
         is_robust = marks.reindex(index=rows, columns=list(self.names)).eq(True).to_numpy()
         values = self.features[list(self.names)].where(is_robust).dropna(axis=1, how="all")
@@ -61,10 +71,16 @@ class RegionFeatures(Result):
     def summary(self) -> str:
         lines = [self.verdict()]
         if empty := int((~self.is_measured).sum()):
-            lines.append(f"Left {counted(empty, 'row')} empty, where a habitat or a ring is absent or tiny.")
+            lines.append(
+                f"Left {counted(empty, 'row')} empty, where a habitat or a ring is absent or tiny."
+            )
         if self.robustness is not None:
-            whole = self.robustness.query("region == @WHOLE_LESION").groupby("modality", sort=False)["robust"]
-            shares = [f"{marks.sum():,} of {len(marks):,}{name and ' in '}{name}" for name, marks in whole]
+            whole = self.robustness.query("region == @WHOLE_LESION").groupby(
+                "modality", sort=False
+            )["robust"]
+            shares = [
+                f"{marks.sum():,} of {len(marks):,}{name and ' in '}{name}" for name, marks in whole
+            ]
             lines.append(f"Robust in the whole lesion: {listed(shares)}.")
         if len(self.features) == 1:
             lines += list(self.notes["note"])
@@ -78,5 +94,8 @@ class RegionFeatures(Result):
         if len(self.notes):
             tables["notes.csv"] = self.notes
         if self.robustness is not None:
-            tables |= {"robustness.csv": self.robustness, "robust_features.csv": self.robust_features}
+            tables |= {
+                "robustness.csv": self.robustness,
+                "robust_features.csv": self.robust_features,
+            }
         return tables

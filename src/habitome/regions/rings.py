@@ -1,4 +1,6 @@
-"""Rings of the tissue around a lesion, which stay within the scan and out of air and other lesions."""
+"""Rings of the tissue around a lesion,
+which stay within the scan and out of air and other lesions.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -24,7 +26,9 @@ _TOUCHING = np.ones((3, 3, 3), bool)
 def checked_widths(rings: float | Sequence[float] | None) -> tuple[float, ...]:
     widths = sorted({float(width) for width in np.ravel(() if rings is None else rings)})
     if not all(0 < width <= MAX_RING_MM for width in widths):
-        raise InputError(f"A ring's width must be above 0 and at most {MAX_RING_MM:g} mm, not {rings}.")
+        raise InputError(
+            f"A ring's width must be above 0 and at most {MAX_RING_MM:g} mm, not {rings}."
+        )
     return tuple(widths)
 
 
@@ -55,7 +59,9 @@ def _lung_around(focus: Lesion, aerated: Array) -> Array:
     is_lung = np.arange(count + 1) > 0
     if not len(large := np.unique(pieces[interior])):
         return np.zeros_like(aerated)
-    is_lung[large] = np.greater(ndimage.median(focus.image.array[interior], pieces[interior], large), _AIR_HU)
+    is_lung[large] = np.greater(
+        ndimage.median(focus.image.array[interior], pieces[interior], large), _AIR_HU
+    )
     shell = ndimage.maximum_filter(focus.mask, _window(focus)) & ~focus.mask
     lung: Array = is_lung[pieces]
     lies_in_lung = is_lung[large].any() and lung[shell].mean() >= _LEAST_BORDER_WITH_LUNG
@@ -72,7 +78,8 @@ def _window(focus: Lesion) -> list[int]:
 
 def _without_signal(focus: Lesion, family: str) -> Array:
     image = focus.image.array.astype(np.float32)
-    smooth: Array = np.minimum(ndimage.uniform_filter(image, 3), image)  # noise does not break up the air
+    # Noise does not break up the air.
+    smooth: Array = np.minimum(ndimage.uniform_filter(image, 3), image)
     if family == "PET":
         return smooth < _AIR_SUV
     if focus.mask.all():
@@ -82,13 +89,16 @@ def _without_signal(focus: Lesion, family: str) -> Array:
     return np.asarray(has_a_true_zero & (smooth < _AIR_SHARE * bright))
 
 
-def rings_around(foci: Sequence[Lesion], widths: Sequence[float], barred: Sequence[Volume]) -> Iterator[list[Lesion]]:
+def rings_around(
+    foci: Sequence[Lesion], widths: Sequence[float], barred: Sequence[Volume]
+) -> Iterator[list[Lesion]]:
     """For each width, the foci with the ring as their mask. Those that have no ring are left out.
 
-    A ring reaches from the lesion's surface to that distance. It takes in none of the masks `barred`, and
-    nothing that they cut off from the lesion, such as the couch.
+    A ring reaches from the lesion's surface to that distance. It takes in none of the masks
+    `barred`, and nothing that they cut off from the lesion, such as the couch.
     """
-    one_voxel = sorted(foci[0].image.grid.spacing)[1]  # no ring is thinner than a voxel within a slice
+    # No ring is thinner than a voxel within a slice.
+    one_voxel = sorted(foci[0].image.grid.spacing)[1]
     widths = [max(width, one_voxel) for width in widths]
     distances = [_distances(focus, max(widths), [*barred, *_masks_of(foci)]) for focus in foci]
     for width in widths:
@@ -108,7 +118,10 @@ def _masks_of(foci: Iterable[Lesion]) -> list[Volume]:
 
 
 def _distances(focus: Lesion, most: float, barred: Sequence[Volume]) -> Array:
-    """From each voxel's centre to the nearest of the lesion's, in mm. It is infinite where no ring may go."""
+    """From each voxel's centre to the nearest of the lesion's, in mm.
+
+    It is infinite where no ring may go.
+    """
     box = bounding_box(focus.mask, voxels_across(most, focus.image.grid))
     grid = focus.image.grid.cut(box)
     near = ndimage.distance_transform_edt(~focus.mask[box], grid.spacing)

@@ -1,4 +1,7 @@
-"""The regions of one scan in a cohort, and their features. These are the functions that run as tasks."""
+"""The regions of one scan in a cohort, and their features.
+
+These are the functions that run as tasks.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -29,7 +32,10 @@ Features = dict[str, float]
 
 @dataclass(frozen=True)
 class Plan:
-    """How one modality's scans are measured. `habitat_counts` has an entry for each model of habitats."""
+    """How one modality's scans are measured.
+
+    `habitat_counts` has an entry for each model of habitats.
+    """
 
     measures: Measures
     spacing: float | None
@@ -40,7 +46,9 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Surroundings:
-    """What a ring must avoid: the air that `anatomy`, a scan of this `family`, shows, and the `other_lesions`."""
+    """What a ring must avoid: the air that `anatomy`, a scan of this `family`, shows, and the
+    `other_lesions`.
+    """
 
     anatomy: Prepared
     family: str
@@ -51,7 +59,8 @@ class Surroundings:
 class ScanFeatures:
     """`values` is (regions, names), and NaN for a region that is absent or tiny.
 
-    `models` says for each region which model of habitats it is from, and has -1 for the lesion and its rings.
+    `models` says for each region which model of habitats it is from, and has -1 for the lesion and
+    its rings.
     """
 
     regions: tuple[str, ...]
@@ -61,7 +70,9 @@ class ScanFeatures:
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def from_rows(cls, rows: Sequence[tuple[str, int, Features]], notes: Sequence[str] = ()) -> "ScanFeatures":
+    def from_rows(
+        cls, rows: Sequence[tuple[str, int, Features]], notes: Sequence[str] = ()
+    ) -> "ScanFeatures":
         regions, models, each = zip(*rows, strict=True)
         names = tuple(dict.fromkeys(name for features in each for name in features))
         values = np.array([[features.get(name, np.nan) for name in names] for features in each])
@@ -73,7 +84,11 @@ def habitat_name(number: int) -> str:
 
 
 def measure_scan(
-    prepared: Prepared, plan: Plan, maps: Sequence[HabitatMaps], surroundings: Surroundings | None, jobs: int
+    prepared: Prepared,
+    plan: Plan,
+    maps: Sequence[HabitatMaps],
+    surroundings: Surroundings | None,
+    jobs: int,
 ) -> ScanFeatures:
     """The lesion, the habitats of whichever of `maps` fits it, and its rings."""
     scan = Scan.of(prepared, plan, maps, surroundings)
@@ -82,7 +97,10 @@ def measure_scan(
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A prepared scan with what defines its regions. `barred` has the masks that no ring may enter."""
+    """A prepared scan with what defines its regions.
+
+    `barred` has the masks that no ring may enter.
+    """
 
     prepared: Prepared
     plan: Plan
@@ -91,57 +109,101 @@ class Scan:
 
     @classmethod
     def of(
-        cls, prepared: Prepared, plan: Plan, maps: Sequence[HabitatMaps], surroundings: Surroundings | None
+        cls,
+        prepared: Prepared,
+        plan: Plan,
+        maps: Sequence[HabitatMaps],
+        surroundings: Surroundings | None,
     ) -> "Scan":
         first = prepared.foci[0]
         if first.scan_grid.shape[0] == 1:  # a 2-D image
             plane = stored_axes(first.scan_grid, first.image.grid).index(0)
             plan = replace(plan, measures=plan.measures.in_plane(plane))
-        return cls(prepared, plan, best_fitting(maps, prepared) if maps else None, barred_masks(surroundings))
+        return cls(
+            prepared,
+            plan,
+            best_fitting(maps, prepared) if maps else None,
+            barred_masks(surroundings),
+        )
 
     def foci(self, extra_mm: float, *, native: bool) -> list[Lesion]:
-        """On the scan's own voxels or on the analysed ones, with `extra_mm` more than the filters need."""
+        """On the scan's own voxels or on the analysed ones, with `extra_mm` more than the filters
+        need.
+        """
         if native or self.plan.spacing is None:
             return list(self.prepared.foci)
         return resampled(self.prepared.foci, self.plan.measures, self.plan.spacing, extra_mm)
 
     def measured(
-        self, analysed: Callable[[float], list[Lesion]], native: Callable[[float], list[Lesion]], jobs: int
+        self,
+        analysed: Callable[[float], list[Lesion]],
+        native: Callable[[float], list[Lesion]],
+        jobs: int,
     ) -> ScanFeatures:
         """The two functions give the foci, as `foci` does."""
         plan, foci = self.plan, analysed(0)
         lesion = FilteredLesion(require_small_region(foci), plan.measures)
         rows = [(WHOLE_LESION, -1, lesion.features(jobs=jobs))]
-        rows += self._habitats(foci, lesion.at_voxels, _remembering(partial(lesion.features, jobs=jobs)))
+        rows += self._habitats(
+            foci, lesion.at_voxels, _remembering(partial(lesion.features, jobs=jobs))
+        )
         for name, ring in self._rings(analysed):
             rows.append(
-                (name, -1, _unless_tiny(ring, lambda foci: FilteredLesion(foci, plan.measures).features(jobs=jobs)))
+                (
+                    name,
+                    -1,
+                    _unless_tiny(
+                        ring, lambda foci: FilteredLesion(foci, plan.measures).features(jobs=jobs)
+                    ),
+                )
             )
         if plan.has_uptake:
             for (_, _, features), more in zip(rows, self._uptakes(native), strict=True):
-                features.update({name: more[name] for name in plan.measures.features if features and name in more})
-        return ScanFeatures.from_rows(rows, [*self.prepared.notes, *level_notes(lesion, plan.measures)])
+                features.update(
+                    {
+                        name: more[name]
+                        for name in plan.measures.features
+                        if features and name in more
+                    }
+                )
+        return ScanFeatures.from_rows(
+            rows, [*self.prepared.notes, *level_notes(lesion, plan.measures)]
+        )
 
     def _uptakes(self, native: Callable[[float], list[Lesion]]) -> Iterator[Features]:
         foci = native(0)
         uptake = Uptake(foci)
         yield uptake.features()
-        yield from (features for _, _, features in self._habitats(foci, uptake.at_voxels, uptake.features))
+        yield from (
+            features for _, _, features in self._habitats(foci, uptake.at_voxels, uptake.features)
+        )
         yield from (Uptake(ring).features() if ring else {} for _, ring in self._rings(native))
 
     def _habitats(
-        self, foci: Sequence[Lesion], at_voxels: Callable[[list[Array]], Array], measure: Callable[[Array], Features]
+        self,
+        foci: Sequence[Lesion],
+        at_voxels: Callable[[list[Array]], Array],
+        measure: Callable[[Array], Features],
     ) -> Iterator[tuple[str, int, Features]]:
         if self.habitats is None:
             return
         columns = at_voxels([nearest_labelled(self.habitats, focus) for focus in foci])
-        for model, (labels, count) in enumerate(zip(self.habitats.labels, self.plan.habitat_counts, strict=True)):
+        for model, (labels, count) in enumerate(
+            zip(self.habitats.labels, self.plan.habitat_counts, strict=True)
+        ):
             own = labels[columns]
-            yield from ((habitat_name(number), model, measure(own == number)) for number in range(1, count + 1))
+            yield from (
+                (habitat_name(number), model, measure(own == number))
+                for number in range(1, count + 1)
+            )
 
     def _rings(self, foci: Callable[[float], list[Lesion]]) -> Iterator[tuple[str, list[Lesion]]]:
         if widths := self.plan.rings:
-            yield from zip(map(ring_name, widths), rings_around(foci(max(widths)), widths, self.barred), strict=True)
+            yield from zip(
+                map(ring_name, widths),
+                rings_around(foci(max(widths)), widths, self.barred),
+                strict=True,
+            )
 
 
 def _remembering(measure: Callable[[Array], Features]) -> Callable[[Array], Features]:
@@ -159,7 +221,9 @@ def _remembering(measure: Callable[[Array], Features]) -> Callable[[Array], Feat
     return measure_once
 
 
-def _unless_tiny(foci: Sequence[Lesion], measure: Callable[[Sequence[Lesion]], Features]) -> Features:
+def _unless_tiny(
+    foci: Sequence[Lesion], measure: Callable[[Sequence[Lesion]], Features]
+) -> Features:
     with suppress(EmptyLesionError):
         if sum(np.count_nonzero(focus.mask) for focus in foci) >= FEWEST_VOXELS:
             return measure(foci)
@@ -167,7 +231,9 @@ def _unless_tiny(foci: Sequence[Lesion], measure: Callable[[Sequence[Lesion]], F
 
 
 def nearest_labelled(habitats: HabitatMaps, focus: Lesion) -> Array:
-    """An array like the focus's, with the column of `habitats.labels` for each voxel of its mask."""
+    """An array like the focus's,
+    with the column of `habitats.labels` for each voxel of its mask.
+    """
     box = bounding_box(focus.mask)
     columns = np.zeros(focus.mask.shape, np.int32)
     columns[box] = habitats.nearest_voxels(Volume(focus.mask, focus.image.grid).cut(box))
@@ -175,7 +241,9 @@ def nearest_labelled(habitats: HabitatMaps, focus: Lesion) -> Array:
 
 
 def best_fitting(maps: Sequence[HabitatMaps], prepared: Prepared) -> HabitatMaps:
-    """A map is saved where its scan's file lies, so that of a scan which was registered must be moved with it."""
+    """A map is saved where its scan's file lies, so that of a scan which was registered must be
+    moved with it.
+    """
     motion = prepared.placement.motion
     if motion is not None:
         maps = [*(_moved(one, np.linalg.inv(motion)) for one in maps), *maps]
@@ -190,7 +258,10 @@ def best_fitting(maps: Sequence[HabitatMaps], prepared: Prepared) -> HabitatMaps
 
 
 def _moved(maps: HabitatMaps, motion: Array) -> HabitatMaps:
-    tiles = (Volume(tile.array, Grid.from_affine(tile.grid.shape, motion @ tile.grid.affine)) for tile in maps.tiles)
+    tiles = (
+        Volume(tile.array, Grid.from_affine(tile.grid.shape, motion @ tile.grid.affine))
+        for tile in maps.tiles
+    )
     return replace(maps, tiles=tuple(tiles))
 
 

@@ -15,14 +15,21 @@ from habitome.regions.habitat_maps import HabitatSource, MapFile, SavedHabitats,
 from habitome.regions.measures import MeasureOptions
 from habitome.regions.result import RegionFeatures
 from habitome.regions.rings import checked_widths
-from habitome.regions.robustness import CONTOUR_REACH_MM, FEWEST_LESIONS, measure_variants, robustness_table
+from habitome.regions.robustness import (
+    CONTOUR_REACH_MM,
+    FEWEST_LESIONS,
+    measure_variants,
+    robustness_table,
+)
 from habitome.regions.scan import Plan, ScanFeatures, measure_scan
 from habitome.regions.tasks import Neighbours, long_table, margin_for, plans_for, scan_arguments
 from habitome.regions.unprepared import measure_files
 from habitome.results import Run
 
 _REGION = ["subject", "lesion", "modality", "region"]
-_NO_HABITATS = "The saved run has no habitats for it. Label it with `habitome habitats MANIFEST --model DIR`."
+_NO_HABITATS = (
+    "The saved run has no habitats for it. Label it with `habitome habitats MANIFEST --model DIR`."
+)
 _PREPARING = ("normalise", "apply", "derive", "phases")
 
 
@@ -50,11 +57,12 @@ def extract_features(
     ----------
     manifest : the scans and masks, or a PyRadiomics batch table with the columns Image and Mask.
     habitats : the folder or the result of `fit_habitats`. Each habitat is then a region too.
-    rings : widths in mm. The tissue within each of these distances from a lesion is then a region too.
+    rings : widths in mm. The tissue within each of these distances from a lesion is then a region
+        too.
     robustness : also mark the features that survive a simulated retest and simulated contours.
     threshold : what the lower 95% limit of a robust feature's ICC reaches in both tests.
-    keywords : `params`, `filters`, `features`, `bin_width` and the like, as for `region_features`, and those of
-        `CohortOptions`.
+    keywords : `params`, `filters`, `features`, `bin_width` and the like, as for `region_features`,
+        and those of `CohortOptions`.
 
     Returns
     -------
@@ -77,21 +85,39 @@ def extract_features(
     batch = read_batch(manifest, options)
     if asked.params is None:
         if any(map(batch.channel, batch.manifest.rows)):
-            raise InputError("The column Label_channel needs --params. Without it, name each segment under Label.")
+            raise InputError(
+                "The column Label_channel needs --params. Without it, name each segment under "
+                "Label."
+            )
         contour_reach = CONTOUR_REACH_MM if robustness else 0
-        margin = margin_for(asked.measures(), widths, options.preparation_for(batch.manifest)) + contour_reach
+        margin = (
+            margin_for(asked.measures(), widths, options.preparation_for(batch.manifest))
+            + contour_reach
+        )
         with open_cohort(batch.manifest, None, options, margin_mm=margin) as cohort:
-            findings = _of_prepared(cohort, asked, widths, saved, (threshold, seed) if robustness else None)
+            findings = _of_prepared(
+                cohort, asked, widths, saved, (threshold, seed) if robustness else None
+            )
     else:
         with open_cohort(batch.manifest, None, options, load=False) as cohort:
-            findings = _of_files(cohort, batch, Plan(asked.measures(), options.spacing, rings=widths), saved)
+            findings = _of_files(
+                cohort, batch, Plan(asked.measures(), options.spacing, rings=widths), saved
+            )
     failures = (*cohort.unusable.values(), *cohort.failures)
     replace(cohort, failures=list(failures)).require_some(len(findings.results))
 
     identities, values = _table(findings.results, batch)
     notes = [(row.name, note) for row, result in findings.results.items() for note in result.notes]
-    settings = asked.to_json() | {"rings": widths, "robustness": robustness, "threshold": threshold, "seed": seed}
-    settings |= {"label": options.label, "preparation": findings.preparation and findings.preparation.to_json()}
+    settings = asked.to_json() | {
+        "rings": widths,
+        "robustness": robustness,
+        "threshold": threshold,
+        "seed": seed,
+    }
+    settings |= {
+        "label": options.label,
+        "preparation": findings.preparation and findings.preparation.to_json(),
+    }
     inputs = {**batch.manifest.inputs, **asked.inputs(), **(saved.inputs if saved else {})}
     return RegionFeatures(
         run=Run("features", settings, inputs),
@@ -106,22 +132,32 @@ def extract_features(
 
 
 def _table(results: Mapping[Row, ScanFeatures], batch: Batch) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The columns that name each row, and the features. Rater and scan are there only if the manifest has them."""
-    identities, values = long_table((row.identity | batch.extras(row), result) for row, result in results.items())
+    """The columns that name each row, and the features.
+
+    Rater and scan are there only if the manifest has them.
+    """
+    identities, values = long_table(
+        (row.identity | batch.extras(row), result) for row, result in results.items()
+    )
     first = [name for name in IDENTITY if name not in ("rater", "scan") or identities[name].any()]
     others = identities.columns.difference(IDENTITY, sort=False)
     return identities[[*first, *others]].fillna(""), values
 
 
-def _check(asked: MeasureOptions, options: CohortOptions, robustness: bool, threshold: float) -> None:
+def _check(
+    asked: MeasureOptions, options: CohortOptions, robustness: bool, threshold: float
+) -> None:
     asked.measures()
     if not 0 < threshold <= 1:
-        raise InputError(f"--threshold is an ICC above 0 and up to 1, such as 0.75, not {threshold}.")
+        raise InputError(
+            f"--threshold is an ICC above 0 and up to 1, such as 0.75, not {threshold}."
+        )
     unusable = [f"--{name}" for name in _PREPARING if getattr(options, name) is not None]
     unusable += ["--robustness"] * robustness
     if asked.params is not None and unusable:
         raise InputError(
-            f"With --params the file says how scans are prepared. Leave out {listed(unusable)}, or the file."
+            f"With --params the file says how scans are prepared. Leave out {listed(unusable)}, "
+            "or the file."
         )
 
 
@@ -137,14 +173,18 @@ def _of_prepared(
     rows = [row for row in cohort.manifest.rows if row in cohort.profiles]
     neighbours, maps = Neighbours(rows), _habitat_maps(cohort, rows, saved)
     arguments = {
-        row: scan_arguments(cohort, neighbours, row, plans[cohort.preparation.name_of(row.modality)], maps[row])
+        row: scan_arguments(
+            cohort, neighbours, row, plans[cohort.preparation.name_of(row.modality)], maps[row]
+        )
         for row in rows
     }
     tasks = [Task(row, measure_scan, arguments[row], _preface(row)) for row in rows]
     results = {task.row: result for task, result in cohort.run(tasks, "Measuring regions")}
     if robustness is None or not results:
         return _Findings(results, plans, cohort.preparation)
-    return _Findings(results, plans, cohort.preparation, _robustness(cohort, results, arguments, *robustness))
+    return _Findings(
+        results, plans, cohort.preparation, _robustness(cohort, results, arguments, *robustness)
+    )
 
 
 def _robustness(
@@ -159,12 +199,25 @@ def _robustness(
     for row in results:
         firsts.setdefault((row.subject, row.lesion, row.modality), row)
     if len({key[:2] for key in firsts}) < FEWEST_LESIONS:
-        raise InputError(f"Robustness compares lesions, and needs at least {FEWEST_LESIONS}. Leave out --robustness.")
-    tasks = [Task(row, measure_variants, (*arguments[row], seed), _preface(row)) for row in firsts.values()]
-    varied = {task.row: variants for task, variants in cohort.run(tasks, "Simulating retests and contours")}
+        raise InputError(
+            f"Robustness compares lesions, and needs at least {FEWEST_LESIONS}. Leave out "
+            "--robustness."
+        )
+    tasks = [
+        Task(row, measure_variants, (*arguments[row], seed), _preface(row))
+        for row in firsts.values()
+    ]
+    varied = {
+        task.row: variants
+        for task, variants in cohort.run(tasks, "Simulating retests and contours")
+    }
     cohort.require_some(len(varied))
-    by_variant = [_indexed(zip(varied, each, strict=True)) for each in zip(*varied.values(), strict=True)]
-    return robustness_table(_indexed((row, results[row]) for row in firsts.values()), by_variant, threshold)
+    by_variant = [
+        _indexed(zip(varied, each, strict=True)) for each in zip(*varied.values(), strict=True)
+    ]
+    return robustness_table(
+        _indexed((row, results[row]) for row in firsts.values()), by_variant, threshold
+    )
 
 
 def _of_files(cohort: Cohort, batch: Batch, plan: Plan, saved: SavedHabitats | None) -> _Findings:
@@ -173,37 +226,61 @@ def _of_files(cohort: Cohort, batch: Batch, plan: Plan, saved: SavedHabitats | N
     neighbours = Neighbours([row for row in rows if row.mask and not row.problem])
     maps, tasks = _habitat_maps(cohort, rows, saved), []
     for row in rows:
-        others = tuple(other.files() for other in neighbours.other_lesions(row)) if plan.rings else ()
-        steps, own = cohort.preparation.of(row.modality), _in_channel(plans[row.modality], batch.channel(row))
+        others = (
+            tuple(other.files() for other in neighbours.other_lesions(row)) if plan.rings else ()
+        )
+        steps = cohort.preparation.of(row.modality)
+        own = _in_channel(plans[row.modality], batch.channel(row))
         arguments = row.files(steps.family), own, maps[row], others, SUV in steps
         tasks.append(Task(row, measure_files, arguments, _preface(row)))
-    return _Findings({task.row: result for task, result in cohort.run(tasks, "Measuring regions")}, plans)
+    return _Findings(
+        {task.row: result for task, result in cohort.run(tasks, "Measuring regions")}, plans
+    )
 
 
 def _in_channel(plan: Plan, channel: int | None) -> Plan:
     if channel is None:
         return plan
-    return replace(plan, measures=replace(plan.measures, limits=replace(plan.measures.limits, channel=channel)))
+    return replace(
+        plan, measures=replace(plan.measures, limits=replace(plan.measures.limits, channel=channel))
+    )
 
 
 def _with_habitats(plans: Mapping[str, Plan], saved: SavedHabitats | None) -> dict[str, Plan]:
-    return {name: replace(plan, habitat_counts=(saved.count,) if saved else ()) for name, plan in plans.items()}
+    return {
+        name: replace(plan, habitat_counts=(saved.count,) if saved else ())
+        for name, plan in plans.items()
+    }
 
 
-def _habitat_maps(cohort: Cohort, rows: Sequence[Row], saved: SavedHabitats | None) -> dict[Row, tuple[object, ...]]:
-    """The maps that may be each row's. Habitats were found on a lesion's first scan, and its later ones have none."""
+def _habitat_maps(
+    cohort: Cohort, rows: Sequence[Row], saved: SavedHabitats | None
+) -> dict[Row, tuple[object, ...]]:
+    """The maps that may be each row's.
+
+    Habitats were found on a lesion's first scan, and its later ones have none.
+    """
     maps: dict[Row, tuple[object, ...]] = dict.fromkeys(rows, ())
-    first_scans = {(row.subject, row.lesion, row.modality): row.scan for row in reversed(cohort.manifest.rows)}
+    first_scans = {
+        (row.subject, row.lesion, row.modality): row.scan for row in reversed(cohort.manifest.rows)
+    }
     for row in rows:
-        if saved and not row.problem and row.scan == first_scans[row.subject, row.lesion, row.modality]:
+        if (
+            saved
+            and not row.problem
+            and row.scan == first_scans[row.subject, row.lesion, row.modality]
+        ):
             candidates = saved.candidates(row.subject, row.lesion, row.modality)
             maps[row] = tuple(
-                Task(row, read_habitat_map, (one,)) if isinstance(one, MapFile) else one for one in candidates
+                Task(row, read_habitat_map, (one,)) if isinstance(one, MapFile) else one
+                for one in candidates
             )
             if not candidates:
                 cohort.fail(row, _NO_HABITATS)
     if saved and not any(maps.values()):
-        raise InputError("The saved habitats are of other lesions than this manifest's. Check --habitats.")
+        raise InputError(
+            "The saved habitats are of other lesions than this manifest's. Check --habitats."
+        )
     return maps
 
 

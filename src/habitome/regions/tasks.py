@@ -25,15 +25,22 @@ def margin_for(measures: Measures, rings: Sequence[float], preparation: Preparat
     return max(MARGIN_MM, max(rings, default=0) + reach + SPLINE_MM)
 
 
-def plans_for(measures: Measures, rings: Sequence[float], preparation: Preparation) -> dict[str, Plan]:
-    """For each analysed modality. No patient's intensities have a say in the bins, so none can leak through them."""
+def plans_for(
+    measures: Measures, rings: Sequence[float], preparation: Preparation
+) -> dict[str, Plan]:
+    """For each analysed modality.
+
+    No patient's intensities have a say in the bins, so none can leak through them.
+    """
     plans = {}
     for modality in preparation.analysed:
         steps, seen = preparation.of(modality), preparation.seen.get(modality)
         units = seen.units if seen else ""
         scale = "CT" if units == "HU" and not steps.formula else "PET" if units == SUV_UNITS else ""
         has_uptake = scale == "PET" and not set(PET_NAMES).isdisjoint(measures.features)
-        plans[modality] = Plan(measures.with_bins_for(scale), steps.spacing, has_uptake, tuple(rings))
+        plans[modality] = Plan(
+            measures.with_bins_for(scale), steps.spacing, has_uptake, tuple(rings)
+        )
     return plans
 
 
@@ -51,9 +58,17 @@ class Neighbours:
         return visits
 
     def other_lesions(self, row: Row) -> list[Row]:
-        """One row for each other lesion on the same image, by the same rater where there is a choice."""
-        visit = sorted(self._by_visit[row.subject, row.scan], key=lambda other: other.rater == row.rater)
-        alike = (other for other in visit if (other.modality, other.image_digest) == (row.modality, row.image_digest))
+        """One row for each other lesion on the same image, by the same rater where there is a
+        choice.
+        """
+        visit = sorted(
+            self._by_visit[row.subject, row.scan], key=lambda other: other.rater == row.rater
+        )
+        alike = (
+            other
+            for other in visit
+            if (other.modality, other.image_digest) == (row.modality, row.image_digest)
+        )
         return list({other.lesion: other for other in alike if other.lesion != row.lesion}.values())
 
     def surroundings(self, cohort: Cohort, row: Row) -> Task[Surroundings]:
@@ -65,9 +80,18 @@ class Neighbours:
         def is_lined_up(of: Row) -> bool:
             return not cohort.profiles[of].placement.problem
 
-        visit = [other for other in self._by_visit[row.subject, row.scan] if other.lesion == row.lesion]
-        choices = [*(other for other in visit if family(other) == "CT"), cohort.analysed_reference(row)]
-        anatomy = next(filter(is_lined_up, choices), row) if family(row) != "CT" and is_lined_up(row) else row
+        visit = [
+            other for other in self._by_visit[row.subject, row.scan] if other.lesion == row.lesion
+        ]
+        choices = [
+            *(other for other in visit if family(other) == "CT"),
+            cohort.analysed_reference(row),
+        ]
+        anatomy = (
+            next(filter(is_lined_up, choices), row)
+            if family(row) != "CT" and is_lined_up(row)
+            else row
+        )
         others = tuple(map(cohort.prepared, self.other_lesions(row)))
         return Task(row, Surroundings, (cohort.prepared(anatomy), family(anatomy), others))
 
@@ -77,13 +101,19 @@ def scan_arguments(
 ) -> tuple[object, ...]:
     """For `measure_scan`."""
     surroundings = neighbours.surroundings(cohort, row) if plan.rings else None
-    return cohort.prepared(row), plan if maps else replace(plan, habitat_counts=()), maps, surroundings
+    return (
+        cohort.prepared(row),
+        plan if maps else replace(plan, habitat_counts=()),
+        maps,
+        surroundings,
+    )
 
 
 def long_table(
     results: Iterable[tuple[Mapping[str, str], ScanFeatures]], model: int = 0
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A row for each region of each scan, in two parts: what tells the rows apart, and the features.
+    """A row for each region of each scan, in two parts: what tells the rows apart, and the
+    features.
 
     Each result comes after the cells that name its scan. Habitats are those of one `model`.
     """
@@ -93,7 +123,9 @@ def long_table(
         rows = [row for row, number in enumerate(result.models) if number in (-1, model)]
         blocks[result.names].append((len(identities), result.values[rows]))
         identities += [{**cells, "region": result.regions[row]} for row in rows]
-    names = pd.Index(dict.fromkeys(name for names in sorted(blocks, key=len, reverse=True) for name in names))
+    names = pd.Index(
+        dict.fromkeys(name for names in sorted(blocks, key=len, reverse=True) for name in names)
+    )
     values = np.full((len(identities), len(names)), np.nan)
     for own_names, parts in blocks.items():
         columns = names.get_indexer(list(own_names))

@@ -1,4 +1,6 @@
-"""A cohort's scan under a PyRadiomics parameter file, whose own steps replace Habitome's preparation."""
+"""A cohort's scan under a PyRadiomics parameter file, whose own steps replace Habitome's
+preparation.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,12 +34,21 @@ from habitome.regions.scan import (
 
 
 def measure_files(
-    files: ScanFiles, plan: Plan, maps: Sequence[HabitatMaps], other_lesions: Sequence[ScanFiles], suv: bool, jobs: int
+    files: ScanFiles,
+    plan: Plan,
+    maps: Sequence[HabitatMaps],
+    other_lesions: Sequence[ScanFiles],
+    suv: bool,
+    jobs: int,
 ) -> ScanFeatures:
     """Each region has the values that PyRadiomics gives for it as a mask on the scan's own grid."""
     if files.mask is None:
-        raise InputError("With --params no scan is registered, so each needs its own mask. Give it one.")
-    image: Source = files.image if files.volume is None else open_source(files.image, volume=files.volume)
+        raise InputError(
+            "With --params no scan is registered, so each needs its own mask. Give it one."
+        )
+    image: Source = (
+        files.image if files.volume is None else open_source(files.image, volume=files.volume)
+    )
     image = read_in_suv(image) if suv else image
     whole = measure_pair(image, files.mask, files.label, plan.measures, plan.spacing, "", jobs)
     rows = [(WHOLE_LESION, -1, whole.features)]
@@ -46,7 +57,9 @@ def measure_files(
         with suppress(EmptyLesionError):
             if np.count_nonzero(mask) >= FEWEST_VOXELS:
                 outline = _on_whole_scan(region, mask)
-                return measure_pair(image, outline, None, plan.measures, plan.spacing, "", jobs).features
+                return measure_pair(
+                    image, outline, None, plan.measures, plan.spacing, "", jobs
+                ).features
         return {}
 
     if maps or plan.rings:

@@ -31,7 +31,10 @@ _SMALLEST_RECORD_NUMBER = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Stratum:
-    """`values` is (features, subjects, raters), of the subjects whom every rater rated. `absent` has the others."""
+    """`values` is (features, subjects, raters), of the subjects whom every rater rated.
+
+    `absent` has the others.
+    """
 
     name: str
     subjects: list[str]
@@ -68,7 +71,8 @@ def read_features(
     skipped = {column: cause for column, cause in causes.items() if cause}
     if numberings.all():
         raise InputError(
-            f"{table_names(tables)}: no numeric column is common to all ratings. Skipped: {listed(skipped) or 'none'}.",
+            f"{table_names(tables)}: no numeric column is common to all ratings. Skipped: "
+            f"{listed(skipped) or 'none'}.",
         )
     measured = values[~numberings] if numberings.any() else values
     return Features(list(compress(numeric, ~numberings)), measured, unreadable, skipped)
@@ -133,13 +137,16 @@ def _numbers_subjects(column: Floats, subjects: pd.Series) -> bool:
     in_a_run = numbers.max() - numbers.min() < 2 * len(numbers)
     like_records = numbers.min() >= _SMALLEST_RECORD_NUMBER and len(set(map(len, digits))) == 1
     in_the_names = all(
-        re.search(rf"(?<!\d)0*{number}(?!\d)", name) for number, name in zip(digits, pairs["subject"], strict=True)
+        re.search(rf"(?<!\d)0*{number}(?!\d)", name)
+        for number, name in zip(digits, pairs["subject"], strict=True)
     )
     return bool(in_a_run or like_records or in_the_names)
 
 
 class Roles(NamedTuple):
-    """The columns that name what was measured, who or which visit rated it, and what is analysed apart."""
+    """The columns that name what was measured, who or which visit rated it, and what is analysed
+    apart.
+    """
 
     subject: list[str]
     rater: str | None
@@ -158,16 +165,25 @@ def with_region_columns(roles: Roles, tables: Sequence[Table]) -> Roles:
         return any(table.has(column) and table.text(column).nunique() > 1 for table in tables)
 
     taken = {name_key(name) for name in (*roles.subject, roles.rater or "", *roles.by)}
-    free = [name for name in ("modality", "region", "rater", "scan") if name not in taken and varies(name)]
+    free = [
+        name
+        for name in ("modality", "region", "rater", "scan")
+        if name not in taken and varies(name)
+    ]
     rater = roles.rater
     if rater is None and len(tables) == 1:
         rater = next((name for name in ("rater", "scan") if name in free), None)
     lesion = ["lesion"] * ("lesion" not in taken and varies("lesion"))
-    return Roles([*roles.subject, *lesion], rater, [*roles.by, *(name for name in free if name != rater)])
+    return Roles(
+        [*roles.subject, *lesion], rater, [*roles.by, *(name for name in free if name != rater)]
+    )
 
 
 def measured_in(stratum: Stratum, features: Features) -> tuple[Stratum, Features]:
-    """Without the features that the stratum never has, as CT has no SUVmax. One with a lone rater has none."""
+    """Without the features that the stratum never has, as CT has no SUVmax.
+
+    One with a lone rater has none.
+    """
     held = ~np.asarray(np.isnan(stratum.values).all(axis=(1, 2))) & (len(stratum.raters) > 1)
     names = list(compress(features.names, held))
     return replace(stratum, values=stratum.values[held]), features._replace(names=names)
@@ -179,12 +195,19 @@ def read_keys(
     rater: str | None,
     by: Sequence[str],
 ) -> pd.DataFrame:
-    """The stratum, subject and rater of each row of all tables. Without `rater`, each table is one."""
+    """The stratum, subject and rater of each row of all tables.
+
+    Without `rater`, each table is one.
+    """
     first, *others = (_identifiers(tables, column) for column in subject)
     table_of_each_row = np.repeat(_table_labels(tables), [len(table) for table in tables])
     keys = pd.DataFrame(
         {
-            "stratum": pd.concat([_strata(tables, name) for name in by], axis=1).agg(" ".join, axis=1) if by else "",
+            "stratum": pd.concat([_strata(tables, name) for name in by], axis=1).agg(
+                " ".join, axis=1
+            )
+            if by
+            else "",
             "subject": first.str.cat(others, sep=" / ") if others else first,
             "rater": table_of_each_row if rater is None else _identifiers(tables, rater),
         },
@@ -192,7 +215,8 @@ def read_keys(
     for column, option, most in (("stratum", "--by", MAX_STRATA), ("rater", "--rater", MAX_RATERS)):
         if keys[column].nunique() > most:
             raise InputError(
-                f"{table_names(tables)}: the {option} column has over {most:,} values. Name another column.",
+                f"{table_names(tables)}: the {option} column has over {most:,} values. Name "
+                "another column.",
             )
     if len(twice := keys[keys.duplicated()].drop_duplicates()):
         repeated = listed(f"{row.subject} ({row.rater})" for row in twice.itertuples())
@@ -215,9 +239,10 @@ def require_different_tables(tables: Sequence[Table], keys: pd.DataFrame, values
         content = (hash(tuple(keys.loc[rows, "subject"])), hash(numbers.tobytes()))
         if (earlier := contents.setdefault(content, place)) != place:
             raise InputError(
-                f"Tables {earlier + 1} and {place + 1} ({table_names([tables[earlier], tables[place]])}) "
-                "hold the very same values, so every ICC would be 1. Give each rater's or visit's "
-                "own table. If they truly agree on everything, join them in one table with --rater.",
+                f"Tables {earlier + 1} and {place + 1} "
+                f"({table_names([tables[earlier], tables[place]])}) hold the very same values, so "
+                "every ICC would be 1. Give each rater's or visit's own table. If they truly "
+                "agree on everything, join them in one table with --rater.",
             )
 
 
@@ -259,7 +284,10 @@ def strata(keys: pd.DataFrame, values: Floats) -> Iterator[Stratum]:
         raters = sorted(rows["rater"].unique())
         complete = rows.groupby("subject")["rater"].transform("size") == len(raters)
         present = rows[~complete].groupby("subject")["rater"].agg(set)
-        absent = {who: listed(rater for rater in raters if rater not in seen) for who, seen in present.items()}
+        absent = {
+            who: listed(rater for rater in raters if rater not in seen)
+            for who, seen in present.items()
+        }
         subjects = list(rows.loc[complete, "subject"].unique())
         ratings = values.take(rows.index[complete], axis=1).reshape(
             len(values),

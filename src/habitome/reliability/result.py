@@ -31,7 +31,10 @@ class Extreme(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FeatureICC(Result):
-    """`estimates` holds every form, and `icc` the one asked for. `skipped` says why other columns are not features."""
+    """`estimates` holds every form, and `icc` the one asked for.
+
+    `skipped` says why other columns are not features.
+    """
 
     stage = "icc"
     page = "reliability"

@@ -39,12 +39,15 @@ def feature_icc(
 
     Parameters
     ----------
-    tables : one long table with a `rater` column, or a table for each rater or visit; paths or DataFrames.
+    tables : one long table with a `rater` column, or a table for each rater or visit; paths or
+        DataFrames.
     subject : the column, or columns, that name what was measured. Tables are joined by it.
     rater : the column that names the rater or visit.
-    by : a column whose values, such as structures, are analysed apart. A table from `habitome features` needs
-        none of these three: its raters or scans are compared in each modality and region.
-    form : ICC1, ICC2 (absolute agreement) or ICC3 (consistency), with a final k for the mean of the ratings.
+    by : a column whose values, such as structures, are analysed apart. A table from
+        `habitome features` needs none of these three: its raters or scans are compared in each
+        modality and region.
+    form : ICC1, ICC2 (absolute agreement) or ICC3 (consistency), with a final k for the mean of the
+        ratings.
     threshold : a feature passes when the lower 95% limit of its ICC reaches this.
     encoding : the files' text encoding, if it is misjudged.
 
@@ -76,7 +79,9 @@ def feature_icc(
         parts = [(stratum, own) for stratum, own in measured if own.names] or parts
         strata = [stratum for stratum, _ in parts]
 
-    estimates = pd.concat([_all_forms(stratum, own, threshold) for stratum, own in parts], ignore_index=True)
+    estimates = pd.concat(
+        [_all_forms(stratum, own, threshold) for stratum, own in parts], ignore_index=True
+    )
     chosen = estimates[estimates["form"] == form]
     if (chosen["cause"] != "").all():
         first = chosen.iloc[0]
@@ -122,9 +127,10 @@ def _require_repeats(strata: Sequence[Stratum], name: str) -> None:
     if all(len(stratum.subjects) < 2 or len(stratum.raters) < 2 for stratum in strata):
         raters = listed(dict.fromkeys(rater for stratum in strata for rater in stratum.raters))
         raise InputError(
-            f"{name}: an ICC needs at least 2 subjects with 2 or more ratings each, from the same raters "
-            f"(here: {raters}). Check that --subject is spelt alike in every rating. "
-            "If subjects have different raters, number each one's ratings 1, 2, ... and use --form ICC1.",
+            f"{name}: an ICC needs at least 2 subjects with 2 or more ratings each, from the same "
+            f"raters (here: {raters}). Check that --subject is spelt alike in every rating. If "
+            "subjects have different raters, number each one's ratings 1, 2, ... and use --form "
+            "ICC1.",
         )
 
 
@@ -145,7 +151,9 @@ def _mean_squares(values: Floats) -> MeanSquares:
 
 
 def _estimated(squares: MeanSquares, form: str) -> Floats:
-    """The fields of an `ICC` by features, and NaN for one that does not vary or has too few subjects."""
+    """The fields of an `ICC` by features, and NaN for one that does not vary or has too few
+    subjects.
+    """
     varies = squares.rows + squares.columns + squares.error > 0
     usable = MeanSquares(
         squares.rows[varies],
@@ -160,7 +168,9 @@ def _estimated(squares: MeanSquares, form: str) -> Floats:
 
 
 def agreement(values: Floats) -> tuple[Floats, Floats]:
-    """ICC(2,1) and its lower 95% limit for values by (features, subjects, raters), of which some may be missing."""
+    """ICC(2,1) and its lower 95% limit for values by (features, subjects, raters), of which some
+    may be missing.
+    """
     icc = ICC(*_estimated(_mean_squares(values), "ICC2"))
     return np.asarray(icc.value), np.asarray(icc.lower)
 

@@ -1,4 +1,7 @@
-"""Results to figures and HTML. Each page is a module with a `build(result)` function and a template."""
+"""Results to figures and HTML.
+
+Each page is a module with a `build(result)` function and a template.
+"""
 
 from dataclasses import replace
 from importlib import import_module

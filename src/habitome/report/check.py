@@ -26,7 +26,9 @@ def build(result: CohortCheck) -> Report:
     serious, notes = problems[problems["kind"] != "note"], problems[problems["kind"] == "note"]
     values = {
         "result": result,
-        "problems": serious.assign(kind=serious["kind"].str.capitalize()).rename(columns=str.capitalize),
+        "problems": serious.assign(kind=serious["kind"].str.capitalize()).rename(
+            columns=str.capitalize
+        ),
         "notes": notes[["where", "problem"]].set_axis(["Where", "Note"], axis=1),
         "flagged": set(serious["where"]),
         "scanners": scanners_in_words(result.scanners),
@@ -49,9 +51,16 @@ def _cards_by_lesion(result: CohortCheck) -> list[list[Card]]:
     """With several modalities each lesion has a line of its own, so that they can be compared."""
     several = result.lesions["modality"].nunique() > 1
     groups = defaultdict(list)
-    scans = zip(result.lesions.to_dict("records"), result.effects.to_dict("records"), result.thumbnails, strict=True)
+    scans = zip(
+        result.lesions.to_dict("records"),
+        result.effects.to_dict("records"),
+        result.thumbnails,
+        strict=True,
+    )
     for lesion, effects, picture in scans:
-        unmoved = _picture(result.unmoved[lesion["name"]]) if lesion["name"] in result.unmoved else ""
+        unmoved = (
+            _picture(result.unmoved[lesion["name"]]) if lesion["name"] in result.unmoved else ""
+        )
         card = Card(lesion, _picture(picture), unmoved, effects_in_words(effects))
         groups[several and (lesion["subject"], lesion["lesion"])].append(card)
     return list(groups.values())
@@ -69,7 +78,9 @@ def scanners_in_words(table: pd.DataFrame) -> pd.DataFrame:
             "Scans": kind.scans,
             "Pixel (mm)": span(kind.pixel_least_mm, kind.pixel_most_mm),
             "Slice (mm)": span(kind.slice_least_mm, kind.slice_most_mm),
-            "Units": " → ".join(dict.fromkeys([kind.units_before or "not stated", kind.units or "not stated"])),
+            "Units": " → ".join(
+                dict.fromkeys([kind.units_before or "not stated", kind.units or "not stated"])
+            ),
         }
         for kind in table.itertuples()
     ]
@@ -89,7 +100,9 @@ def _overview(lesions: pd.DataFrame) -> Figure:
     rows = figure.subplots(len(groups), 2, squeeze=False, width_ratios=(2, 1), gridspec_kw=margins)
     figure.subplots_adjust(hspace=0.5, wspace=0.25)
     for (modality, alike), (ranges, sizes) in zip(groups, rows, strict=True):
-        ranges.vlines(alike["volume_ml"], alike["minimum"], alike["maximum"], color=COLOURS[4], linewidth=0.7)
+        ranges.vlines(
+            alike["volume_ml"], alike["minimum"], alike["maximum"], color=COLOURS[4], linewidth=0.7
+        )
         ranges.plot(alike["volume_ml"], alike["median"], "o", color=COLOURS[0], markersize=3)
         ranges.set(xlabel="Volume (ml)", ylabel="Intensity")
         ranges.set_title(modality)
@@ -99,7 +112,9 @@ def _overview(lesions: pd.DataFrame) -> Figure:
             ranges.xaxis.set_minor_formatter(NullFormatter())
         else:
             ranges.set_xlim(0, 1.15 * alike["volume_ml"].max())
-        sizes.plot(alike["spacing_x"], alike["spacing_z"], "o", color=COLOURS[0], markersize=4, alpha=0.5)
+        sizes.plot(
+            alike["spacing_x"], alike["spacing_z"], "o", color=COLOURS[0], markersize=4, alpha=0.5
+        )
         sizes.set(xlabel="Pixel size (mm)", xlim=(0, 1.15 * alike["spacing_x"].max()))
         sizes.set(ylabel="Slice spacing (mm)", ylim=(0, 1.15 * alike["spacing_z"].max()))
     return figure

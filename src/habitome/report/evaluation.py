@@ -1,4 +1,7 @@
-"""The page of an evaluation. Other pages show its parts through the macros of evaluation_parts.html."""
+"""The page of an evaluation.
+
+Other pages show its parts through the macros of evaluation_parts.html.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -17,17 +20,24 @@ _MOST_DESCRIBED = 60
 
 
 def build(result: Evaluation) -> Report:
-    return Report("evaluation.html", {"evaluation": evaluation_values(result)}, evaluation_figures(result))
+    return Report(
+        "evaluation.html", {"evaluation": evaluation_values(result)}, evaluation_figures(result)
+    )
 
 
 def evaluation_values(result: Evaluation) -> dict[str, object]:
-    """What the macros of evaluation_parts.html take. They also need `evaluation_figures` among the page's figures."""
+    """What the macros of evaluation_parts.html take.
+
+    They also need `evaluation_figures` among the page's figures.
+    """
     whole, result, endpoint = result, result.last, result.endpoint
     settings, risks = result.run.settings, [one.risks for one in result.assessments if one.risks]
     described = result.assessments[:_MOST_DESCRIBED]
     return {
         "endpoint": endpoint,
-        "earlier": [_earlier_values(whole.at(horizon), horizon) for horizon in endpoint.horizons[:-1]],
+        "earlier": [
+            _earlier_values(whole.at(horizon), horizon) for horizon in endpoint.horizons[:-1]
+        ],
         "auc_comparisons": _auc_differences(whole, endpoint.last_horizon),
         "has_groups": any(one.risk_groups for one in result.assessments),
         "answer": words.answer(result),
@@ -37,8 +47,12 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
         "named": settings["split"] is not None,
         "undescribed": len(result.assessments) - len(described),
         "undrawn": len(result.assessments) - len(drawn(result)),
-        "comparisons": _differences(result.comparisons, endpoint.ranking_name, named=settings["split"] is not None),
-        "split_comparisons": _differences(result.split_comparisons, endpoint.ranking_name, named=True),
+        "comparisons": _differences(
+            result.comparisons, endpoint.ranking_name, named=settings["split"] is not None
+        ),
+        "split_comparisons": _differences(
+            result.split_comparisons, endpoint.ranking_name, named=True
+        ),
         "groups": _groups(result.calibration_groups.drop(columns="horizon", errors="ignore")),
         "left_out": result.left_out.rename(columns=str.capitalize),
         "repeats": result.repeats,
@@ -55,14 +69,25 @@ def evaluation_values(result: Evaluation) -> dict[str, object]:
 def _earlier_values(result: Evaluation, horizon: float) -> dict[str, object]:
     """An earlier horizon gets its tables and figures, but no findings."""
     splits = _splits(result)
-    comparisons = _differences(result.comparisons, result.endpoint.ranking_name, named=len(splits) > 1)
-    return {"horizon": horizon, "suffix": horizon_suffix(horizon), "splits": splits, "comparisons": comparisons}
+    comparisons = _differences(
+        result.comparisons, result.endpoint.ranking_name, named=len(splits) > 1
+    )
+    return {
+        "horizon": horizon,
+        "suffix": horizon_suffix(horizon),
+        "splits": splits,
+        "comparisons": comparisons,
+    }
 
 
 def _auc_differences(result: Evaluation, horizon: float | None) -> pd.DataFrame:
     """Empty where the main comparisons are of AUCs already."""
     pairs = result.at(horizon, "auc").comparisons
-    return _differences(pairs[:0] if result.endpoint.ranking == "auc" else pairs, "AUC", named=len(result.splits) > 1)
+    return _differences(
+        pairs[:0] if result.endpoint.ranking == "auc" else pairs,
+        "AUC",
+        named=len(result.splits) > 1,
+    )
 
 
 def _splits(result: Evaluation) -> list[dict[str, object]]:
@@ -74,7 +99,9 @@ def _splits(result: Evaluation) -> list[dict[str, object]]:
     ]
 
 
-def _split_values(result: Evaluation, split: dict[str, object], here: Sequence[Assessment]) -> dict[str, object]:
+def _split_values(
+    result: Evaluation, split: dict[str, object], here: Sequence[Assessment]
+) -> dict[str, object]:
     findings = {one.model: words.findings(result, one) for one in here}
     starts = range(0, len(here), _MODELS_IN_A_TABLE)
     return {
@@ -133,10 +160,22 @@ def results_table(assessments: Sequence[Assessment]) -> pd.DataFrame:
 
 def _differences(table: pd.DataFrame, measure: str, *, named: bool) -> pd.DataFrame:
     rows = [
-        (within, f"{a} minus {b}", interval(difference, lower, upper, 3), p_value(p), p_value(p_holm))
+        (
+            within,
+            f"{a} minus {b}",
+            interval(difference, lower, upper, 3),
+            p_value(p),
+            p_value(p_holm),
+        )
         for within, a, b, difference, lower, upper, p, p_holm in table.itertuples(index=False)
     ]
-    columns = [table.columns[0].capitalize(), "Comparison", f"Difference in {measure} (95% CI)", "p", "Holm-adjusted p"]
+    columns = [
+        table.columns[0].capitalize(),
+        "Comparison",
+        f"Difference in {measure} (95% CI)",
+        "p",
+        "Holm-adjusted p",
+    ]
     return pd.DataFrame(rows, columns=columns).iloc[:, 0 if named else 1 :]
 
 
@@ -151,4 +190,6 @@ def _groups(table: pd.DataFrame) -> pd.DataFrame:
         )
         for split, model, group, lowest, highest, *counts in table.itertuples(index=False)
     ]
-    return pd.DataFrame(rows, columns=["Split", "Model", "Group", "Risks", "Cases", "Observed", "Expected"])
+    return pd.DataFrame(
+        rows, columns=["Split", "Model", "Group", "Risks", "Cases", "Observed", "Expected"]
+    )

@@ -1,4 +1,6 @@
-"""The figures of an evaluation: ROC, precision-recall, calibration and decision curves, and scores by outcome."""
+"""The figures of an evaluation: ROC, precision-recall, calibration and decision curves, and scores
+by outcome.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -27,7 +29,8 @@ def drawn(result: Evaluation) -> list[Assessment]:
     """The assessments that the figures have room for."""
     splits = list(result.splits["split"])[:MOST_SPLITS]
     models = list(dict.fromkeys(one.model for one in result.assessments))[:MOST_MODELS]
-    return [one for one in result.assessments if one.split in splits and one.model in models][:MOST_PANELS]
+    chosen = [one for one in result.assessments if one.split in splits and one.model in models]
+    return chosen[:MOST_PANELS]
 
 
 def evaluation_figures(result: Evaluation) -> dict[str, Figure]:
@@ -36,7 +39,9 @@ def evaluation_figures(result: Evaluation) -> dict[str, Figure]:
         earlier = _figures_at(result.at(horizon))
         figures |= {name + horizon_suffix(horizon): each for name, each in earlier.items()}
     if grouped := [one for one in drawn(result.last) if one.risk_groups]:
-        figures["risk_groups"] = risk_group_figure(grouped, result.endpoint, titled=len(result.splits) > 1)
+        figures["risk_groups"] = risk_group_figure(
+            grouped, result.endpoint, titled=len(result.splits) > 1
+        )
     return figures
 
 
@@ -66,19 +71,38 @@ def _by_split(
     *,
     titled: bool,
 ) -> Figure:
-    """A panel for each split. `draw` plots a line for each model, then any references, and returns their labels."""
+    """A panel for each split.
+
+    `draw` plots a line for each model, then any references, and returns their labels.
+    """
     splits = list(dict.fromkeys(one.split for one in shown))
     alone = len(splits) == 1
-    figure, panels = panel_grid(len(splits), 2, 2.7, 2.7, 0 if alone else _LEGEND_LINE * (len(models) + 2))
+    figure, panels = panel_grid(
+        len(splits), 2, 2.7, 2.7, 0 if alone else _LEGEND_LINE * (len(models) + 2)
+    )
     for axes, split in zip(panels, splits, strict=True):
         here = [one for one in shown if one.split == split]
         labels = draw(axes, here)
         for line, place in zip(axes.lines, (models.index(one.model) for one in here), strict=False):
-            line.set(color=COLOURS[place], linestyle=_LINE_STYLES[place % len(_LINE_STYLES)], linewidth=1.4, zorder=3)
+            line.set(
+                color=COLOURS[place],
+                linestyle=_LINE_STYLES[place % len(_LINE_STYLES)],
+                linewidth=1.4,
+                zorder=3,
+            )
         corner = (1.1, 1) if alone else (-0.1, -0.19)
-        axes.legend(axes.lines, labels, loc="upper left", bbox_to_anchor=corner, borderaxespad=0, labelspacing=0.35)
+        axes.legend(
+            axes.lines,
+            labels,
+            loc="upper left",
+            bbox_to_anchor=corner,
+            borderaxespad=0,
+            labelspacing=0.35,
+        )
         for one in here:
-            shade = partial(axes.fill_between, color=COLOURS[models.index(one.model)], alpha=0.1, linewidth=0)
+            shade = partial(
+                axes.fill_between, color=COLOURS[models.index(one.model)], alpha=0.1, linewidth=0
+            )
             if draw is _decisions and one.risks and one.risks.benefit_limits:
                 shade(DECISION_THRESHOLDS, *one.risks.benefit_limits)
             if draw is _roc and one.roc_limits:
@@ -134,7 +158,10 @@ def _precision_recall(axes: Axes, here: Sequence[Assessment]) -> list[str]:
         axes.plot(np.append(0, points.sensitivity), precision, drawstyle="steps-pre")
     axes.plot([0, 1], [here[0].event_rate] * 2, color=GREY, linewidth=0.7)
     _square(axes, "Recall (sensitivity)", "Precision (PPV)")
-    return [*(_label(one, "average_precision") for one in here), f"Event rate: {here[0].event_rate:.2g}"]
+    return [
+        *(_label(one, "average_precision") for one in here),
+        f"Event rate: {here[0].event_rate:.2g}",
+    ]
 
 
 def _decisions(axes: Axes, here: Sequence[Assessment]) -> list[str]:
@@ -143,32 +170,63 @@ def _decisions(axes: Axes, here: Sequence[Assessment]) -> list[str]:
         axes.plot(DECISION_THRESHOLDS, curve.net_benefit)
     axes.plot(DECISION_THRESHOLDS, curves[0].treat_all, color=GREY, linewidth=2, alpha=0.5)
     axes.plot([0, 1], [0, 0], color="black", linewidth=0.7)
-    highest = min(1.0, max(0.1, 1.1 * max(part[-1] for one in here for part in one.dots if len(part))))
-    axes.set(xlim=(0, highest), ylim=(-0.2 * rate, 1.08 * rate), xlabel="Risk threshold", ylabel="Net benefit")
+    highest = min(
+        1.0, max(0.1, 1.1 * max(part[-1] for one in here for part in one.dots if len(part)))
+    )
+    axes.set(
+        xlim=(0, highest),
+        ylim=(-0.2 * rate, 1.08 * rate),
+        xlabel="Risk threshold",
+        ylabel="Net benefit",
+    )
     return [*(shortened(one.model, 40) for one in here), "Treat all", "Treat none"]
 
 
 def _calibration(axes: Axes, one: Assessment, colour: str) -> None:
     assert one.risks
     curve, groups, (counts, edges) = one.risks.calibration, one.risks.groups, one.risks.histogram
-    top = min(1, max(edges[-1], math.ceil(25 * np.nanmax([0, *groups.observed / groups.cases])) / 25))
+    top = min(
+        1, max(edges[-1], math.ceil(25 * np.nanmax([0, *groups.observed / groups.cases])) / 25)
+    )
     floor = -0.18 * top
-    axes.stairs(floor * (1 - 0.8 * counts / counts.max()), edges, baseline=floor, fill=True, color=GREY, alpha=0.6)
+    axes.stairs(
+        floor * (1 - 0.8 * counts / counts.max()),
+        edges,
+        baseline=floor,
+        fill=True,
+        color=GREY,
+        alpha=0.6,
+    )
     axes.plot([0, 1], [0, 1], color=GREY, linewidth=0.7)
     axes.fill_between(curve.risk, curve.lower, curve.upper, color=colour, alpha=0.2, linewidth=0)
     axes.plot(curve.risk, curve.observed, color=colour, linewidth=1.4)
-    axes.plot(groups.expected / groups.cases, groups.observed / groups.cases, "o", color="black", markersize=2.5)
+    axes.plot(
+        groups.expected / groups.cases,
+        groups.observed / groups.cases,
+        "o",
+        color="black",
+        markersize=2.5,
+    )
     if not len(curve.risk):
-        axes.text(0.04, 0.95, "Curve not\nestimable", va="top", color=GREY, transform=axes.transAxes)
+        axes.text(
+            0.04, 0.95, "Curve not\nestimable", va="top", color=GREY, transform=axes.transAxes
+        )
     _square(axes, "Predicted risk", "Observed proportion", top)
     axes.set_ylim(floor, 1.02 * top)
 
 
 def _scores(axes: Axes, one: Assessment, colour: str) -> None:
     for level, dots in enumerate(one.dots):
-        jitter = (np.arange(len(dots)) * 0.618034 % 1 - 0.5) * 0.55  # golden-ratio steps spread evenly
+        # golden-ratio steps spread evenly.
+        jitter = (np.arange(len(dots)) * 0.618034 % 1 - 0.5) * 0.55
         axes.plot(
-            dots, level + jitter, "o", color=colour if level else GREY, markersize=2.2, markeredgewidth=0, alpha=0.7
+            dots,
+            level + jitter,
+            "o",
+            color=colour if level else GREY,
+            markersize=2.2,
+            markeredgewidth=0,
+            alpha=0.7,
         )
         axes.plot([np.median(dots)] * 2, [level - 0.38, level + 0.38], color="black", linewidth=1.2)
     if one.threshold is not None:

@@ -16,16 +16,25 @@ VERY_FEW_EVENTS = 10
 
 
 def answer(result: Evaluation) -> str:
-    """The best AUC or C-index in the largest split of new patients, and whether it is shown to be the best."""
+    """The best AUC or C-index in the largest split of new patients, and whether it is shown to be
+    the best.
+    """
     split = max(result.splits.itertuples(), key=lambda row: (not row.training, row.patients))
     here = [one for one in result.assessments if one.split == split.split]
-    best, measure = max(here, key=lambda one: result.ranking(one).value), result.endpoint.ranking_name
+    best = max(here, key=lambda one: result.ranking(one).value)
+    measure = result.endpoint.ranking_name
     sample = f"{counted(split.patients, 'patient')} with {counted(split.events, 'event')}"
     where = f"'{split.split}' ({sample})" if len(result.splits) > 1 or split.training else sample
-    which = f"the highest {measure} of {len(here)} models," if len(here) > 1 else f"{with_article(measure)} of"
+    which = (
+        f"the highest {measure} of {len(here)} models,"
+        if len(here) > 1
+        else f"{with_article(measure)} of"
+    )
     when = "" if best.horizon is None else f", at {result.endpoint.duration(best.horizon)}"
     lead = f"In {where}, {best.model} had {which} {interval(*result.ranking(best)[:3])}{when}."
-    training = " These are the training patients, so this is likely to flatter it." * bool(split.training)
+    training = " These are the training patients, so this is likely to flatter it." * bool(
+        split.training
+    )
     if result.discriminates(best):
         return f"{lead} {_standing(result, best)}".strip() + training
     subject = "No model was" if len(here) > 1 else "The model was not"
@@ -43,10 +52,20 @@ def _standing(result: Evaluation, best: Assessment) -> str:
         for pair in pairs.itertuples()
         if best.model in (pair.model_a, pair.model_b)
     }
-    beaten, close = ([model for model, differs in rivals.items() if differs == wanted] for wanted in (True, False))
-    sentences = [f"It ranked patients better than {listed(beaten, 4)} (adjusted p < 0.05)."] if beaten else []
+    beaten, close = (
+        [model for model, differs in rivals.items() if differs == wanted]
+        for wanted in (True, False)
+    )
+    sentences = (
+        [f"It ranked patients better than {listed(beaten, 4)} (adjusted p < 0.05)."]
+        if beaten
+        else []
+    )
     if close:
-        sentences.append(f"The data do not show that it differs from {listed(close, 4)}, nor that they are equal.")
+        sentences.append(
+            f"The data do not show that it differs from {listed(close, 4)}, nor that they are "
+            "equal."
+        )
     return " ".join(sentences)
 
 
@@ -55,24 +74,36 @@ def cautions(result: Evaluation) -> Iterator[str]:
     scarce = result.splits[rarer < ENOUGH_EVENTS]
     if len(scarce):
         when = result.endpoint.duration(last) if (last := result.endpoint.last_horizon) else ""
-        counts = listed(_scarcity(split, when, named=len(result.splits) > 1) for split in scarce.itertuples())
+        counts = listed(
+            _scarcity(split, when, named=len(result.splits) > 1) for split in scarce.itertuples()
+        )
         effect = (
             "the limits and p-values are themselves unreliable"
             if rarer.min() < VERY_FEW_EVENTS
             else "estimates are imprecise"
         )
         yield (
-            f"Few events or non-events: {counts}. Validation usually needs at least {ENOUGH_EVENTS} of each. "
-            f"Here {effect}, and the tests can miss real differences and real miscalibration."
+            f"Few events or non-events: {counts}. Validation usually needs at least "
+            f"{ENOUGH_EVENTS} of each. Here {effect}, and the tests can miss real differences and "
+            "real miscalibration."
         )
-    if perfect := dict.fromkeys(one.model for one in result.assessments if result.ranking(one).value == 1):
-        yield f"{listed(perfect)} separated the outcomes perfectly. Check that the outcome did not leak into the model."
+    if perfect := dict.fromkeys(
+        one.model for one in result.assessments if result.ranking(one).value == 1
+    ):
+        yield (
+            f"{listed(perfect)} separated the outcomes perfectly. Check that the outcome did not "
+            "leak into the model."
+        )
 
 
 def _scarcity(split: Any, when: str, *, named: bool) -> str:
     kind = "with the event" if split.with_event <= split.without_event else "without the event"
     if when:
-        kind = f"{kind} by {when}" if split.with_event <= split.without_event else f"followed to {when} {kind}"
+        kind = (
+            f"{kind} by {when}"
+            if split.with_event <= split.without_event
+            else f"followed to {when} {kind}"
+        )
     place = f" in '{split.split}'" if named else ""
     return f"{counted(min(split.with_event, split.without_event), 'patient')} {kind}{place}"
 
@@ -81,18 +112,23 @@ def findings(result: Evaluation, one: Assessment) -> str:
     """A few sentences on one model in one split."""
     sentences = [_discrimination(result, one)]
     if result.splits.set_index("split").at[one.split, "training"]:
-        sentences.append("The model was fitted to these patients, so this says little about new ones.")
+        sentences.append(
+            "The model was fitted to these patients, so this says little about new ones."
+        )
     elif one.risks:
         sentences += [_slope(one) if result.repeats else _calibration(one), benefit(result, one)]
     if (ratio := one.metrics.get("hazard_ratio")) and not math.isnan(ratio.value):
         kind = "cause-specific hazard ratio" if result.endpoint.competing else "hazard ratio"
-        sentences.append(f"Over all follow-up, the {kind} of high to low risk was {interval(*ratio[:3])}.")
+        sentences.append(
+            f"Over all follow-up, the {kind} of high to low risk was {interval(*ratio[:3])}."
+        )
     return " ".join(filter(None, sentences))
 
 
 def _discrimination(result: Evaluation, one: Assessment) -> str:
     auc = result.ranking(one)
-    # Held-out risks run backwards when there is nothing to learn, so a cross-validation cannot show a reversal.
+    # Held-out risks run backwards when there is nothing to learn, so a cross-validation cannot show
+    # a reversal.
     is_reversed = auc.upper < 0.5 and result.differs_from_chance(one) and not result.repeats
     if math.isnan(auc.p):
         verdict = "too few or too uniform cases to test it against chance"
@@ -101,7 +137,9 @@ def _discrimination(result: Evaluation, one: Assessment) -> str:
     elif is_reversed:
         verdict = "worse than chance. Lower scores went with the event; they were not flipped"
     else:
-        verdict = "not shown to beat chance" + ", once the number of models is allowed for" * (auc.lower > 0.5)
+        verdict = "not shown to beat chance" + ", once the number of models is allowed for" * (
+            auc.lower > 0.5
+        )
     return f"{result.endpoint.ranking_name} {interval(*auc[:3])}: {verdict}."
 
 
@@ -114,7 +152,13 @@ def _slope(one: Assessment) -> str:
 
 
 def _fault_of(slope: Estimate) -> str:
-    kind = "reversed" if slope.upper < 0 else "too extreme" if slope.value < 1 else "too close to the average"
+    kind = (
+        "reversed"
+        if slope.upper < 0
+        else "too extreme"
+        if slope.value < 1
+        else "too close to the average"
+    )
     return f"{kind}, with a slope of {interval(*slope[:3])}"
 
 
@@ -122,7 +166,9 @@ def _calibration(one: Assessment) -> str:
     metrics = defaultdict(lambda: Estimate(math.nan), one.metrics)
     ratio, slope, ici = metrics["observed_expected"], metrics["calibration_slope"], metrics["ici"]
     is_off_level = (
-        metrics["calibration_intercept"].p < LEVEL if one.horizon is None else ratio.lower > 1 or ratio.upper < 1
+        metrics["calibration_intercept"].p < LEVEL
+        if one.horizon is None
+        else ratio.lower > 1 or ratio.upper < 1
     )
     faults = []
     if is_off_level:
@@ -135,7 +181,8 @@ def _calibration(one: Assessment) -> str:
     tests = {"Hosmer-Lemeshow": "hosmer_lemeshow", "Spiegelhalter": "spiegelhalter"}
     if failed := [name for name, metric in tests.items() if metrics[metric].p < LEVEL]:
         return (
-            f"The intercept and slope showed no clear fault, but {listed(failed)} p < 0.05 suggests one: see the curve."
+            f"The intercept and slope showed no clear fault, but {listed(failed)} p < 0.05 "
+            "suggests one: see the curve."
         )
     if "calibration_slope" not in one.metrics:
         return f"Observed/expected was {interval(*ratio[:3])}."
@@ -148,11 +195,16 @@ def _calibration(one: Assessment) -> str:
 
 
 def benefit(result: Evaluation, one: Assessment, whose: str = "its") -> str:
-    """At the user's threshold or else at the event rate, where treating all and treating none are worth the same."""
+    """At the user's threshold or else at the event rate, where treating all and treating none are
+    worth the same.
+    """
     assert one.risks
     cut = one.risks.gains_at
     at = f"At a threshold of {100 * cut:.3g}%{'' if cut == one.threshold else ' (the event rate)'},"
     if not result.benefits(one):
-        return f"{at} {whose} net benefit was not shown to exceed that of both treating all and treating none."
+        return (
+            f"{at} {whose} net benefit was not shown to exceed that of both treating all and "
+            "treating none."
+        )
     gain = min(one.risks.gains, key=lambda each: each.value)
     return f"{at} {whose} net benefit was above treating all or none, by {interval(*gain[:3], 3)}."

@@ -43,19 +43,31 @@ def radiomics_text(plans: Mapping[str, Plan]) -> str:
     measures, modalities = first.measures, dict[str, list[str]]()
     for name, plan in plans.items():
         modalities.setdefault(_bins(plan.measures.images[0][1]), []).append(name)
-    bins = [f"{words} for {listed(names, 99)}" if len(modalities) > 1 else words for words, names in modalities.items()]
+    bins = [
+        f"{words} for {listed(names, 99)}" if len(modalities) > 1 else words
+        for words, names in modalities.items()
+    ]
     sentences = [
-        f"Radiomics features, as defined by PyRadiomics 3.0.1, were computed in {_images(measures)}.",
+        "Radiomics features, as defined by PyRadiomics 3.0.1, were computed in "
+        f"{_images(measures)}.",
         f"Intensities were put in {listed(bins, 99)}.",
     ]
     if limits := measures.limits.resegment_range:
-        ends = " to ".join(f"{limit:g}" for limit in sorted(limits)) + " and up" * (len(limits) == 1)
-        sentences.append(f"Regions were resegmented to the {measures.limits.resegment_mode} range {ends}.")
+        ends = " to ".join(f"{limit:g}" for limit in sorted(limits)) + " and up" * (
+            len(limits) == 1
+        )
+        sentences.append(
+            f"Regions were resegmented to the {measures.limits.resegment_mode} range {ends}."
+        )
     if any(plan.has_uptake for plan in plans.values()):
-        sentences.append("SUVmax, SUVpeak (1 ml), SUVmean, MTV and TLG were read from the PET's own voxels.")
+        sentences.append(
+            "SUVmax, SUVpeak (1 ml), SUVmean, MTV and TLG were read from the PET's own voxels."
+        )
     if first.rings:
         widths = listed(f"{width:g}" for width in first.rings)
-        sentences.append(f"Rings held the tissue within {widths} mm of a lesion, without air and other lesions.")
+        sentences.append(
+            f"Rings held the tissue within {widths} mm of a lesion, without air and other lesions."
+        )
     return " ".join(sentences)
 
 
@@ -71,7 +83,10 @@ def _images(measures: Measures) -> str:
     filters = [one for one, _ in measures.images]
     sigmas = listed((f"{one.sigma:g}" for one in filters if one.kind == "log"), 99)
     words = {"log": f"Laplacian of Gaussian (sigma {sigmas} mm)", "squareroot": "square root"}
-    names = (f"{one.wavelet} wavelet" if one.kind == "wavelet" else words.get(one.kind, one.kind) for one in filters)
+    names = (
+        f"{one.wavelet} wavelet" if one.kind == "wavelet" else words.get(one.kind, one.kind)
+        for one in filters
+    )
     texture = "3-D" if measures.plane is None else "2-D"
     return f"{texture} from the {listed(dict.fromkeys(names), 99)} image{'s' * (len(filters) > 1)}"
 
@@ -89,7 +104,9 @@ def _regions(result: RegionFeatures) -> pd.DataFrame:
         row |= {"Measured": measured, "Absent or tiny": len(table) - measured}
         if _VOLUME in table:
             least, median, most = (table[_VOLUME] / 1000).quantile([0, 0.5, 1])
-            row["Median ml (range)"] = f"{median:,.1f} ({least:,.1f} to {most:,.1f})" if median > 0 else ""
+            row["Median ml (range)"] = (
+                f"{median:,.1f} ({least:,.1f} to {most:,.1f})" if median > 0 else ""
+            )
         rows.append(row)
     regions = pd.DataFrame(rows)
     return regions if regions["Modality"].any() else regions.drop(columns="Modality")
@@ -97,8 +114,11 @@ def _regions(result: RegionFeatures) -> pd.DataFrame:
 
 def _robust_by_class(robustness: pd.DataFrame) -> pd.DataFrame:
     classes = robustness["feature"].map(lambda name: Feature.named(name).feature_class)
-    marks = robustness.assign(kind=classes).groupby(["modality", "region", "kind"], sort=False)["robust"]
-    cells = marks.agg(lambda robust: f"{robust.sum()} of {len(robust)}").unstack(sort=False).fillna("")
+    by_class = robustness.assign(kind=classes).groupby(["modality", "region", "kind"], sort=False)
+    marks = by_class["robust"]
+    cells = (
+        marks.agg(lambda robust: f"{robust.sum()} of {len(robust)}").unstack(sort=False).fillna("")
+    )
     table = (
         cells.rename(index=in_words, level="region")
         .reset_index()
@@ -110,18 +130,34 @@ def _robust_by_class(robustness: pd.DataFrame) -> pd.DataFrame:
 def _means(result: RegionFeatures) -> Figure:
     """Each lesion's mean intensity in each region, with a panel for each modality."""
     table = result.features.drop_duplicates(["subject", "lesion", "modality", "region"])
-    modalities, regions = table["modality"].unique()[:_MOST_MODALITIES], table["region"].unique()[:_MOST_REGIONS]
+    modalities = table["modality"].unique()[:_MOST_MODALITIES]
+    regions = table["region"].unique()[:_MOST_REGIONS]
     height = 0.9 + 0.28 * len(regions)
     figure = new_figure(height)
     margins = {"left": 0.13, "right": 0.98, "bottom": 0.48 / height, "top": 1 - 0.25 / height}
     panels = figure.subplots(1, len(modalities), sharey=True, squeeze=False, gridspec_kw=margins)[0]
     for axes, modality in zip(panels, modalities, strict=True):
         for place, region in enumerate(regions):
-            means = table.loc[(table["modality"] == modality) & (table["region"] == region), _MEAN].dropna()
+            means = table.loc[
+                (table["modality"] == modality) & (table["region"] == region), _MEAN
+            ].dropna()
             shown = means.iloc[:: len(means) // _MOST_LINES + 1]
-            axes.plot(shown, place + np.linspace(-0.2, 0.2, len(shown)), ".", color=COLOURS[0], alpha=0.6, markersize=4)
-            axes.plot([means.median()] * 2, [place - 0.35, place + 0.35], color="black", linewidth=1.2)
+            axes.plot(
+                shown,
+                place + np.linspace(-0.2, 0.2, len(shown)),
+                ".",
+                color=COLOURS[0],
+                alpha=0.6,
+                markersize=4,
+            )
+            axes.plot(
+                [means.median()] * 2, [place - 0.35, place + 0.35], color="black", linewidth=1.2
+            )
         seen = result.preparation.seen.get(modality) if result.preparation else None
         axes.set(title=modality, xlabel=f"Mean ({seen.units})" if seen and seen.units else "Mean")
-    panels[0].set(yticks=range(len(regions)), yticklabels=list(map(in_words, regions)), ylim=(len(regions) - 0.5, -0.5))
+    panels[0].set(
+        yticks=range(len(regions)),
+        yticklabels=list(map(in_words, regions)),
+        ylim=(len(regions) - 0.5, -0.5),
+    )
     return figure

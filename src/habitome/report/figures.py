@@ -35,7 +35,8 @@ def figure_style() -> Iterator[None]:
         matplotlib.rc("legend", frameon=False)
         matplotlib.rc("text", parse_math=False)  # users' names may hold $
         matplotlib.rc("svg", fonttype="none", hashsalt="habitome")
-        # The browser draws the SVG's text with its own fonts, so a glyph that ours lack is not lost.
+        # The browser draws the SVG's text with its own fonts, so a glyph that ours lack is not
+        # lost.
         warnings.filterwarnings("ignore", message="Glyph .* missing from font")
         yield
 
@@ -51,12 +52,16 @@ def as_svg(figure: Figure) -> bytes:
 
 
 def printable(text: str) -> str:
-    """Replace the characters that XML or HTML forbids, as a name from a damaged export may hold them."""
+    """Replace the characters that XML or HTML forbids, as a name from a damaged export may hold
+    them.
+    """
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
 
 
 def as_png(figure: Figure) -> bytes:
-    """Characters that our font lacks come from an installed one, or else are written as code points."""
+    """Characters that our font lacks come from an installed one, or else are written as code
+    points.
+    """
     options = {"format": "png", "dpi": PRINT_DPI, "pil_kwargs": {"compress_level": 1}}
     characters = frozenset("".join(text.get_text() for text in figure.findobj(Text))) - {"\n"}
     if not (foreign := characters - _drawable(font_manager.findfont(_FONT), characters)):
@@ -65,7 +70,13 @@ def as_png(figure: Figure) -> bytes:
     if undrawable:
         codes = {ord(character): f"[U+{ord(character):04X}]" for character in undrawable}
         reword(figure, lambda text: text.translate(codes))
-        figure.text(0, 0, "No installed font has the characters shown as [U+…]. The SVG has them.", va="top", size=7)
+        figure.text(
+            0,
+            0,
+            "No installed font has the characters shown as [U+…]. The SVG has them.",
+            va="top",
+            size=7,
+        )
     for text in figure.findobj(Text):
         text.set_fontfamily([_FONT, *families])
     return _rendered(figure, bbox_inches="tight", **options)
@@ -86,7 +97,8 @@ def _fonts_for(characters: frozenset[str]) -> tuple[tuple[str, ...], frozenset[s
     families = []
     for path in sorted(font_manager.findSystemFonts()):
         with suppress(OSError, RuntimeError):  # FreeType cannot draw every font
-            if "LastResort" not in path and (drawable := _drawable(path, characters)):  # that font is all boxes
+            # That font is all boxes.
+            if "LastResort" not in path and (drawable := _drawable(path, characters)):
                 font_manager.fontManager.addfont(path)
                 families.append(font_manager.get_font(path).family_name)
                 characters -= drawable

@@ -33,10 +33,17 @@ def coloured(labels: Array) -> Array:
     return pixels
 
 
-def _axes(height: float, *, left: float = 0.7, bottom: float = 0.5, top: float = 0.35) -> tuple[Figure, Axes]:
+def _axes(
+    height: float, *, left: float = 0.7, bottom: float = 0.5, top: float = 0.35
+) -> tuple[Figure, Axes]:
     """One plot, with margins in inches."""
     figure = new_figure(height)
-    box = (left / PAGE_WIDTH, bottom / height, 1 - (left + 0.15) / PAGE_WIDTH, 1 - (bottom + top) / height)
+    box = (
+        left / PAGE_WIDTH,
+        bottom / height,
+        1 - (left + 0.15) / PAGE_WIDTH,
+        1 - (bottom + top) / height,
+    )
     return figure, figure.add_axes(box)
 
 
@@ -46,7 +53,12 @@ def _key(figure: Figure, count: int) -> None:
         for habitat, colour in enumerate(PALETTE[:count], 1)
     ]
     figure.legend(
-        handles=handles, loc="upper center", ncols=min(count, 10), handlelength=1, columnspacing=1.2, borderaxespad=0
+        handles=handles,
+        loc="upper center",
+        ncols=min(count, 10),
+        handlelength=1,
+        columnspacing=1.2,
+        borderaxespad=0,
     )
 
 
@@ -85,13 +97,30 @@ def profiles(features: pd.DataFrame, typical: pd.DataFrame) -> Figure:
     figure = new_figure(rows * panel_height)
     for place, measure in enumerate(measures):
         row, column = divmod(place, columns)
-        left, bottom = (column + 0.2 * columns / 3) / columns, (rows - 1 - row + 0.55 / panel_height) / rows
-        axes = figure.add_axes((left, bottom, 1 / columns - 0.085, (1 - 0.65 / panel_height) / rows))
+        left = (column + 0.2 * columns / 3) / columns
+        bottom = (rows - 1 - row + 0.55 / panel_height) / rows
+        axes = figure.add_axes(
+            (left, bottom, 1 / columns - 0.085, (1 - 0.65 / panel_height) / rows)
+        )
         for habitat, colour in zip(typical.index, PALETTE, strict=False):
             means = features[f"habitat_{habitat}_{measure}"]
-            axes.plot(means, np.full(len(means), habitat), ".", color=colour, alpha=0.4, zorder=1, rasterized=many)
-            axes.plot(typical.loc[habitat, measure], habitat, "o", color=colour, markeredgecolor="black")
-        axes.set(yticks=typical.index, ylim=(len(typical) + 0.6, 0.4), xlabel=_short(column_label(measure), 32))
+            axes.plot(
+                means,
+                np.full(len(means), habitat),
+                ".",
+                color=colour,
+                alpha=0.4,
+                zorder=1,
+                rasterized=many,
+            )
+            axes.plot(
+                typical.loc[habitat, measure], habitat, "o", color=colour, markeredgecolor="black"
+            )
+        axes.set(
+            yticks=typical.index,
+            ylim=(len(typical) + 0.6, 0.4),
+            xlabel=_short(column_label(measure), 32),
+        )
         axes.set_ylabel("" if column else "Habitat")
     return figure
 
@@ -100,15 +129,31 @@ def composition(fractions: Array, names: Sequence[str]) -> Figure:
     """Stacked shares, with lesions in the order of their mean label."""
     named = len(names) <= _MOST_NAMED
     longest = max(len(_short(name)) for name in names)
-    figure, axes = _axes(2.7 + 0.06 * longest * named, bottom=0.25 + 0.065 * longest * named + 0.2 * (not named))
+    figure, axes = _axes(
+        2.7 + 0.06 * longest * named, bottom=0.25 + 0.065 * longest * named + 0.2 * (not named)
+    )
     order = np.argsort(fractions @ np.arange(fractions.shape[1]), kind="stable")
     edges = np.arange(len(names) + 1) - 0.5
     many = len(names) > _MOST_AS_SHAPES
-    axes.stackplot(edges, fractions[[*order, order[-1]]].T, colors=PALETTE, step="post", linewidth=0, rasterized=many)
+    axes.stackplot(
+        edges,
+        fractions[[*order, order[-1]]].T,
+        colors=PALETTE,
+        step="post",
+        linewidth=0,
+        rasterized=many,
+    )
     if named:
         axes.vlines(edges[1:-1], 0, 1, color="white", linewidth=1)
-        axes.set_xticks(range(len(names)), [_short(names[index]) for index in order], rotation=90, fontsize=7)
-    axes.set(xlim=edges[[0, -1]], ylim=(0, 1), ylabel="Share of the lesion", xlabel="" if named else "Lesions")
+        axes.set_xticks(
+            range(len(names)), [_short(names[index]) for index in order], rotation=90, fontsize=7
+        )
+    axes.set(
+        xlim=edges[[0, -1]],
+        ylim=(0, 1),
+        ylabel="Share of the lesion",
+        xlabel="" if named else "Lesions",
+    )
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     _key(figure, fractions.shape[1])
     return figure
@@ -127,7 +172,15 @@ def criteria(curve: pd.DataFrame) -> Figure:
     for place, (name, (title, best)) in enumerate(preferred.items()):
         axes = figure.add_axes((place / 4 + 0.075, 0.24, 0.165, 0.62))
         axes.plot(curve[name], "o-", color=COLOURS[0], markersize=4)
-        axes.plot(best, curve.loc[best, name], "o", markersize=12, fillstyle="none", color=COLOURS[5], clip_on=False)
+        axes.plot(
+            best,
+            curve.loc[best, name],
+            "o",
+            markersize=12,
+            fillstyle="none",
+            color=COLOURS[5],
+            clip_on=False,
+        )
         if name == "regional":
             axes.plot(bound, "--", color=GREY)
         axes.set(title=title, xticks=curve.index, xlabel="Clusters")
@@ -137,9 +190,13 @@ def criteria(curve: pd.DataFrame) -> Figure:
 def bic_curves(bic: Array) -> Figure:
     figure, axes = _axes(2.4, top=0.15)
     counts = np.arange(1, bic.shape[1] + 1)
-    relative = (bic - bic.min(axis=1, keepdims=True)) / np.maximum(np.ptp(bic, axis=1, keepdims=True), 1e-9)
+    relative = (bic - bic.min(axis=1, keepdims=True)) / np.maximum(
+        np.ptp(bic, axis=1, keepdims=True), 1e-9
+    )
     lines = [np.c_[counts, curve] for curve in relative]
-    axes.add_collection(LineCollection(lines, color=GREY, linewidth=0.6, alpha=max(0.03, len(lines) ** -0.3)))
+    axes.add_collection(
+        LineCollection(lines, color=GREY, linewidth=0.6, alpha=max(0.03, len(lines) ** -0.3))
+    )
     axes.plot(counts, np.median(relative, axis=0), "o-", color=COLOURS[0])
     axes.set(xticks=counts, xlabel="Number of habitats", ylabel="BIC, scaled to its range")
     return figure
@@ -147,13 +204,24 @@ def bic_curves(bic: Array) -> Figure:
 
 def stability(table: pd.DataFrame, retest: str) -> Figure:
     """A dot for each lesion, and a bar at the median."""
-    names = {"dice": "These habitats", "dice_all": "Without the screen", "dice_structureless": "No structure"}
+    names = {
+        "dice": "These habitats",
+        "dice_all": "Without the screen",
+        "dice_structureless": "No structure",
+    }
     shown = [column for column in names if column in table]
     figure, axes = _axes(0.7 + 0.7 * len(shown), left=1.3, top=0.1)
     spread = np.random.default_rng(0).uniform(-0.25, 0.25, len(table))
     for row, column in enumerate(shown):
         size = 4 if len(table) < 200 else 1.5
-        axes.plot(table[column], row + spread, "o", color=GREY if row else COLOURS[0], markersize=size, alpha=0.7)
+        axes.plot(
+            table[column],
+            row + spread,
+            "o",
+            color=GREY if row else COLOURS[0],
+            markersize=size,
+            alpha=0.7,
+        )
         axes.vlines(table[column].median(), row - 0.4, row + 0.4, color="black")
     axes.set_yticks(range(len(shown)), [names[column] for column in shown])
     axes.set(xlim=(0, 1.01), ylim=(len(shown) - 0.5, -0.5), xlabel=f"Mean Dice with the {retest}")

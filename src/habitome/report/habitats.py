@@ -27,7 +27,9 @@ def build(result: Habitats) -> Report:
         "lesions": _lesion_table(result),
         "cautions": cautions.rename(columns=str.capitalize),
         "failures": failure_table(result.failures).rename(columns=str.capitalize),
-        "dice": {name: dice.quantile([0.5, 0.25, 0.75]).tolist() for name, dice in kinds_of_dice.items()},
+        "dice": {
+            name: dice.quantile([0.5, 0.25, 0.75]).tolist() for name, dice in kinds_of_dice.items()
+        },
         "real_retests": int((stability.retest == "real").sum()) if len(stability) else 0,
         "p": _signed_rank_p(stability),
         "per_lesion": per_lesion,
@@ -35,7 +37,9 @@ def build(result: Habitats) -> Report:
     if model:
         values["habitats"] = _habitat_table(features, model)
         figures["habitat_profiles"] = draw.profiles(features, typical_values(features, model))
-        figures["habitat_composition"] = draw.composition(fractions_of(features, count).to_numpy(), _names(features))
+        figures["habitat_composition"] = draw.composition(
+            fractions_of(features, count).to_numpy(), _names(features)
+        )
         curve = pd.DataFrame(model.fitting["curve"])
         if "regional" in curve:
             figures["habitat_count"] = draw.criteria(curve)
@@ -58,8 +62,12 @@ def _habitat_table(features: pd.DataFrame, model: HabitatModel) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "Habitat": [f"{habitat}: {name}" for habitat, name in enumerate(model.names, 1)],
-            "Mean share": [f"{share:.0%}" if share >= 0.01 else "under 1%" for share in fractions.mean()],
-            f"Lesions with {_PRESENT:.0%} or more": [f"{count:,} of {len(features):,}" for count in lesions],
+            "Mean share": [
+                f"{share:.0%}" if share >= 0.01 else "under 1%" for share in fractions.mean()
+            ],
+            f"Lesions with {_PRESENT:.0%} or more": [
+                f"{count:,} of {len(features):,}" for count in lesions
+            ],
         }
     )
 

@@ -1,4 +1,7 @@
-"""A filled page's contents list and links. Users' text is escaped by then, so every tag is a template's own."""
+"""A filled page's contents list and links.
+
+Users' text is escaped by then, so every tag is a template's own.
+"""
 
 import re
 from collections.abc import Collection

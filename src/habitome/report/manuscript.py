@@ -1,7 +1,8 @@
-"""A manuscript in Word's format, from its outline and the parts of the report that the outline asks for.
+"""A manuscript in Word's format, from its outline and the parts of the report that the outline asks
+for.
 
-The outline is plain HTML. `<copy of="NAME">` stands for the report's first part with that id, class or tag, and
-`<ref to="ID">` for the number of the first table or figure with that id.
+The outline is plain HTML. `<copy of="NAME">` stands for the report's first part with that id, class
+or tag, and `<ref to="ID">` for the number of the first table or figure with that id.
 """
 
 import copy
@@ -17,7 +18,9 @@ def manuscript(outline: str, page: str, pictures: Mapping[str, bytes]) -> bytes:
     parser = html.HTMLParser(huge_tree=True)  # the page holds its figures as long attributes
     draft, report = (html.document_fromstring(text, parser) for text in (outline, page))
     for place in draft.findall(".//copy"):
-        parts = report.xpath("//*[@id = $name or @class = $name or name() = $name]", name=place.get("of"))
+        parts = report.xpath(
+            "//*[@id = $name or @class = $name or name() = $name]", name=place.get("of")
+        )
         place.append(copy.deepcopy(parts[0]))
         place[0].tail = None
         place.drop_tag()

@@ -53,7 +53,8 @@ def model_values(result: Models) -> dict[str, object]:
         "coefficients": _coefficients(result.coefficients),
         "formula": explaining.formula(model, model.fullest, result.term_names) if is_short else [],
         "is_linear": all(
-            isinstance(model.scores[name].scorer, linear.Linear) for name in model.risks[model.fullest].weights
+            isinstance(model.scores[name].scorer, linear.Linear)
+            for name in model.risks[model.fullest].weights
         ),
         "ratios": _ratios(result.ratios, "Hazard" if model.endpoint.is_timed else "Odds"),
         "proportional_hazards": _proportional_hazards(result.proportional_hazards),
@@ -76,18 +77,26 @@ def model_figures(result: Models) -> dict[str, Figure]:
     first = next(iter(model.risks))
     if isinstance(model.scores[first].scorer, linear.Linear):
         terms = result.coefficients.query("model == @first")[max(1, len(model.endpoint.horizons)) :]
-        figures["coefficients"] = draw.coefficients(terms.set_index("term")["coefficient"], model.endpoint)
+        figures["coefficients"] = draw.coefficients(
+            terms.set_index("term")["coefficient"], model.endpoint
+        )
     for name, path in final.paths.items():
-        figures[f"lasso_path_{name}"] = draw.lasso_path(path, model.scores[name].settings["penalty"])
+        figures[f"lasso_path_{name}"] = draw.lasso_path(
+            path, model.scores[name].settings["penalty"]
+        )
         figures[f"selection_{name}"] = draw.selection(result.selection.query("model == @name"))
     if model.columns(model.fullest):
         parts = result.contributions
         figures["contributions"] = draw.contributions(parts, result.predictors, model.endpoint)
-        figures["one_patient"] = draw.one_patient(parts.loc[parts.sum(axis=1).idxmax()], model.endpoint)
+        figures["one_patient"] = draw.one_patient(
+            parts.loc[parts.sum(axis=1).idxmax()], model.endpoint
+        )
     if result.nomogram and (chart := draw.nomogram(result.nomogram)):
         figures["nomogram"] = chart
     if len(groups := result.subgroups.query("model == @first")):
-        figures["subgroups"] = draw.subgroups(groups, model.endpoint, named=groups["split"].nunique() > 1)
+        figures["subgroups"] = draw.subgroups(
+            groups, model.endpoint, named=groups["split"].nunique() > 1
+        )
     return figures
 
 
@@ -112,8 +121,16 @@ def _characteristics(table: pd.DataFrame) -> pd.DataFrame:
     for start in range(0, len(table), len(groups) or 1):
         first, *_ = own = list(table[start : start + len(groups)].itertuples())
         name = f"{first.variable}: {first.level}" if first.level else first.variable
-        rows.append([name, *map(_summarised, own[:_MOST_SETS]), "" if math.isnan(first.p) else p_value(first.p)])
-    headings = [f"{each.group} (n = {each.patients:,})" for each in groups[:_MOST_SETS].itertuples()]
+        rows.append(
+            [
+                name,
+                *map(_summarised, own[:_MOST_SETS]),
+                "" if math.isnan(first.p) else p_value(first.p),
+            ]
+        )
+    headings = [
+        f"{each.group} (n = {each.patients:,})" for each in groups[:_MOST_SETS].itertuples()
+    ]
     shown = pd.DataFrame(rows, columns=["", *headings, "p"])
     return shown if table["p"].notna().any() else shown.iloc[:, :-1]
 
@@ -123,7 +140,9 @@ def _summarised(row: Any) -> str:
         return f"{row.count:,.0f} ({row.count / row.patients:.0%})"
     if math.isnan(row.median):
         return "none known"
-    return f"{_rounded(row.median)} ({_rounded(row.lower_quartile)} to {_rounded(row.upper_quartile)})"
+    return (
+        f"{_rounded(row.median)} ({_rounded(row.lower_quartile)} to {_rounded(row.upper_quartile)})"
+    )
 
 
 def _rounded(value: float) -> str:
@@ -158,11 +177,16 @@ def _coefficients(table: pd.DataFrame) -> pd.DataFrame:
 def _ratio(value: float, lower: float, upper: float) -> str:
     """With as many decimals as tell its limits apart."""
     width = upper - lower
-    return interval(value, lower, upper, int(min(6, max(2, 1 - math.log10(width)))) if 0 < width < 1 else 2)
+    return interval(
+        value, lower, upper, int(min(6, max(2, 1 - math.log10(width)))) if 0 < width < 1 else 2
+    )
 
 
 def _proportional_hazards(table: pd.DataFrame) -> pd.DataFrame:
-    rows = [(term, number(statistic), df, p_value(p)) for term, statistic, df, p in table.itertuples(index=False)]
+    rows = [
+        (term, number(statistic), df, p_value(p))
+        for term, statistic, df, p in table.itertuples(index=False)
+    ]
     return pd.DataFrame(rows, columns=["Term", "χ²", "df", "p"])
 
 
@@ -171,7 +195,9 @@ def _ratios(table: pd.DataFrame, kind: str) -> pd.DataFrame:
         (row[0], _ratio(*row[2:5]), p_value(row[5]), _ratio(*row[7:10]), p_value(row[10]))
         for row in table.itertuples(index=False)
     ]
-    return pd.DataFrame(rows, columns=["Variable", f"{kind} ratio alone (95% CI)", "p", "Adjusted (95% CI)", "p"])
+    return pd.DataFrame(
+        rows, columns=["Variable", f"{kind} ratio alone (95% CI)", "p", "Adjusted (95% CI)", "p"]
+    )
 
 
 def _aucs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
@@ -179,11 +205,23 @@ def _aucs(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     rows = []
     for names, own in table.groupby(keys, sort=False):
         sizes = f"{own['patients'].iloc[0]:,} ({own['events'].iloc[0]:,})"
-        rows.append([*names, sizes, *(interval(*row) for row in own.loc[:, "events":"upper"].iloc[:, 1:].to_numpy())])
-    return pd.DataFrame(rows, columns=[*map(str.capitalize, keys), "Patients (events)", *table["model"].unique()])
+        rows.append(
+            [
+                *names,
+                sizes,
+                *(interval(*row) for row in own.loc[:, "events":"upper"].iloc[:, 1:].to_numpy()),
+            ]
+        )
+    return pd.DataFrame(
+        rows, columns=[*map(str.capitalize, keys), "Patients (events)", *table["model"].unique()]
+    )
 
 
 def _sites(table: pd.DataFrame) -> pd.DataFrame:
     first = table.drop_duplicates("site")
-    levels = [interval(*row) for row in first.filter(like="observed_expected").itertuples(index=False)]
-    return _aucs(table, ["site"]).assign(**{f"Observed/expected, {model}": levels for model in first["model"][:1]})
+    levels = [
+        interval(*row) for row in first.filter(like="observed_expected").itertuples(index=False)
+    ]
+    return _aucs(table, ["site"]).assign(
+        **{f"Observed/expected, {model}": levels for model in first["model"][:1]}
+    )

@@ -1,4 +1,6 @@
-"""The figures that explain a model: its coefficients, selection, contributions, nomogram and subgroups."""
+"""The figures that explain a model: its coefficients, selection, contributions, nomogram and
+subgroups.
+"""
 
 from unicodedata import east_asian_width
 
@@ -26,7 +28,8 @@ _MOST_AXES = 25
 def _rows_of(names: list[str], label: str, row_height: float = 0.17) -> tuple[Figure, Axes]:
     """A panel with a row for each name, the first on top."""
     labels = [shortened(in_words(name), _LONGEST_NAME) for name in names]
-    height, left = 0.75 + row_height * len(names), min(0.66, 0.06 + 0.0082 * max(map(_width, labels), default=0))
+    height = 0.75 + row_height * len(names)
+    left = min(0.66, 0.06 + 0.0082 * max(map(_width, labels), default=0))
     figure = new_figure(height)
     axes = figure.add_axes((left, 0.5 / height, 0.96 - left, 1 - 0.6 / height))
     axes.set_yticks(range(len(names)), labels)
@@ -42,7 +45,9 @@ def _width(text: str) -> int:
 
 def _signed_bars(values: pd.Series, label: str) -> tuple[Figure, Axes]:
     figure, axes = _rows_of(list(values.index), label)
-    axes.barh(range(len(values)), values, color=[_RAISES if value > 0 else _LOWERS for value in values])
+    axes.barh(
+        range(len(values)), values, color=[_RAISES if value > 0 else _LOWERS for value in values]
+    )
     axes.axvline(0, color="black", linewidth=0.6)
     return figure, axes
 
@@ -59,7 +64,11 @@ def coefficients(values: pd.Series, endpoint: Endpoint) -> Figure:
 def selection(table: pd.DataFrame) -> Figure:
     top = table[:MOST_BARS]
     figure, axes = _rows_of(list(top["term"]), "Share of the fits that selected it")
-    axes.barh(range(len(top)), top["frequency"], color=[_LOWERS if kept else GREY for kept in top["in_final_model"]])
+    axes.barh(
+        range(len(top)),
+        top["frequency"],
+        color=[_LOWERS if kept else GREY for kept in top["in_final_model"]],
+    )
     axes.set_xlim(0, 1)
     axes.xaxis.set_major_formatter("{x:.0%}")
     return figure
@@ -87,9 +96,21 @@ def contributions(table: pd.DataFrame, predictors: pd.DataFrame, endpoint: Endpo
     jitter = (np.arange(len(parts)) * 0.618034 % 1 - 0.5) * 0.6
     for row, name in enumerate(names):
         values = predictors.loc[parts.index, name]
-        ranks = values.rank(pct=True).fillna(0.5) if values.dtype.kind == "f" else np.full(len(parts), 0.5)
+        ranks = (
+            values.rank(pct=True).fillna(0.5)
+            if values.dtype.kind == "f"
+            else np.full(len(parts), 0.5)
+        )
         axes.scatter(
-            parts[name], row + jitter, s=7, c=ranks, cmap="viridis", vmin=0, vmax=1, linewidths=0, rasterized=True
+            parts[name],
+            row + jitter,
+            s=7,
+            c=ranks,
+            cmap="viridis",
+            vmin=0,
+            vmax=1,
+            linewidths=0,
+            rasterized=True,
         )
     axes.axvline(0, color="black", linewidth=0.6)
     return figure
@@ -102,7 +123,10 @@ def one_patient(row: pd.Series, endpoint: Endpoint) -> Figure:
     if len(rest := parts[10:]):
         shown = pd.concat([shown, pd.Series({f"the {len(rest):,} others": rest.sum()})])
     average, own = endpoint.risk_of([row.iloc[0], row.sum()])
-    label = f"Contribution to the {endpoint.scale_name} (risk {percent(average, 0)} → {percent(own, 0)})"
+    label = (
+        f"Contribution to the {endpoint.scale_name} (risk {percent(average, 0)} → "
+        f"{percent(own, 0)})"
+    )
     return _signed_bars(shown, label)[0]
 
 
@@ -112,11 +136,16 @@ def nomogram(chart: Nomogram) -> Figure | None:
     if len(scales) > _MOST_AXES:
         return None
     risk_scales = dict(iter(chart.risks.groupby("predictor", sort=False)))
-    figure, axes = _rows_of(["Points", *scales, "Total points", *map(str.capitalize, risk_scales)], "", 0.46)
+    figure, axes = _rows_of(
+        ["Points", *scales, "Total points", *map(str.capitalize, risk_scales)], "", 0.46
+    )
     points, totals = np.arange(0, 101, 10), round_marks(0, chart.most_points)
     _ruler(axes, 0, points, [f"{mark}" for mark in points])
     for row, axis in enumerate(scales.values(), start=1):
-        labels = [shortened(mark, 14) if isinstance(mark, str) else f"{mark:z.4g}" for mark in axis["value"]]
+        labels = [
+            shortened(mark, 14) if isinstance(mark, str) else f"{mark:z.4g}"
+            for mark in axis["value"]
+        ]
         _ruler(axes, row, axis["points"].to_numpy(), labels)
     _ruler(axes, len(scales) + 1, 100 * totals / totals[-1], [f"{mark:g}" for mark in totals])
     for row, risks in enumerate(risk_scales.values(), start=len(scales) + 2):
@@ -128,21 +157,35 @@ def nomogram(chart: Nomogram) -> Figure | None:
 
 
 def _ruler(axes: Axes, row: int, places: np.ndarray, labels: list[str]) -> None:
-    """A label goes above its mark or, if that is taken, beneath; where neither has room it is left out."""
-    axes.plot(np.sort(places), np.full(len(places), row), "|-", color="black", linewidth=0.7, markersize=5)
+    """A label goes above its mark or, if that is taken, beneath; where neither has room it is left
+    out.
+    """
+    axes.plot(
+        np.sort(places), np.full(len(places), row), "|-", color="black", linewidth=0.7, markersize=5
+    )
     half_letter = 0.5 / axes.get_position().width  # in points of the nomogram
     free_from = {-0.12: -np.inf, 0.14: -np.inf}
     for place, label in sorted(zip(places, labels, strict=True)):
         reach = half_letter * _width(label) + 0.5
         side = next((side for side, start in free_from.items() if place - reach >= start), None)
         if side is not None:
-            axes.text(place, row + side, label, ha="center", va="bottom" if side < 0 else "top", fontsize=7)
+            axes.text(
+                place,
+                row + side,
+                label,
+                ha="center",
+                va="bottom" if side < 0 else "top",
+                fontsize=7,
+            )
             free_from[side] = place + reach
 
 
 def subgroups(table: pd.DataFrame, endpoint: Endpoint, *, named: bool) -> Figure:
     shown = table[:MOST_SUBGROUPS]
-    names = [f"{f'{row.split}, ' * named}{row.by}: {row.group} ({row.patients:,})" for row in shown.itertuples()]
+    names = [
+        f"{f'{row.split}, ' * named}{row.by}: {row.group} ({row.patients:,})"
+        for row in shown.itertuples()
+    ]
     figure, axes = _rows_of(names, endpoint.ranking_name)
     axes.hlines(range(len(shown)), shown["lower"], shown["upper"], color=_LOWERS)
     axes.plot(shown[endpoint.ranking], range(len(shown)), "o", color=_LOWERS, markersize=4)

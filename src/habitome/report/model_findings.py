@@ -15,7 +15,11 @@ from habitome.stats import Estimate
 
 def answer(result: Models, split: str) -> str:
     """The first model, which was named before any result was seen, beside its strongest rival."""
-    endpoint, evaluation, (first, *rivals) = result.model.endpoint, result.evaluation.last, result.model.risks
+    endpoint, evaluation, (first, *rivals) = (
+        result.model.endpoint,
+        result.evaluation.last,
+        result.model.risks,
+    )
     counts, repeats = evaluation.splits.set_index("split").loc[split], result.division.repeats
     where = (
         f"{'repeated ' * (len(repeats) > 1)}{len(repeats[0])}-fold cross-validation"
@@ -23,16 +27,20 @@ def answer(result: Models, split: str) -> str:
         else f"the test set '{split}',"
     )
     rival = best_conventional(result, split) or next(iter(rivals), None)
-    against = f", against {ranking_text(evaluation, split, rival)} for the {rival} model" if rival else ""
+    against = (
+        f", against {ranking_text(evaluation, split, rival)} for the {rival} model" if rival else ""
+    )
     if (count := len(_conventional(result))) > 1:
         against += f", the best of {count} conventional ones"
     verdict = (
-        "predicted" if evaluation.discriminates(evaluation.assessment(split, first)) else "was not shown to predict"
+        "predicted"
+        if evaluation.discriminates(evaluation.assessment(split, first))
+        else "was not shown to predict"
     )
     return (
-        f"The {first} model {verdict} {endpoint.by(endpoint.last_horizon)} better than chance. In {where} of "
-        f"{counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), its {endpoint.ranking_name} was "
-        f"{ranking_text(evaluation, split, first)}{against}."
+        f"The {first} model {verdict} {endpoint.by(endpoint.last_horizon)} better than chance. In "
+        f"{where} of {counted(counts.patients, 'patient')} ({counted(counts.events, 'event')}), "
+        f"its {endpoint.ranking_name} was {ranking_text(evaluation, split, first)}{against}."
     )
 
 
@@ -43,7 +51,10 @@ def _conventional(result: Models) -> list[str]:
 def best_conventional(result: Models, split: str) -> str | None:
     """It is picked by its result, which Holm's correction over all pairs of models allows for."""
     evaluation = result.evaluation.last
-    values = {name: evaluation.ranking(evaluation.assessment(split, name)).value for name in _conventional(result)}
+    values = {
+        name: evaluation.ranking(evaluation.assessment(split, name)).value
+        for name in _conventional(result)
+    }
     return max(values, key=values.__getitem__, default=None)
 
 
@@ -54,14 +65,27 @@ def ranking_text(evaluation: Evaluation, split: str, model: str) -> str:
 def conclusions(result: Models, split: str) -> Iterator[str]:
     evaluation, measure = result.evaluation.last, result.model.endpoint.ranking_name
     imaging = [each.name for each in result.sets if each.role == "imaging"]
-    rivals = [name for name in (best_conventional(result, split), CLINICAL) if name and name in result.model.risks]
+    rivals = [
+        name
+        for name in (best_conventional(result, split), CLINICAL)
+        if name and name in result.model.risks
+    ]
     for model in imaging or rivals:
         one = evaluation.assessment(split, model)
         if math.isnan((auc := evaluation.ranking(one)).p):
-            yield f"The {model} model's {measure} is {number(auc.value)}, but these patients allow no test of it."
+            yield (
+                f"The {model} model's {measure} is {number(auc.value)}, but these patients allow "
+                "no test of it."
+            )
         else:
-            shown = "discriminated" if evaluation.discriminates(one) else "was not shown to discriminate"
-            several = f", allowing for the {len(result.model.risks)} models tried" * (len(result.model.risks) > 1)
+            shown = (
+                "discriminated"
+                if evaluation.discriminates(one)
+                else "was not shown to discriminate"
+            )
+            several = f", allowing for the {len(result.model.risks)} models tried" * (
+                len(result.model.risks) > 1
+            )
             estimate = ranking_text(evaluation, split, model)
             yield f"The {model} model {shown} better than chance{several}: {measure} {estimate}."
     for model in imaging:
@@ -79,7 +103,9 @@ def _difference(evaluation: Evaluation, split: str, model: str, rival: str) -> E
     """The AUC of `model` less that of `rival`, with Holm's p."""
     table = evaluation.comparisons.set_index(["split", "model_a", "model_b"])
     if (split, model, rival) in table.index:
-        return Estimate(*table.loc[(split, model, rival), ["difference", "lower", "upper", "p_holm"]])
+        return Estimate(
+            *table.loc[(split, model, rival), ["difference", "lower", "upper", "p_holm"]]
+        )
     reverse = _difference(evaluation, split, rival, model)
     return Estimate(-reverse.value, -reverse.upper, -reverse.lower, reverse.p)
 
@@ -88,7 +114,9 @@ def _beats(evaluation: Evaluation, split: str, model: str, rival: str) -> bool:
     """A model that is no better than chance beats nothing, however badly its rival did."""
     difference = _difference(evaluation, split, model, rival)
     return (
-        difference.value > 0 and difference.p < LEVEL and evaluation.discriminates(evaluation.assessment(split, model))
+        difference.value > 0
+        and difference.p < LEVEL
+        and evaluation.discriminates(evaluation.assessment(split, model))
     )
 
 
@@ -100,6 +128,11 @@ def comparison(evaluation: Evaluation, split: str, model: str, rival: str) -> st
     elif _beats(evaluation, split, rival, model):
         verb = "did worse than"
     test = (
-        "" if math.isnan(difference.p) else f", Holm-adjusted p {'= ' * (difference.p >= 0.001)}{p_value(difference.p)}"
+        ""
+        if math.isnan(difference.p)
+        else f", Holm-adjusted p {'= ' * (difference.p >= 0.001)}{p_value(difference.p)}"
     )
-    return f"The {model} model {verb} the {rival} model: difference in {measure} {interval(*difference[:3])}{test}."
+    return (
+        f"The {model} model {verb} the {rival} model: difference in {measure} "
+        f"{interval(*difference[:3])}{test}."
+    )

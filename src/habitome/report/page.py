@@ -44,7 +44,8 @@ class Report:
     values: Mapping[str, object]
     figures: Mapping[str, Figure] = field(default_factory=dict)
     as_typed: Callable[[str], str] = str
-    other_files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)  # made one at a time, on saving
+    # Made one at a time, on saving.
+    other_files: Mapping[str, Callable[[], bytes]] = field(default_factory=dict)
     has_manuscript: bool = False
 
     def html(self) -> str:
@@ -52,14 +53,18 @@ class Report:
         return self._fill(self._drawings(), files=(), related={})
 
     def write(self, folder: OutputFolder, part_of: str | None = None) -> None:
-        """The page links to the files written so far, and to the report of any stage that it is `part_of`."""
+        """The page links to the files written so far, and to the report of any stage that it is
+        `part_of`.
+        """
         drawings = self._drawings()
         pictures = {name: as_png(figure) for name, figure in self.figures.items()}
         for name in self.figures:
             folder.write_bytes(f"figures/{name}.svg", drawings[name])
             folder.write_bytes(f"figures/{name}.png", pictures[name])
         if self.has_manuscript:
-            outline = replace(self, template="manuscript.html")._fill(drawings, files=(), related={})
+            outline = replace(self, template="manuscript.html")._fill(
+                drawings, files=(), related={}
+            )
             page = self._fill(drawings, files=(), related={})
             folder.write_bytes("manuscript.docx", manuscript(outline, page, pictures))
         for name, content in self.other_files.items():
@@ -67,15 +72,21 @@ class Report:
         files = {"run.json", *folder.written()}
         related = {"../report.html": f"← The {part_of}'s report"} if part_of else {}
         related |= {file: title for file, title in _RELATED.items() if file in files}
-        folder.write_bytes("report.html", self._fill(drawings, {*files, *related}, related).encode())
+        folder.write_bytes(
+            "report.html", self._fill(drawings, {*files, *related}, related).encode()
+        )
 
     def _drawings(self) -> dict[str, bytes]:
         return {name: as_svg(figure) for name, figure in self.figures.items()}
 
-    def _fill(self, drawings: Mapping[str, bytes], files: Collection[str], related: Mapping[str, str]) -> str:
+    def _fill(
+        self, drawings: Mapping[str, bytes], files: Collection[str], related: Mapping[str, str]
+    ) -> str:
         figures = {name: data_uri(svg, "image/svg+xml") for name, svg in drawings.items()}
         template = _TEMPLATES.overlay(finalize=self._shown).get_template(self.template)
-        page = template.render(self.values, figures=figures, files=files, related=related, version=__version__)
+        page = template.render(
+            self.values, figures=figures, files=files, related=related, version=__version__
+        )
         return printable(without_dead_links(with_contents(page), files))
 
     def _shown(self, value: object) -> object:

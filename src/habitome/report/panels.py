@@ -11,12 +11,20 @@ from habitome.report.figures import PAGE_WIDTH, new_figure
 def panel_grid(
     count: int, columns: int, width: float, height: float, below: float = 0, above: float = 0.3
 ) -> tuple[Figure, list[Axes]]:
-    """Axes of one size in inches, each with room `above` for a title, and beneath for its label and `below` more."""
+    """Axes of one size in inches, each with room `above` for a title, and beneath for its label and
+    `below` more.
+    """
     rows, step = math.ceil(count / columns), above + height + 0.55 + below
     figure, axes = new_figure(rows * step), []
     for row, column in (divmod(place, columns) for place in range(count)):
-        left, bottom = 0.75 + column * (PAGE_WIDTH - 0.05) / columns, (rows - row) * step - above - height
-        box = (left / PAGE_WIDTH, bottom / (rows * step), width / PAGE_WIDTH, height / (rows * step))
+        left = 0.75 + column * (PAGE_WIDTH - 0.05) / columns
+        bottom = (rows - row) * step - above - height
+        box = (
+            left / PAGE_WIDTH,
+            bottom / (rows * step),
+            width / PAGE_WIDTH,
+            height / (rows * step),
+        )
         axes.append(figure.add_axes(box))
     return figure, axes
 

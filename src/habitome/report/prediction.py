@@ -17,7 +17,9 @@ from habitome.study import Prediction
 def build(result: Risks) -> Report:
     model, failures = result.model, result.failure_table()
     risks = result.predictions.set_index("subject").select_dtypes("number")
-    shown = risks.map(lambda risk: "not in the clinical table" if math.isnan(risk) else percent(risk, 1))
+    shown = risks.map(
+        lambda risk: "not in the clinical table" if math.isnan(risk) else percent(risk, 1)
+    )
     headings = {
         model.endpoint.column(name, horizon): f"{name}, by {model.endpoint.duration(horizon)}"
         for name in model.risks
@@ -35,7 +37,9 @@ def build(result: Risks) -> Report:
         "cautions": pd.DataFrame({"Caution": result.cautions}),
         "performance": _performance(model),
         "unproven": [
-            each.judged_in for each in model.performance if each.model == result.lead and not each.beat_chance
+            each.judged_in
+            for each in model.performance
+            if each.model == result.lead and not each.beat_chance
         ],
         "habitats": result.habitats if isinstance(result, Prediction) else None,
         "highest": highest,
@@ -45,14 +49,18 @@ def build(result: Risks) -> Report:
 
 
 def _link_to_viewer(subject: str) -> Markup:
-    return Markup('<a href="habitats/report.html#patient={}">{}</a>').format(quote(subject, errors="replace"), subject)
+    return Markup('<a href="habitats/report.html#patient={}">{}</a>').format(
+        quote(subject, errors="replace"), subject
+    )
 
 
 def _performance(model: Model) -> pd.DataFrame:
     rows = [
         {
             "Model": each.model,
-            f"{model.endpoint.ranking_name} (95% CI)": interval(*np.array([each.value, each.lower, each.upper], float)),
+            f"{model.endpoint.ranking_name} (95% CI)": interval(
+                *np.array([each.value, each.lower, each.upper], float)
+            ),
             "Better than chance": "yes" if each.beat_chance else "not shown",
             "Judged in": each.judged_in,
             "Patients (events)": f"{each.patients:,} ({each.events:,})",

@@ -12,11 +12,19 @@ from habitome.report.page import Report
 
 def build(result: PreparedCohort) -> Report:
     table = result.table
-    shown = table[[name for name in ("subject", "lesion", "modality", "rater", "scan") if table[name].nunique() > 1]]
+    shown = table[
+        [
+            name
+            for name in ("subject", "lesion", "modality", "rater", "scan")
+            if table[name].nunique() > 1
+        ]
+    ]
     shown = (shown if "subject" in shown else pd.concat([table["subject"], shown], axis=1)).rename(
         columns=str.capitalize
     )
-    effects = ["; ".join(effects_in_words(scan)) or "Only resampled" for scan in table.to_dict("records")]
+    effects = [
+        "; ".join(effects_in_words(scan)) or "Only resampled" for scan in table.to_dict("records")
+    ]
     values = {
         "result": result,
         "remarks": remarks(result.preparation),

@@ -1,4 +1,6 @@
-"""The page of `feature_icc`: grades, a forest plot, and Bland-Altman plots of the best and worst features."""
+"""The page of `feature_icc`: grades, a forest plot, and Bland-Altman plots of the best and worst
+features.
+"""
 
 import re
 
@@ -50,7 +52,9 @@ def build(result: FeatureICC) -> Report:
         "meaning": meaning,
         "features": chosen["feature"].nunique(),
         "passed": result.passed,
-        "strata": {name: list(rows.query("passes")["feature"]) for name, rows in chosen.groupby("stratum")},
+        "strata": {
+            name: list(rows.query("passes")["feature"]) for name, rows in chosen.groupby("stratum")
+        },
         "raters": result.raters,
         "subjects": (chosen.loc[chosen["cause"] == "", "subjects"].min(), chosen["subjects"].max()),
         "grades": _grades(result),
@@ -96,7 +100,9 @@ def _estimates(chosen: pd.DataFrame) -> pd.DataFrame:
 
 
 def _forest(chosen: pd.DataFrame, strata: list[str], threshold: float) -> Figure:
-    """Features by class and then by their least lower limit; of very many, the best and the worst."""
+    """Features by class and then by their least lower limit; of very many,
+    the best and the worst.
+    """
     least_limits = chosen.groupby("feature", sort=False)["lower"].min()
     names = list(least_limits.sort_values(ascending=False, kind="stable").index)
     half = MOST_FEATURES // 2
@@ -107,7 +113,10 @@ def _forest(chosen: pd.DataFrame, strata: list[str], threshold: float) -> Figure
     else:
         rows = sorted(((*_class_and_label(name), name) for name in names), key=lambda row: row[0])
     groups, labels, names = (list(part) for part in zip(*rows, strict=True))
-    tables = [chosen[chosen["stratum"] == stratum].set_index("feature").reindex(names) for stratum in strata]
+    tables = [
+        chosen[chosen["stratum"] == stratum].set_index("feature").reindex(names)
+        for stratum in strata
+    ]
     panels = [
         Panel(
             shortened(stratum, 64 // len(strata)) or "ICC with its 95% confidence interval",
@@ -127,7 +136,9 @@ def _class_and_label(feature: str) -> tuple[str, str]:
 
 
 def _bland_altman(result: FeatureICC) -> Figure:
-    """The best on the left and the worst on the right: three of each, or one of each for every stratum."""
+    """The best on the left and the worst on the right: three of each, or one of each for every
+    stratum.
+    """
     strata = list(result.raters)[:MOST_STRATA]
     shown = list(result.extremes)
     if len(strata) > 1:

@@ -15,7 +15,12 @@ from habitome.cohort import failure_table
 from habitome.errors import listed
 from habitome.output import file_name
 from habitome.report.page import Report, interval, number
-from habitome.report.screen_figures import class_title, example_figure, experiment_titles, forest_figure
+from habitome.report.screen_figures import (
+    class_title,
+    example_figure,
+    experiment_titles,
+    forest_figure,
+)
 from habitome.screening import EDGE_BOUND, Screen
 from habitome.screening.contours import CHANGE_MM
 from habitome.screening.medians import RESAMPLES
@@ -58,7 +63,10 @@ class Section:
         kinds = np.array([feature_class(name) for name in self.verdict.settings.features])
         for kind in dict.fromkeys(kinds):
             precise = np.flatnonzero(self.precise & (kinds == kind))
-            names = [self.labels[i].split()[-1] + ("†" if self.verdict.traces_edge[i] else "") for i in precise]
+            names = [
+                self.labels[i].split()[-1] + ("†" if self.verdict.traces_edge[i] else "")
+                for i in precise
+            ]
             yield class_title(kind), f"{len(precise)} of {np.sum(kinds == kind)}", ", ".join(names)
 
     def experiments(self) -> pd.DataFrame:
@@ -67,13 +75,19 @@ class Section:
             (self.titles[name], self._compared(name), f"{lesions[name]:,}", *(~passes).sum(axis=-1))
             for name, passes in zip(self.verdict.experiments, self.verdict.passes, strict=True)
         ]
-        return pd.DataFrame(rows, columns=["Experiment", "Compares", "Lesions", *(f"Fail {p}" for p in PROTOCOLS)])
+        return pd.DataFrame(
+            rows, columns=["Experiment", "Compares", "Lesions", *(f"Fail {p}" for p in PROTOCOLS)]
+        )
 
     def _compared(self, experiment: str) -> str:
         settings, simulated = self.verdict.settings, set(self.raters["simulated"])
-        contours = listed("simulated contours" if each else "the raters' contours" for each in sorted(simulated))
+        contours = listed(
+            "simulated contours" if each else "the raters' contours" for each in sorted(simulated)
+        )
         return {
-            "repeatability": "real repeated scans" if len(self.retests) else "the scan and a simulated retest",
+            "repeatability": "real repeated scans"
+            if len(self.retests)
+            else "the scan and a simulated retest",
             "radius": "radii of {} and {} voxels".format(*settings.radii),
             "bin_width": "bin widths of {:g} and {:g}".format(*settings.bin_widths),
             "delineation": contours,
@@ -98,25 +112,38 @@ class Section:
     def _fails(self, feature: int, protocol: str) -> str:
         passes = self.verdict.passes[:, PROTOCOLS.index(protocol), feature]
         return listed(
-            self.titles[name].lower() for name, ok in zip(self.verdict.experiments, passes, strict=True) if not ok
+            self.titles[name].lower()
+            for name, ok in zip(self.verdict.experiments, passes, strict=True)
+            if not ok
         )
 
     def details(self) -> pd.DataFrame:
         """Each feature's median lower limits with their bootstrap intervals, and why it fails."""
         chosen = self.table[self.table["protocol"] == self.protocol]
-        limits = chosen[["lower", "lower_boot_lower", "lower_boot_upper"]].to_numpy().reshape(len(self.labels), -1, 3)
+        limits = (
+            chosen[["lower", "lower_boot_lower", "lower_boot_upper"]]
+            .to_numpy()
+            .reshape(len(self.labels), -1, 3)
+        )
         rows = []
         for feature, overruled in enumerate(self.verdict.overruled(self.protocol)):
             fails = self._fails(feature, self.protocol)
             verdict = f"Fails {fails}" if fails else "Precise"
             if overruled:
                 verdict += f"; {overruled} on request"
-            cells = [number(cell[0]) if np.isnan(cell[1]) else interval(*cell) for cell in limits[feature]]
+            cells = [
+                number(cell[0]) if np.isnan(cell[1]) else interval(*cell)
+                for cell in limits[feature]
+            ]
             rows.append((self.labels[feature], verdict, *cells))
-        return pd.DataFrame(rows, columns=["Feature", "Verdict", *map(self.titles.get, self.verdict.experiments)])
+        return pd.DataFrame(
+            rows, columns=["Feature", "Verdict", *map(self.titles.get, self.verdict.experiments)]
+        )
 
     def disagreements(self) -> pd.DataFrame:
-        """The features that pass under one protocol only, in the experiment that parts them most."""
+        """The features that pass under one protocol only,
+        in the experiment that parts them most.
+        """
         passed = [self.verdict.passed(protocol) for protocol in PROTOCOLS]
         rows = []
         for feature in np.flatnonzero(passed[0] != passed[1]):
@@ -125,15 +152,31 @@ class Section:
             worst = int(np.argmin(medians[:, failing, 1]))
             cells = [interval(*each) for each in medians[worst]]
             rows.append(
-                (self.labels[feature], PROTOCOLS[failing], self.titles[self.verdict.experiments[worst]], *cells)
+                (
+                    self.labels[feature],
+                    PROTOCOLS[failing],
+                    self.titles[self.verdict.experiments[worst]],
+                    *cells,
+                )
             )
-        return pd.DataFrame(rows, columns=["Feature", "Fails under", "Experiment", *(f"ICC, {p}" for p in PROTOCOLS)])
+        return pd.DataFrame(
+            rows,
+            columns=["Feature", "Fails under", "Experiment", *(f"ICC, {p}" for p in PROTOCOLS)],
+        )
 
     def edge_features(self) -> pd.DataFrame:
         edges = self.verdict.edge_correlation
-        order = [feature for feature in np.argsort(-np.abs(edges), kind="stable") if self.verdict.traces_edge[feature]]
-        rows = [(self.labels[i], number(edges[i]), "yes" if self.precise[i] else "no") for i in order]
-        return pd.DataFrame(rows, columns=["Feature", "Correlation with the kernel's voxel count", "Precise"])
+        order = [
+            feature
+            for feature in np.argsort(-np.abs(edges), kind="stable")
+            if self.verdict.traces_edge[feature]
+        ]
+        rows = [
+            (self.labels[i], number(edges[i]), "yes" if self.precise[i] else "no") for i in order
+        ]
+        return pd.DataFrame(
+            rows, columns=["Feature", "Correlation with the kernel's voxel count", "Precise"]
+        )
 
     def overlaps(self) -> pd.DataFrame:
         pairs = self.raters.groupby(["rater_a", "rater_b"], sort=False)["dice"]
@@ -160,7 +203,10 @@ class Section:
         if self.chosen is None:
             return None
         lesion, iccs = self.chosen.lesion, self.verdict.retest_iccs
-        columns = [(role, self.labels[feature], iccs[lesion, feature]) for feature, role in self.chosen.roles.items()]
+        columns = [
+            (role, self.labels[feature], iccs[lesion, feature])
+            for feature, role in self.chosen.roles.items()
+        ]
         return self.verdict.rows[lesion].name, example_figure(
             self.chosen.pictures, columns, self.titles["repeatability"]
         )
@@ -171,7 +217,11 @@ def methods_values(result: Screen) -> dict[str, Any]:
     table = result.table
     return {
         "sections": [
-            Section(verdict, table[table["modality"] == verdict.modality], result.examples.get(verdict.modality))
+            Section(
+                verdict,
+                table[table["modality"] == verdict.modality],
+                result.examples.get(verdict.modality),
+            )
             for verdict in result.verdicts
         ],
         "options": result.options,
@@ -186,7 +236,9 @@ def build(result: Screen) -> Report:
     screening = methods_values(result)
     sections = screening["sections"]
     figures = {f"forest{section.suffix}": forest_figure(section.verdict) for section in sections}
-    figures |= {f"examples{section.suffix}": section.example[1] for section in sections if section.example}
+    figures |= {
+        f"examples{section.suffix}": section.example[1] for section in sections if section.example
+    }
     noted = defaultdict(list)
     for row, notes in result.notes.items():
         for note in notes:
@@ -197,7 +249,9 @@ def build(result: Screen) -> Report:
         "other": PROTOCOLS[1 - PROTOCOLS.index(result.options.protocol)],
         "preparation": result.preparation,
         "failures": failure_table(result.failures).rename(columns=str.capitalize),
-        "notes": pd.DataFrame([(note, listed(names)) for note, names in noted.items()], columns=["Note", "Where"]),
+        "notes": pd.DataFrame(
+            [(note, listed(names)) for note, names in noted.items()], columns=["Note", "Where"]
+        ),
         "edge_bound": EDGE_BOUND,
     }
     return Report("screen.html", values, figures)

@@ -22,7 +22,12 @@ _SIDE, _HEAD, _FOOT, _TILE = 0.25, 0.5, 0.25, 1.39
 
 def experiment_titles(verdict: Verdict) -> dict[str, str]:
     retest = "Retest" if len(verdict.retests()) else "Simulated retest"
-    return {"repeatability": retest, "radius": "Radius", "bin_width": "Bin width", "delineation": "Contour"}
+    return {
+        "repeatability": retest,
+        "radius": "Radius",
+        "bin_width": "Bin width",
+        "delineation": "Contour",
+    }
 
 
 def class_title(kind: str) -> str:
@@ -30,28 +35,48 @@ def class_title(kind: str) -> str:
 
 
 def forest_figure(verdict: Verdict) -> Figure:
-    """A panel for each experiment and one for the edge, with each class's features from best to worst."""
+    """A panel for each experiment and one for the edge, with each class's features from best to
+    worst.
+    """
     protocol, threshold = verdict.options.protocol, verdict.options.threshold
     chosen = PROTOCOLS.index(protocol)
     kinds = [feature_class(name) for name in verdict.settings.features]
-    order = np.lexsort((-verdict.medians[:, chosen, 1].min(axis=0), [kinds.index(kind) for kind in kinds]))
+    order = np.lexsort(
+        (-verdict.medians[:, chosen, 1].min(axis=0), [kinds.index(kind) for kind in kinds])
+    )
     titles = experiment_titles(verdict)
     panels = [
-        Panel(f"{titles[name]}\nICC", medians[chosen], passes[chosen], threshold, medians[1 - chosen, 1])
+        Panel(
+            f"{titles[name]}\nICC",
+            medians[chosen],
+            passes[chosen],
+            threshold,
+            medians[1 - chosen, 1],
+        )
         for name, medians, passes in zip(
-            verdict.experiments, verdict.medians[..., order], verdict.passes[..., order], strict=True
+            verdict.experiments,
+            verdict.medians[..., order],
+            verdict.passes[..., order],
+            strict=True,
         )
     ]
     edge = np.abs(verdict.edge_correlation[order])
     panels.append(Panel("Edge\n|correlation|", np.stack([edge] * 3), edge < EDGE_BOUND, EDGE_BOUND))
     labels = [short_name(name).split()[-1] for name in verdict.names[order]]
     return forest_plot(
-        labels, [class_title(kinds[i]) for i in order], verdict.precise(protocol)[order].tolist(), panels
+        labels,
+        [class_title(kinds[i]) for i in order],
+        verdict.precise(protocol)[order].tolist(),
+        panels,
     )
 
 
-def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, float]], retest: str) -> Figure:
-    """The scan above its retest, then each map over them. `columns` give each map's role, name and ICC.
+def example_figure(
+    example: ExampleSlice, columns: Sequence[tuple[str, str, float]], retest: str
+) -> Figure:
+    """The scan above its retest, then each map over them.
+
+    `columns` give each map's role, name and ICC.
 
     `retest` is the title of the second row.
     """
@@ -66,7 +91,8 @@ def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, floa
     box = (_SIDE / PAGE_WIDTH, _FOOT / total, len(tiles) * width / PAGE_WIDTH, 2 * height / total)
     axes = figure.add_axes(box)
     axes.set_axis_off()
-    pixels = np.dstack([picture * 255, np.full(picture.shape[:2], 255)]).astype(np.uint8)  # RGBA bytes draw fastest
+    # RGBA bytes draw fastest.
+    pixels = np.dstack([picture * 255, np.full(picture.shape[:2], 255)]).astype(np.uint8)
     axes.imshow(pixels, extent=(0, len(tiles), 2, 0), aspect="auto", interpolation="none")
     axes.vlines(range(1, len(tiles)), 0, 2, color="white", linewidth=2)
     axes.hlines(1, 0, len(tiles), color="white", linewidth=2)
@@ -76,14 +102,18 @@ def example_figure(example: ExampleSlice, columns: Sequence[tuple[str, str, floa
         kind, name = label.split()
         axes.text(column + 0.5, -0.33 / height, role, ha="center", weight="bold", size=8)
         size = min(7, 125 * width / len(name))
-        axes.text(column + 0.5, -0.06 / height, f"{class_title(kind)}\n{name}", ha="center", size=size)
+        axes.text(
+            column + 0.5, -0.06 / height, f"{class_title(kind)}\n{name}", ha="center", size=size
+        )
         axes.text(column + 0.5, 2 + 0.16 / height, f"ICC {number(icc)}", ha="center", size=8)
     return figure
 
 
 def _painted(grey: Array, maps: Array) -> Array:
     """A map and its retest on one colour scale, so that a shift between them shows."""
-    return np.where(np.isfinite(maps)[..., None], colormaps["viridis"](_scaled(maps, maps))[..., :3], grey)
+    return np.where(
+        np.isfinite(maps)[..., None], colormaps["viridis"](_scaled(maps, maps))[..., :3], grey
+    )
 
 
 def _scaled(values: Array, typical: Array, spare: float = 0) -> Array:

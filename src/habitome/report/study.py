@@ -1,4 +1,6 @@
-"""The page of a study: that of its models, with the screen and the habitats that gave their predictors."""
+"""The page of a study: that of its models, with the screen and the habitats that gave their
+predictors.
+"""
 
 import numpy as np
 import pandas as pd
@@ -39,11 +41,18 @@ def _fractions(result: Study) -> Figure:
     axes = figure.add_axes((0.09, 0.13, 0.75, 0.82))
     places = np.arange(fractions.shape[1])
     for event, (name, colour) in enumerate((("No event", GREY), ("Event", COLOURS[5]))):
-        values, centres = fractions[result.outcome == event].to_numpy(), places + 0.36 * event - 0.18
+        values = fractions[result.outcome == event].to_numpy()
+        centres = places + 0.36 * event - 0.18
         jitter = (np.arange(len(values)) * 0.618034 % 1 - 0.5) * 0.2
-        (dots,) = axes.plot((centres + jitter[:, None]).ravel(), values.ravel(), "o^"[event], label=name)
-        dots.set(color=colour, alpha=0.7, markersize=4, markeredgewidth=0, rasterized=len(values) > 200)
-        axes.hlines(np.median(values, axis=0), centres - 0.14, centres + 0.14, color="black", zorder=3)
+        (dots,) = axes.plot(
+            (centres + jitter[:, None]).ravel(), values.ravel(), "o^"[event], label=name
+        )
+        dots.set(
+            color=colour, alpha=0.7, markersize=4, markeredgewidth=0, rasterized=len(values) > 200
+        )
+        axes.hlines(
+            np.median(values, axis=0), centres - 0.14, centres + 0.14, color="black", zorder=3
+        )
     axes.set(ylabel="Share of the tumour", ylim=(-0.02, 1.02), xlim=(-0.6, len(places) - 0.4))
     axes.set_xticks(places, [f"Habitat {place + 1}" for place in places])
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1))

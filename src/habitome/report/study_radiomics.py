@@ -1,4 +1,6 @@
-"""The part of a study's page that sets its habitats beside radiomics and the other conventional models."""
+"""The part of a study's page that sets its habitats beside radiomics and the other conventional
+models.
+"""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -10,7 +12,14 @@ from habitome.report.features import radiomics_text
 from habitome.report.model import tested_splits
 from habitome.report.model_findings import best_conventional, comparison, ranking_text
 from habitome.study import Study
-from habitome.study.radiomics import HABITAT_RADIOMICS, RADIOMICS, RING_RADIOMICS, SUV, SUV_MAX, modality_model
+from habitome.study.radiomics import (
+    HABITAT_RADIOMICS,
+    RADIOMICS,
+    RING_RADIOMICS,
+    SUV,
+    SUV_MAX,
+    modality_model,
+)
 
 _DESCRIPTIONS = {
     "habitat": "the habitats' shares and layout, and volume",
@@ -28,11 +37,15 @@ def radiomics_values(study: Study) -> dict[str, object] | None:
         return None
     splits = tested_splits(study)
     by_modality = {
-        modality_model(name): name for name in study.radiomics.bins if modality_model(name) in study.model.risks
+        modality_model(name): name
+        for name in study.radiomics.bins
+        if modality_model(name) in study.model.risks
     }
     return {
         "models": _models(study, splits, by_modality),
-        "comparisons": [(split, list(_comparisons(study, split, list(by_modality)))) for split in splits],
+        "comparisons": [
+            (split, list(_comparisons(study, split, list(by_modality)))) for split in splits
+        ],
         "method": radiomics_text(study.radiomics.plans(study.model.habitats.recipe.preparation)),
         "fewest_voxels": FEWEST_VOXELS,
     }
@@ -60,7 +73,10 @@ def _models(study: Study, splits: list[str], by_modality: dict[str, str]) -> pd.
 
 def _comparisons(study: Study, split: str, modality_models: list[str]) -> Iterator[str]:
     if best := best_conventional(study, split):
-        yield f"Of the conventional models, {best} had the highest {study.model.endpoint.ranking_name}."
+        yield (
+            f"Of the conventional models, {best} had the highest "
+            f"{study.model.endpoint.ranking_name}."
+        )
         for model in (each.name for each in study.sets if each.role == "imaging"):
             yield comparison(study.evaluation.last, split, model, best)
     for one, other in combinations(modality_models, 2):

@@ -32,7 +32,11 @@ def risk_group_figure(shown: Sequence[Assessment], endpoint: Endpoint, *, titled
 
 def _contrast(groups: RiskStrata) -> str:
     ratio = groups.metrics["hazard_ratio"]
-    test, p = ("log-rank p", groups.metrics["log_rank"].p) if "log_rank" in groups.metrics else ("p", ratio.p)
+    test, p = (
+        ("log-rank p", groups.metrics["log_rank"].p)
+        if "log_rank" in groups.metrics
+        else ("p", ratio.p)
+    )
     tested = "" if math.isnan(p) else f", {test} {'= ' * (p >= 0.001)}{p_value(p)}"
     return f"HR {interval(*ratio[:3])}{tested}"
 
@@ -42,7 +46,15 @@ def _curves(axes: Axes, groups: RiskStrata, endpoint: Endpoint) -> None:
     for (name, curve), (colour, style) in zip(groups.curves.items(), _STYLES, strict=True):
         times, share = np.append(0, curve.times), np.append(start, curve.share)
         axes.step(times, share, style, where="post", color=colour, linewidth=1.3, label=name)
-        axes.fill_between(curve.times, curve.lower, curve.upper, step="post", color=colour, alpha=0.15, linewidth=0)
+        axes.fill_between(
+            curve.times,
+            curve.lower,
+            curve.upper,
+            step="post",
+            color=colour,
+            alpha=0.15,
+            linewidth=0,
+        )
     for horizon in endpoint.horizons:
         axes.axvline(horizon, color=GREY, linewidth=0.6, linestyle=":")
     longest = max(curve.times[-1] for curve in groups.curves.values()) or 1
@@ -57,8 +69,27 @@ def _numbers_at_risk(axes: Axes, groups: RiskStrata) -> None:
         return -(0.52 + 0.14 * row) / _HEIGHT
 
     axes.text(-0.07, height(0), "At risk", ha="right", size=7.5, transform=axes.transAxes)
-    for row, ((name, curve), (colour, _)) in enumerate(zip(groups.curves.items(), _STYLES, strict=True), start=1):
-        axes.text(-0.07, height(row), name.split()[0], ha="right", color=colour, size=7.5, transform=axes.transAxes)
-        for mark, count in zip(groups.marks, curve.at_risk[curve.times.searchsorted(groups.marks)], strict=True):
+    for row, ((name, curve), (colour, _)) in enumerate(
+        zip(groups.curves.items(), _STYLES, strict=True), start=1
+    ):
+        axes.text(
+            -0.07,
+            height(row),
+            name.split()[0],
+            ha="right",
+            color=colour,
+            size=7.5,
+            transform=axes.transAxes,
+        )
+        for mark, count in zip(
+            groups.marks, curve.at_risk[curve.times.searchsorted(groups.marks)], strict=True
+        ):
             size = 7.5 if curve.patients < 10_000 else 6
-            axes.text(mark, height(row), f"{count:,.0f}", ha="center", size=size, transform=axes.get_xaxis_transform())
+            axes.text(
+                mark,
+                height(row),
+                f"{count:,.0f}",
+                ha="center",
+                size=size,
+                transform=axes.get_xaxis_transform(),
+            )

@@ -1,7 +1,7 @@
 """What the slice viewer needs, and the colour tables that show the same habitats in other viewers.
 
-The page lists every lesion, but holds only the first few lesions' slices. The others are scripts beside it, which are
-the only files that a browser lets a page from the disk load.
+The page lists every lesion, but holds only the first few lesions' slices. The others are scripts
+beside it, which are the only files that a browser lets a page from the disk load.
 """
 
 import base64
@@ -29,18 +29,25 @@ Files = dict[str, Callable[[], bytes]]
 
 
 def viewer(result: Habitats, names: Sequence[str], count: int) -> tuple[dict[str, object], Files]:
-    """The template's values, and the files to write. `names` are the lesions', and `count` is of the habitats."""
+    """The template's values, and the files to write.
+
+    `names` are the lesions', and `count` is of the habitats.
+    """
     keys = [_key(name, view) for name, view in result.views.items()]
     views = list(zip(keys, result.views.values(), strict=True))
     meanings = [f": {name}" for name in result.model.names] if result.model else []
-    habitats = [f"Habitat {number}{meaning}" for number, meaning in enumerate(meanings or [""] * count, 1)]
+    habitats = [
+        f"Habitat {number}{meaning}" for number, meaning in enumerate(meanings or [""] * count, 1)
+    ]
     values: dict[str, object] = {
         "lesions": _lesions(result, names, keys),
         "embedded": {key: json.loads(_as_json(view)) for key, view in views[:_EMBEDDED]},
         "habitats": habitats,
         "colours": PALETTE[:count],
     }
-    files: Files = {f"slices/{key}.js": partial(_script, key, view) for key, view in views[_EMBEDDED:]}
+    files: Files = {
+        f"slices/{key}.js": partial(_script, key, view) for key, view in views[_EMBEDDED:]
+    }
     files["colours_slicer.ctbl"] = partial(_slicer_table, habitats)
     files["colours_itksnap.txt"] = partial(_itksnap_table, habitats)
     return values, files
@@ -49,28 +56,43 @@ def viewer(result: Habitats, names: Sequence[str], count: int) -> tuple[dict[str
 def links(lesions: pd.DataFrame, texts: Iterable[str]) -> pd.Series:
     """Cells for a table, each of which opens its lesion in the viewer."""
     cells = [
-        Markup('<a href="#{}">{}</a>').format(urlencode({"patient": subject, "lesion": lesion}), text)
+        Markup('<a href="#{}">{}</a>').format(
+            urlencode({"patient": subject, "lesion": lesion}), text
+        )
         for subject, lesion, text in zip(lesions.subject, lesions.lesion, texts, strict=True)
     ]
     return pd.Series(cells, lesions.index, dtype=object)
 
 
-def _lesions(result: Habitats, names: Sequence[str], keys: Sequence[str]) -> list[dict[str, object]]:
-    """What is said beside each picture. Lesions that were left out follow, with the reason and no picture."""
+def _lesions(
+    result: Habitats, names: Sequence[str], keys: Sequence[str]
+) -> list[dict[str, object]]:
+    """What is said beside each picture.
+
+    Lesions that were left out follow, with the reason and no picture.
+    """
     features = result.features
     cautions = defaultdict(list)
     for subject, lesion, caution in result.cautions.to_numpy():
         cautions[subject, lesion].append(result.run.as_typed(caution))
     for failure in dict.fromkeys(result.failures):
         cautions[failure.subject, failure.lesion].append(result.run.as_typed(failure.cause))
-    shares = fractions_of(features, result.model.count).round(4).to_numpy().tolist() if result.model else None
+    shares = (
+        fractions_of(features, result.model.count).round(4).to_numpy().tolist()
+        if result.model
+        else None
+    )
 
     def entry(subject: str, lesion: str, name: str) -> dict[str, object]:
-        said = {"cautions": cautions.pop((subject, lesion), []), "risk": result.risks.get(subject, "")}
+        said = {
+            "cautions": cautions.pop((subject, lesion), []),
+            "risk": result.risks.get(subject, ""),
+        }
         return {"subject": subject, "lesion": lesion, "name": name, **said}
 
     lesions = [
-        entry(subject, lesion, name) | {"key": key, "ml": round(ml, 2), "shares": shares and shares[number]}
+        entry(subject, lesion, name)
+        | {"key": key, "ml": round(ml, 2), "shares": shares and shares[number]}
         for number, (subject, lesion, ml, name, key) in enumerate(
             zip(features.subject, features.lesion, features.volume_ml, names, keys, strict=True)
         )
@@ -82,12 +104,16 @@ def _lesions(result: Habitats, names: Sequence[str], keys: Sequence[str]) -> lis
 
 
 def _key(name: str, view: View) -> str:
-    """Files are named by their content, so a page that is copied beside another run's never shows its patients."""
+    """Files are named by their content, so a page that is copied beside another run's never shows
+    its patients.
+    """
     return hashlib.sha256(json.dumps(name).encode() + _as_json(view).encode()).hexdigest()[:16]
 
 
 def _as_json(view: View) -> str:
-    return json.dumps([asdict(stack) for stack in view], default=lambda packed: base64.b64encode(packed).decode())
+    return json.dumps(
+        [asdict(stack) for stack in view], default=lambda packed: base64.b64encode(packed).decode()
+    )
 
 
 def _script(key: str, view: View) -> bytes:
@@ -101,7 +127,10 @@ def _rgb(number: int) -> str:
 def _slicer_table(habitats: Sequence[str]) -> bytes:
     """Slicer splits a line at spaces, and shows underscores as spaces."""
     lines = ["# Color table file", f"# {len(habitats) + 1} values", "0 Background 0 0 0 0"]
-    lines += [f"{number} {'_'.join(name.split())} {_rgb(number)} 255" for number, name in enumerate(habitats, 1)]
+    lines += [
+        f"{number} {'_'.join(name.split())} {_rgb(number)} 255"
+        for number, name in enumerate(habitats, 1)
+    ]
     return "".join(f"{line}\n" for line in lines).encode()
 
 

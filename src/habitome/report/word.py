@@ -21,7 +21,8 @@ _MOST_PICTURE_HEIGHT = Mm(205)
 _SMALL = Pt(8.5)
 _STYLES = {"h1": "Title", "h2": "Heading 1", "h3": "Heading 2", "p": None}
 _BOXED, _RULED = "Table Grid", "Light Shading"
-_HEADING_ROW_ONLY = "0620"  # which parts of a table's style apply: no bands, and no bold first column
+# Which parts of a table's style apply: no bands, and no bold first column.
+_HEADING_ROW_ONLY = "0620"
 _MOST_ROWS_UNBROKEN = 20
 
 
@@ -34,7 +35,9 @@ def as_docx(body: HtmlElement, pictures: Mapping[str, bytes]) -> bytes:
     # python-docx stamps each member with the present time. A bare ZipInfo has 1980, as Word's do.
     with zipfile.ZipFile(saved) as source, zipfile.ZipFile(undated, "w") as target:
         for name in sorted(source.namelist()):
-            target.writestr(zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED, compresslevel=1)
+            target.writestr(
+                zipfile.ZipInfo(name), source.read(name), zipfile.ZIP_DEFLATED, compresslevel=1
+            )
     return undated.getvalue()
 
 
@@ -100,7 +103,8 @@ def _add_picture(document: Document, png: bytes) -> None:
     paragraph = _centred(document.add_paragraph())
     picture = paragraph.add_run().add_picture(io.BytesIO(png))
     scale = min(1, _TEXT_WIDTH / picture.width, _MOST_PICTURE_HEIGHT / picture.height)
-    picture.width, picture.height = Emu(int(picture.width * scale)), Emu(int(picture.height * scale))
+    picture.width = Emu(int(picture.width * scale))
+    picture.height = Emu(int(picture.height * scale))
 
 
 def _add_flow(document: Document, flow: HtmlElement) -> None:

@@ -14,11 +14,15 @@ _PREDICTORS = {
     r"msi_(\d+)_(\d+)": r"Habitat \1 touching habitat \2",
     r"(?:(.+)_)?log_(SUVmax|SUVpeak|SUVmean|MTV|TLG)": r"\1 \2 (log)",
 }
-_RADIOMIC = re.compile(r"(.+)_(firstorder|shape|shape2D|pet|glcm|glrlm|glszm|gldm|ngtdm)_([A-Za-z\d]+)")
+_RADIOMIC = re.compile(
+    r"(.+)_(firstorder|shape|shape2D|pet|glcm|glrlm|glszm|gldm|ngtdm)_([A-Za-z\d]+)"
+)
 _CLASSES = {"firstorder": "", "shape": "", "shape2D": "2D", "pet": ""}
 _WORD = re.compile(r"SUV[a-z]+|\dD|[A-Z]+\d*(?![a-z])|[A-Z][a-z]+\d(?!D)|[A-Za-z][a-z]*|\d+")
 # A name in quotes or in a path is the user's own.
-_MODEL = re.compile(r"(?<![\w'/\\.-])((habitat|ring)_radiomics|radiomics_[A-Z]\w*|suv_max)(?![\w/\\]|\.\w)")
+_MODEL = re.compile(
+    r"(?<![\w'/\\.-])((habitat|ring)_radiomics|radiomics_[A-Z]\w*|suv_max)(?![\w/\\]|\.\w)"
+)
 
 
 def in_words(column: str) -> str:
@@ -48,4 +52,6 @@ def model_names_in_words(text: str) -> str:
     >>> model_names_in_words("The habitat_radiomics model beat suv_max.")
     'The habitat radiomics model beat SUVmax.'
     """
-    return _MODEL.sub(lambda name: "SUVmax" if name[0] == "suv_max" else name[0].replace("_", " "), text)
+    return _MODEL.sub(
+        lambda name: "SUVmax" if name[0] == "suv_max" else name[0].replace("_", " "), text
+    )

@@ -19,22 +19,31 @@ _MOST_THREADS = 16  # on one lesion, at about 40 MB each
 
 
 class Agreement(NamedTuple):
-    """`iccs` is (protocol, statistic, feature), clipped to [0, 1]. `voxels` counts those behind each feature."""
+    """`iccs` is (protocol, statistic, feature), clipped to [0, 1].
+
+    `voxels` counts those behind each feature.
+    """
 
     iccs: Floats
     voxels: Floats
 
 
 def gather(
-    maps_of: Callable[[slice], Sequence[Floats]], comparisons: Sequence[Sequence[int]], centres: Array, jobs: int
+    maps_of: Callable[[slice], Sequence[Floats]],
+    comparisons: Sequence[Sequence[int]],
+    centres: Array,
+    jobs: int,
 ) -> tuple[list[VoxelSums], Layout]:
-    """The sums of each comparison between the maps of the voxels `centres`, which `maps_of` gives by slab."""
+    """The sums of each comparison between the maps of the voxels `centres`, which `maps_of` gives
+    by slab.
+    """
     layout = Layout.of(centres)
 
     def sums(slab: slice) -> list[VoxelSums]:
         return slab_sums(maps_of(slab), comparisons, layout, slab)
 
-    halves = [half for slab in slabs(centres) for half in _halved(slab)]  # a thread holds several maps of its slab
+    # A thread holds several maps of its slab.
+    halves = [half for slab in slabs(centres) for half in _halved(slab)]
     return reduce(_merged, in_threads(sums, halves, min(jobs, _MOST_THREADS))), layout
 
 
@@ -57,7 +66,8 @@ def both_protocols(experiment: str, sums: VoxelSums, layout: Layout) -> Agreemen
         published = prior_estimate(lesion_squares(without_dust(sums, min_max=True)), CONFIDENCE)
     else:
         published = estimate(squares, form, CONFIDENCE)
-    if experiment == "delineation":  # the raters are a sample too, which only Satterthwaite's limits allow for
+    # The raters are a sample too, which only Satterthwaite's limits allow for.
+    if experiment == "delineation":
         lower, upper = np.minimum(lower, published.lower), np.maximum(upper, published.upper)
     voxels = sums.moments.n.sum(axis=0)
     iccs = np.clip([(coefficient(squares, form), lower, upper), published[:3]], 0, 1)

@@ -30,28 +30,36 @@ def require_one_lattice(contours: Mapping[str, Scans]) -> None:
         offsets = first_grid.indices(grid.points(own)) - own
         if np.abs(offsets - np.rint(offsets[0])).max() > SAME_PLACE:
             raise InputError(
-                f"Raters {first_rater} and {rater} have images on different grids. Give every rater the same "
-                "image, or tell the scans apart in a column scan."
+                f"Raters {first_rater} and {rater} have images on different grids. Give every "
+                "rater the same image, or tell the scans apart in a column scan."
             )
 
 
 def simulated_contours(prepared: Prepared, spacing: float, seed: int) -> dict[str, Scans]:
-    """The contour as it is, grown, shrunk, and with its surface pushed in and out in smooth waves."""
+    """The contour as it is, grown, shrunk,
+    and with its surface pushed in and out in smooth waves.
+    """
     by_focus = [redrawn(focus, seed) for focus in resampled_foci(prepared, spacing)]
-    return {name: Scans.from_foci(prepared, [contours[name] for contours in by_focus]) for name in by_focus[0]}
+    return {
+        name: Scans.from_foci(prepared, [contours[name] for contours in by_focus])
+        for name in by_focus[0]
+    }
 
 
 def redrawn(lesion: Lesion, seed: int) -> dict[str, Lesion]:
     """One focus under each of the simulated contours."""
     from scipy.ndimage import distance_transform_edt
 
-    change = max(CHANGE_MM, *np.compress(np.array(lesion.mask.shape) > 1, lesion.image.grid.spacing))
+    change = max(
+        CHANGE_MM, *np.compress(np.array(lesion.mask.shape) > 1, lesion.image.grid.spacing)
+    )
     near = cut_close(lesion, voxels_across(6 * change, lesion.image.grid))
     spacing = near.image.grid.spacing
     # Beyond the scan's edge is outside the lesion, except above and below a single slice.
     border = [(int(size > 1),) * 2 for size in near.mask.shape]
     padded, inner = np.pad(near.mask, border), tuple(slice(pad, -pad or None) for pad, _ in border)
-    outside = (distance_transform_edt(~padded, spacing) - distance_transform_edt(padded, spacing))[inner]
+    signed = distance_transform_edt(~padded, spacing) - distance_transform_edt(padded, spacing)
+    outside = signed[inner]
     outside -= np.sign(outside) * min(spacing) / 2  # from the surface, which lies between voxels
     random = lesion_random(near, seed)
     contours = {"original": near}
@@ -64,11 +72,16 @@ def redrawn(lesion: Lesion, seed: int) -> dict[str, Lesion]:
 
 def _waves(lesion: Lesion, random: np.random.Generator) -> Array:
     """A smooth field of variance 1, placed by the lesion and not by the array's corner."""
-    sides = zip(lesion.mask.shape, bounding_box(lesion.mask), lesion.image.grid.spacing, strict=True)
+    sides = zip(
+        lesion.mask.shape, bounding_box(lesion.mask), lesion.image.grid.spacing, strict=True
+    )
     positions = [(np.arange(size) - side.start) * step for size, side, step in sides]
     directions = random.normal(size=(3, _WAVES))
     directions *= 2 * np.pi / _WAVELENGTH_MM / np.linalg.norm(directions, axis=0)
-    z, y, x = (np.exp(1j * np.outer(along, turn)) for along, turn in zip(positions, directions, strict=True))
+    z, y, x = (
+        np.exp(1j * np.outer(along, turn))
+        for along, turn in zip(positions, directions, strict=True)
+    )
     z *= np.exp(2j * np.pi * random.random(_WAVES)) * np.sqrt(2 / _WAVES)
     return np.stack([np.einsum("yw,xw->yx", y * plane, x).real for plane in z])
 
@@ -77,7 +90,9 @@ def addresses(contours: Sequence[Scans]) -> list[Array]:
     """A number for each voxel of each contour. It is the same for the same place in the patient."""
     bounds = Mosaic(tuple(tile for contour in contours for tile in contour.mosaic.tiles)).bounds
     each_places = (contour.mosaic.places(contour.mask, bounds) for contour in contours)
-    return [np.asarray(np.ravel_multi_index(tuple(places.T), bounds.shape)) for places in each_places]
+    return [
+        np.asarray(np.ravel_multi_index(tuple(places.T), bounds.shape)) for places in each_places
+    ]
 
 
 def dice(first: Scans, second: Scans) -> float:

@@ -20,7 +20,9 @@ from habitome.texture import Extractor, TextureSettings, depends_on_bins
 
 @dataclass(frozen=True)
 class LesionSettings:
-    """The larger radius and the finer bin width are the reference, against which everything else is compared."""
+    """The larger radius and the finer bin width are the reference, against which everything else is
+    compared.
+    """
 
     features: tuple[str, ...]
     radii: tuple[int, int]
@@ -38,8 +40,8 @@ class LesionSettings:
 class LesionScreen:
     """`iccs` is (experiment, protocol, statistic, feature) and `voxels` is (experiment, feature).
 
-    `edge` is each feature's correlation with the number of voxels in the kernel. `alignments` are by real second
-    scan, and `overlaps` are the Dice of each pair of contours.
+    `edge` is each feature's correlation with the number of voxels in the kernel. `alignments` are
+    by real second scan, and `overlaps` are the Dice of each pair of contours.
     """
 
     iccs: Floats
@@ -51,29 +53,50 @@ class LesionScreen:
 
 
 def screen_lesion(
-    scans: Scans, rescans: Sequence[Rescan], raters: Sequence[tuple[str, Scans]], settings: LesionSettings, jobs: int
+    scans: Scans,
+    rescans: Sequence[Rescan],
+    raters: Sequence[tuple[str, Scans]],
+    settings: LesionSettings,
+    jobs: int,
 ) -> LesionScreen:
     """`raters` is empty unless several people outlined the lesion."""
     voxel_count = int(np.count_nonzero(scans.mask))
-    _require_voxels(voxel_count, "The lesion is too small to screen: it has", "Lower --spacing, or leave it out.")
+    _require_voxels(
+        voxel_count,
+        "The lesion is too small to screen: it has",
+        "Lower --spacing, or leave it out.",
+    )
     retests, alignments = retests_of(scans, rescans, settings.seed)
     simulated = settings.simulate_contours and not raters
-    contours = simulated_contours(scans.prepared[0], settings.spacing, settings.seed) if simulated else dict(raters)
+    contours = (
+        simulated_contours(scans.prepared[0], settings.spacing, settings.seed)
+        if simulated
+        else dict(raters)
+    )
     require_one_lattice(contours)
 
     agreements, edge = _against_retests_and_settings(scans, retests, settings, jobs)
     if contours:
         agreements.append(_between_contours(list(contours.values()), settings, jobs))
-    iccs = np.full((len(EXPERIMENTS), len(PROTOCOLS), len(STATISTICS), len(settings.features)), np.nan)
+    iccs = np.full(
+        (len(EXPERIMENTS), len(PROTOCOLS), len(STATISTICS), len(settings.features)), np.nan
+    )
     voxels = np.zeros((len(EXPERIMENTS), len(settings.features)), np.int32)
     for experiment, agreement in enumerate(agreements):
         iccs[experiment], voxels[experiment] = agreement
-    overlaps = {(one, other): dice(contours[one], contours[other]) for one, other in combinations(contours, 2)}
+    overlaps = {
+        (one, other): dice(contours[one], contours[other])
+        for one, other in combinations(contours, 2)
+    }
     return LesionScreen(iccs, voxels, edge, alignments, overlaps, simulated)
 
 
-def retests_of(scans: Scans, rescans: Sequence[Rescan], seed: int) -> tuple[list[Scans], dict[str, Alignment]]:
-    """The other scans, or else a simulated one, under the first scan's mask; and how each real one was aligned."""
+def retests_of(
+    scans: Scans, rescans: Sequence[Rescan], seed: int
+) -> tuple[list[Scans], dict[str, Alignment]]:
+    """The other scans, or else a simulated one, under the first scan's mask; and how each real one
+    was aligned.
+    """
     images, alignments = [], {}
     for rescan in rescans:
         image, alignments[rescan.name] = real_retest(scans, 0, rescan)
@@ -89,12 +112,16 @@ def extractor_of(scans: Scans, texture: TextureSettings, names: Sequence[str]) -
 def _against_retests_and_settings(
     scans: Scans, retests: Sequence[Scans], settings: LesionSettings, jobs: int
 ) -> tuple[list[Agreement], Floats]:
-    """The first three experiments, and each feature's correlation with the number of voxels in the kernel."""
+    """The first three experiments, and each feature's correlation with the number of voxels in the
+    kernel.
+    """
     names, texture = settings.features, settings.reference
     binned = [number for number, name in enumerate(names) if depends_on_bins(name)]
     reference = extractor_of(scans, texture, names)
     narrow = extractor_of(scans, replace(texture, radius=settings.radii[0]), names)
-    coarse = extractor_of(scans, replace(texture, bin_width=settings.bin_widths[1]), [names[n] for n in binned])
+    coarse = extractor_of(
+        scans, replace(texture, bin_width=settings.bin_widths[1]), [names[n] for n in binned]
+    )
     retested = [extractor_of(retest, texture, names) for retest in retests]
     centres = np.argwhere(scans.mask)
 
@@ -130,10 +157,15 @@ def _between_contours(contours: Sequence[Scans], settings: LesionSettings, jobs:
         _, _, positions = np.intersect1d(shared, own, assume_unique=True, return_indices=True)
         centres.append(np.argwhere(contour.mask)[positions])
     order = np.lexsort(centres[0].T[::-1])  # as the first contour's array holds them
-    extractors = [extractor_of(contour, settings.reference, settings.features) for contour in contours]
+    extractors = [
+        extractor_of(contour, settings.reference, settings.features) for contour in contours
+    ]
 
     def maps(slab: slice) -> list[Floats]:
-        return [extractor.values(own[order[slab]]) for extractor, own in zip(extractors, centres, strict=True)]
+        return [
+            extractor.values(own[order[slab]])
+            for extractor, own in zip(extractors, centres, strict=True)
+        ]
 
     (sums,), layout = gather(maps, [range(len(contours))], centres[0][order], jobs)
     return both_protocols("delineation", sums, layout)
@@ -141,4 +173,6 @@ def _between_contours(contours: Sequence[Scans], settings: LesionSettings, jobs:
 
 def _require_voxels(count: int, opening: str, remedy: str) -> None:
     if count < FEWEST_VOXELS:
-        raise InputError(f"{opening} {counted(count, 'voxel')}, and an ICC needs {FEWEST_VOXELS}. {remedy}")
+        raise InputError(
+            f"{opening} {counted(count, 'voxel')}, and an ICC needs {FEWEST_VOXELS}. {remedy}"
+        )

@@ -15,7 +15,9 @@ _CELLS_AT_ONCE = 10_000_000
 def medians(values: Floats) -> Floats:
     """The median along the first axis, leaving out NaN; NaN where nothing is left."""
     ordered, count = np.sort(values, axis=0), np.isfinite(values).sum(axis=0, keepdims=True)
-    return np.asarray(np.take_along_axis(ordered, np.concatenate([(count - 1) // 2, count // 2]), 0).mean(axis=0))
+    return np.asarray(
+        np.take_along_axis(ordered, np.concatenate([(count - 1) // 2, count // 2]), 0).mean(axis=0)
+    )
 
 
 def bootstrap_medians(values: Floats, subjects: Sequence[str], seed: int) -> Floats:
@@ -24,11 +26,14 @@ def bootstrap_medians(values: Floats, subjects: Sequence[str], seed: int) -> Flo
     NaN where fewer than two patients have a value.
     """
     names, patient = np.unique(subjects, return_inverse=True)
-    draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
+    draws = np.random.default_rng(seed).multinomial(
+        len(names), np.full(len(names), 1 / len(names)), RESAMPLES
+    )
     weights = np.ascontiguousarray(draws.T[patient], dtype=np.int32)
     columns = values.reshape(len(values), -1).T
     present = np.isfinite(columns)
-    first, last = np.where(present, patient, len(names)).min(axis=1), np.where(present, patient, -1).max(axis=1)
+    first = np.where(present, patient, len(names)).min(axis=1)
+    last = np.where(present, patient, -1).max(axis=1)
     usable = np.flatnonzero(first < last)
     limits = np.full((2, len(columns)), np.nan)
     step = max(1, _CELLS_AT_ONCE // weights.size)
@@ -39,16 +44,27 @@ def bootstrap_medians(values: Floats, subjects: Sequence[str], seed: int) -> Flo
 
 
 def _weighted_medians(columns: Floats, weights: NDArray[np.int32]) -> Floats:
-    """(columns, resamples). A resample only counts each lesion more or less often, so one sort serves them all."""
+    """(columns, resamples).
+
+    A resample only counts each lesion more or less often, so one sort serves them all.
+    """
     order = np.argsort(columns, axis=1)
     ordered = np.take_along_axis(columns, order, 1)
     reached = weights[order.T]
     reached[np.isnan(ordered.T)] = 0
-    for before, lesion in pairwise(reached):  # several times quicker than cumsum along the first axis
+    # Several times quicker than cumsum along the first axis.
+    for before, lesion in pairwise(reached):
         lesion += before
     total = reached[-1]
-    middles = [(reached[:-1] <= rank).sum(axis=0, dtype=np.int32) for rank in ((total - 1) // 2, total // 2)]
-    return np.where(total > 0, np.mean([np.take_along_axis(ordered, middle, 1) for middle in middles], axis=0), np.nan)
+    middles = [
+        (reached[:-1] <= rank).sum(axis=0, dtype=np.int32)
+        for rank in ((total - 1) // 2, total // 2)
+    ]
+    return np.where(
+        total > 0,
+        np.mean([np.take_along_axis(ordered, middle, 1) for middle in middles], axis=0),
+        np.nan,
+    )
 
 
 def _percentile_limits(resampled: Floats) -> Floats:

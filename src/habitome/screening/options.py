@@ -42,12 +42,18 @@ class ScreenOptions:
         if protocol not in PROTOCOLS:
             raise InputError(f"There is no protocol {protocol!r}. Choose {' or '.join(PROTOCOLS)}.")
         if not 0 < threshold <= 1:
-            raise InputError(f"The threshold is an ICC above 0 and at most 1, such as 0.5, not {threshold}.")
+            raise InputError(
+                f"The threshold is an ICC above 0 and at most 1, such as 0.5, not {threshold}."
+            )
         if seed < 0:
             raise InputError(f"The seed cannot be negative, as {seed} is.")
-        included, excluded = (select_features(names) if names else () for names in (include, exclude))
+        included, excluded = (
+            select_features(names) if names else () for names in (include, exclude)
+        )
         if both := [name for name in included if name in excluded]:
-            raise InputError(f"{listed(both)} cannot be both included and excluded. Name each feature only once.")
+            raise InputError(
+                f"{listed(both)} cannot be both included and excluded. Name each feature only once."
+            )
         names = tuple(sorted({*select_features(features), *included}, key=FEATURE_NAMES.index))
         if radii is not None:
             _require_pair("radii", radii, "radius")
@@ -55,7 +61,9 @@ class ScreenOptions:
             _require_pair("bin widths", bin_widths, "bin_width")
         widths = None if bin_widths is None else (float(min(bin_widths)), float(max(bin_widths)))
         kernels = None if radii is None else (int(min(radii)), int(max(radii)))
-        return cls(names, protocol, threshold, kernels, widths, included, excluded, simulate_contours, seed)
+        return cls(
+            names, protocol, threshold, kernels, widths, included, excluded, simulate_contours, seed
+        )
 
 
 def _require_pair(noun: str, values: Sequence[float], setting: str) -> None:

@@ -16,13 +16,15 @@ from habitome.preparation import (
 )
 from habitome.texture import TextureSettings, select_features
 
-# From this correlation with the kernel's voxel count, the mask's edge alone explains a quarter of a map's variance.
+# From this correlation with the kernel's voxel count, the mask's edge alone explains a quarter of a
+# map's variance.
 EDGE_BOUND = 0.5
 
 
 @dataclass(frozen=True)
 class FeatureSet:
-    """One modality's precise features, with the radius and bin width at which they were found precise.
+    """One modality's precise features, with the radius and bin width at which they were found
+    precise.
 
     `edge_correlation` is by feature name. A list from another tool may lack it, and the bin width.
     """
@@ -35,7 +37,9 @@ class FeatureSet:
 
 @dataclass(frozen=True)
 class PreciseFeatures:
-    """The precise features by modality ("" where unstated), and how the scans were prepared, if that is known."""
+    """The precise features by modality ("" where unstated), and how the scans were prepared, if
+    that is known.
+    """
 
     modalities: Mapping[str, FeatureSet]
     preparation: Preparation | None = None
@@ -46,12 +50,16 @@ class PreciseFeatures:
         return _names([name for chosen in self.modalities.values() for name in chosen.names])
 
     def of(self, modality: str) -> FeatureSet:
-        """The features of one modality. Where either side leaves it unstated, a lone list serves."""
+        """The features of one modality.
+
+        Where either side leaves it unstated, a lone list serves.
+        """
         if names := matching_modalities([modality], self.modalities):
             return self.modalities[names[modality]]
         raise InputError(
-            f"The precise features are for {listed(self.modalities)}, not for {modality or 'an unstated modality'}. "
-            "Screen these scans, or correct the manifest's modality column."
+            f"The precise features are for {listed(self.modalities)}, not for "
+            f"{modality or 'an unstated modality'}. Screen these scans, or correct the manifest's "
+            "modality column."
         )
 
     def to_json(self) -> Json:
@@ -65,13 +73,19 @@ class PreciseFeatures:
             for modality, chosen in self.modalities.items()
         }
         head = {"format_version": PRECISE_FORMAT.version, "features": list(self.features)}
-        return head | {"preparation": self.preparation and self.preparation.to_json(), "modalities": modalities}
+        return head | {
+            "preparation": self.preparation and self.preparation.to_json(),
+            "modalities": modalities,
+        }
 
 
 def read_precise(path: str | Path) -> PreciseFeatures:
-    """Read a precise.json, or the one in a screen's folder. It needs only the names, under `features`.
+    """Read a precise.json, or the one in a screen's folder.
 
-    That list has the last word: a name taken out of it leaves every modality, and one added joins them all.
+    It needs only the names, under `features`.
+
+    That list has the last word: a name taken out of it leaves every modality, and one added joins
+    them all.
     """
     return PRECISE_FORMAT.read(path)
 
@@ -86,7 +100,9 @@ def _parse(content: Entry) -> PreciseFeatures:
     for modality, entry in entries.items():
         kept = tuple(name for name in names if name in added or name in own_names[modality])
         modalities[modality_name(modality)] = _feature_set(entry, kept)
-    return PreciseFeatures(modalities, content.get("preparation").unless_null(Preparation.from_entry))
+    return PreciseFeatures(
+        modalities, content.get("preparation").unless_null(Preparation.from_entry)
+    )
 
 
 def _from_format_1(content: Json) -> Json:
@@ -94,7 +110,9 @@ def _from_format_1(content: Json) -> Json:
     if not content.keys() & {"spacing", "normalise"}:
         return content
     return content | {
-        "preparation": preparation_of_format_1(content, reference_first(content.get("modalities") or [""]))
+        "preparation": preparation_of_format_1(
+            content, reference_first(content.get("modalities") or [""])
+        )
     }
 
 

@@ -21,7 +21,10 @@ from habitome.texture import short_name
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Screen(Result):
-    """A screen's findings: one `Verdict` and `Example` for each modality. Tables are made when first asked for."""
+    """A screen's findings: one `Verdict` and `Example` for each modality.
+
+    Tables are made when first asked for.
+    """
 
     stage = "screen"
     page = "screen"
@@ -78,9 +81,10 @@ class Screen(Result):
         chosen = self.options.protocol
         (other,) = set(PROTOCOLS) - {chosen}
         lines = [
-            f"{f'{verdict.modality}: ' if verdict.modality else ''}{verdict.passed(chosen).sum()} of "
-            f"{counted(len(verdict.names), 'feature')} are precise under {chosen} ({verdict.passed(other).sum()} "
-            f"under {other}), in {counted(len(verdict.rows), 'lesion')}."
+            f"{f'{verdict.modality}: ' if verdict.modality else ''}{verdict.passed(chosen).sum()} "
+            f"of {counted(len(verdict.names), 'feature')} are precise under {chosen} "
+            f"({verdict.passed(other).sum()} under {other}), in "
+            f"{counted(len(verdict.rows), 'lesion')}."
             for verdict in self.verdicts
         ]
         for verb, names in (("Included", self.options.include), ("Excluded", self.options.exclude)):

@@ -47,14 +47,16 @@ def screen(
 ) -> Screen:
     """Find the voxel features that are precise in a cohort's scans.
 
-    A feature is precise when the median over lesions of its ICC's lower limit reaches `threshold` in every
-    experiment: a retest (the manifest's other scans, or a simulated one), the two `radii`, the two `bin_widths` and,
-    with several raters or `simulate_contours`, other contours. Each modality is screened separately.
+    A feature is precise when the median over lesions of its ICC's lower limit reaches `threshold`
+    in every experiment: a retest (the manifest's other scans, or a simulated one), the two `radii`,
+    the two `bin_widths` and, with several raters or `simulate_contours`, other contours. Each
+    modality is screened separately.
 
-    `protocol` picks the verdict that is saved: "strict", or "prior2024" as published (Prior et al. 2024,
-    doi:10.1148/ryai.230118). `features` narrows the screen; `include` and `exclude` overrule it, on record. The bin
-    widths default to 12 and 25 for CT, and otherwise follow the cohort's intensities. The `shared` keywords are
-    those of `CohortOptions`. The radii default to 1 and 3, or to 1 and 2 for voxels of 2 mm and more.
+    `protocol` picks the verdict that is saved: "strict", or "prior2024" as published (Prior et al.
+    2024, doi:10.1148/ryai.230118). `features` narrows the screen; `include` and `exclude` overrule
+    it, on record. The bin widths default to 12 and 25 for CT, and otherwise follow the cohort's
+    intensities. The `shared` keywords are those of `CohortOptions`. The radii default to 1 and 3,
+    or to 1 and 2 for voxels of 2 mm and more.
 
     Returns a `Screen`, with `.table`, `.lesions`, `.precise` and `.save(folder)`.
 
@@ -83,12 +85,18 @@ def screen(
         return screen_cohort(cohort, options, label=cohort_options.label)
 
 
-def screen_cohort(cohort: Cohort, options: ScreenOptions, *, label: str | int | None = None) -> Screen:
+def screen_cohort(
+    cohort: Cohort, options: ScreenOptions, *, label: str | int | None = None
+) -> Screen:
     """`screen` on a cohort that is already open."""
     cohort = cohort.afresh()
     verdicts = _verdicts(cohort, options)
     widths = {verdict.modality: verdict.settings.bin_widths for verdict in verdicts}
-    record = asdict(options) | {"bin_widths": widths, "label": label, "preparation": cohort.preparation.to_json()}
+    record = asdict(options) | {
+        "bin_widths": widths,
+        "label": label,
+        "preparation": cohort.preparation.to_json(),
+    }
     record["radii"] = {verdict.modality: verdict.settings.radii for verdict in verdicts}
     return Screen(
         run=Run("screen", record, cohort.manifest.inputs),
@@ -102,13 +110,20 @@ def screen_cohort(cohort: Cohort, options: ScreenOptions, *, label: str | int | 
 
 
 def precise_features(cohort: Cohort, options: ScreenOptions) -> PreciseFeatures:
-    """Only the screen's verdict. On lesions that have been screened, it costs little more than a median."""
+    """Only the screen's verdict.
+
+    On lesions that have been screened, it costs little more than a median.
+    """
     verdicts = _verdicts(cohort.afresh(), options)
-    return PreciseFeatures({verdict.modality: verdict.feature_set() for verdict in verdicts}, cohort.preparation)
+    return PreciseFeatures(
+        {verdict.modality: verdict.feature_set() for verdict in verdicts}, cohort.preparation
+    )
 
 
 def _verdicts(cohort: Cohort, options: ScreenOptions) -> tuple[Verdict, ...]:
-    settings = {modality: _settings(cohort, modality, options) for modality in cohort.manifest.modalities}
+    settings = {
+        modality: _settings(cohort, modality, options) for modality in cohort.manifest.modalities
+    }
     tasks = [
         _screening_task(cohort, rows, settings[rows[0].modality], name_modality=len(settings) > 1)
         for rows in cohort.manifest.lesions(by_modality=True)
@@ -116,7 +131,11 @@ def _verdicts(cohort: Cohort, options: ScreenOptions) -> tuple[Verdict, ...]:
     screened: dict[str, dict[Row, LesionScreen]] = {modality: {} for modality in sorted(settings)}
     for task, lesion in cohort.run(tasks, "Screening lesions"):
         screened[task.row.modality][task.row] = lesion
-    verdicts = tuple(Verdict.of(lesions, settings[name], options) for name, lesions in screened.items() if lesions)
+    verdicts = tuple(
+        Verdict.of(lesions, settings[name], options)
+        for name, lesions in screened.items()
+        if lesions
+    )
     cohort.require_some(len(verdicts))
     return verdicts
 
@@ -124,10 +143,17 @@ def _verdicts(cohort: Cohort, options: ScreenOptions) -> tuple[Verdict, ...]:
 def _screening_task(
     cohort: Cohort, rows: Sequence[Row], settings: LesionSettings, *, name_modality: bool
 ) -> Task[LesionScreen]:
-    """`rows` are one lesion's in one modality. Raters are compared on the scan that most of them outlined."""
+    """`rows` are one lesion's in one modality.
+
+    Raters are compared on the scan that most of them outlined.
+    """
     first, modality = rows[0], rows[0].modality
     outlines = max(([row for row in rows if row.scan == each.scan] for each in rows), key=len)
-    raters = tuple((row.rater, cohort.scans([row], [modality])) for row in outlines) if len(outlines) > 1 else ()
+    raters = (
+        tuple((row.rater, cohort.scans([row], [modality])) for row in outlines)
+        if len(outlines) > 1
+        else ()
+    )
     arguments = cohort.scans(rows, [modality]), cohort.rescans(rows, first), raters, settings
     return Task(first, screen_lesion, arguments, preface=f"{modality}: " if name_modality else "")
 
@@ -137,32 +163,50 @@ def _examples(cohort: Cohort, verdicts: Iterable[Verdict]) -> dict[str, Example]
     tasks, choices = [], {}
     for verdict in verdicts:
         roles = example_features(verdict)
-        volumes = np.array([lesion.voxels.max() for lesion in verdict.lesions]) * verdict.settings.spacing**3
+        volumes = (
+            np.array([lesion.voxels.max() for lesion in verdict.lesions])
+            * verdict.settings.spacing**3
+        )
         lesion = typical_lesion(verdict.retest_iccs[:, list(roles)], volumes)
         row, names = verdict.rows[lesion], verdict.names[list(roles)].tolist()
         rescans = cohort.rescans(rows_of[row], row)[:1]
-        tasks.append(Task(row, example_slice, (cohort.prepared(row), rescans, verdict.settings, names)))
+        tasks.append(
+            Task(row, example_slice, (cohort.prepared(row), rescans, verdict.settings, names))
+        )
         choices[row.modality] = lesion, roles
     drawn = cohort.run(tasks, "Drawing examples")
-    return {task.row.modality: Example(*choices[task.row.modality], pictures) for task, pictures in drawn}
+    return {
+        task.row.modality: Example(*choices[task.row.modality], pictures)
+        for task, pictures in drawn
+    }
 
 
 def _settings(cohort: Cohort, modality: str, options: ScreenOptions) -> LesionSettings:
     published = options.bin_widths is None and options.protocol == "prior2024"
-    widths = options.bin_widths or (CT_BIN_WIDTHS if published else default_bin_widths(cohort, modality))
+    widths = options.bin_widths or (
+        CT_BIN_WIDTHS if published else default_bin_widths(cohort, modality)
+    )
     if cohort.profiles_of(modality):
         if not (options.bin_widths or published or cohort.preparation.of(modality).family == "CT"):
-            cohort.say_once(f"Bin widths for {modality or 'these scans'}: {widths[0]:g} and {widths[1]:g}.")
+            cohort.say_once(
+                f"Bin widths for {modality or 'these scans'}: {widths[0]:g} and {widths[1]:g}."
+            )
         for width in widths:
             if warning := _width_warning(cohort, modality, width, refuse=not published):
                 cohort.say_once(warning)
     spacing = cohort.preparation.of(modality).spacing
-    radii = options.radii or ((1, 3) if spacing < _COARSE_MM or options.protocol == "prior2024" else (1, 2))
-    return LesionSettings(options.features, radii, widths, spacing, options.simulate_contours, options.seed)
+    radii = options.radii or (
+        (1, 3) if spacing < _COARSE_MM or options.protocol == "prior2024" else (1, 2)
+    )
+    return LesionSettings(
+        options.features, radii, widths, spacing, options.simulate_contours, options.seed
+    )
 
 
 def _width_warning(cohort: Cohort, modality: str, width: float, *, refuse: bool) -> str:
-    """The published protocol fixes its widths, so there a width that suits no lesion is a finding, not a mistake."""
+    """The published protocol fixes its widths, so there a width that suits no lesion is a finding,
+    not a mistake.
+    """
     try:
         return check_bin_width(cohort, modality, width)
     except InputError as error:

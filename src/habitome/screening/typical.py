@@ -13,12 +13,15 @@ from habitome.screening.verdict import Verdict
 from habitome.texture import feature_class
 
 _EXAMPLE_MM3 = 30_000  # large enough to show texture, small enough to be quick
-_ICC_PER_TENFOLD = 0.1  # how much more typical an example must be to make up for being ten times that size, or a tenth
+# How much more typical an example must be to make up for being ten times that size, or a tenth.
+_ICC_PER_TENFOLD = 0.1
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    """A verdict's lesion by number, why each shown feature (by number) was picked, and the pictures."""
+    """A verdict's lesion by number, why each shown feature (by number) was picked, and the
+    pictures.
+    """
 
     lesion: int
     roles: Mapping[int, str]
@@ -26,16 +29,24 @@ class Example:
 
 
 def example_features(verdict: Verdict) -> dict[int, str]:
-    """The best precise feature of first order and of texture, the most edge-bound, and the least repeatable."""
+    """The best precise feature of first order and of texture, the most edge-bound, and the least
+    repeatable.
+    """
     protocol = verdict.options.protocol
     lower = verdict.medians[:, PROTOCOLS.index(protocol), STATISTICS.index("lower")]
-    is_texture = np.array([feature_class(name) != "firstorder" for name in verdict.settings.features])
+    is_texture = np.array(
+        [feature_class(name) != "firstorder" for name in verdict.settings.features]
+    )
     sound = verdict.passed(protocol) & ~verdict.traces_edge
     candidates_and_merits = [
         ("Precise", sound & ~is_texture, lower.min(axis=0)),
         ("Precise", sound & is_texture, lower.min(axis=0)),
         ("Traces the edge", verdict.traces_edge, np.abs(verdict.edge_correlation)),
-        ("Not precise", ~verdict.passed(protocol), -np.nan_to_num(lower[EXPERIMENTS.index("repeatability")])),
+        (
+            "Not precise",
+            ~verdict.passed(protocol),
+            -np.nan_to_num(lower[EXPERIMENTS.index("repeatability")]),
+        ),
     ]
     return {
         int(np.argmax(np.where(candidates, merit, -np.inf))): role
@@ -45,7 +56,10 @@ def example_features(verdict: Verdict) -> dict[int, str]:
 
 
 def typical_lesion(iccs: Floats, volumes: Floats) -> int:
-    """The lesion whose ICCs (lesion, feature) all lie near the cohort's medians, favouring a moderate volume."""
+    """The lesion whose ICCs (lesion, feature) all lie near the cohort's medians, favouring a
+    moderate volume.
+    """
     table = pd.DataFrame(iccs)
-    furthest = (table - table.median()).abs().fillna(2).max(axis=1)  # a lesion with no retest comes last
+    # A lesion with no retest comes last.
+    furthest = (table - table.median()).abs().fillna(2).max(axis=1)
     return int(np.argmin(furthest + _ICC_PER_TENFOLD * np.abs(np.log10(volumes / _EXAMPLE_MM3))))

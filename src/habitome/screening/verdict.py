@@ -28,7 +28,9 @@ class Verdict:
     options: ScreenOptions
 
     @classmethod
-    def of(cls, lesions: Mapping[Row, LesionScreen], settings: LesionSettings, options: ScreenOptions) -> "Verdict":
+    def of(
+        cls, lesions: Mapping[Row, LesionScreen], settings: LesionSettings, options: ScreenOptions
+    ) -> "Verdict":
         rows = tuple(sorted(lesions, key=lambda row: (row.subject, row.lesion)))
         return cls(rows, tuple(lesions[row] for row in rows), settings, options)
 
@@ -39,7 +41,9 @@ class Verdict:
 
     @cached_property
     def iccs(self) -> Floats:
-        """(lesion, experiment, protocol, statistic, feature), with NaN where a lesion took no part."""
+        """(lesion, experiment, protocol, statistic, feature),
+        with NaN where a lesion took no part.
+        """
         iccs = np.stack([lesion.iccs[: len(self.experiments)] for lesion in self.lesions])
         # A simulated retest is milder than a real one, so the two are never pooled.
         rescanned = np.array([bool(lesion.alignments) for lesion in self.lesions])
@@ -90,7 +94,10 @@ class Verdict:
 
     def overruled(self, protocol: str) -> NDArray[np.str_]:
         chosen = protocol == self.options.protocol
-        asked = [np.isin(self.names, names) & chosen for names in (self.options.include, self.options.exclude)]
+        asked = [
+            np.isin(self.names, names) & chosen
+            for names in (self.options.include, self.options.exclude)
+        ]
         return np.select(asked, ["included", "excluded"], "")
 
     def feature_set(self) -> FeatureSet:
@@ -101,7 +108,9 @@ class Verdict:
     def table(self) -> pd.DataFrame:
         """This modality's rows of screen.csv."""
         limits = bootstrap_medians(self.iccs, [row.subject for row in self.rows], self.options.seed)
-        columns: dict[str, NDArray[Any]] = {name: self.medians[:, :, i] for i, name in enumerate(STATISTICS)}
+        columns: dict[str, NDArray[Any]] = {
+            name: self.medians[:, :, i] for i, name in enumerate(STATISTICS)
+        }
         columns |= {
             "lesions": np.isfinite(self.iccs[:, :, :, 0]).sum(axis=0),
             "precise": np.stack([self.precise(protocol) for protocol in PROTOCOLS]),
@@ -110,13 +119,18 @@ class Verdict:
             "edge_correlation": self.edge_correlation,
         }
         for i, name in enumerate(STATISTICS):
-            columns |= {f"{name}_boot_lower": limits[0, :, :, i], f"{name}_boot_upper": limits[1, :, :, i]}
+            columns |= {
+                f"{name}_boot_lower": limits[0, :, :, i],
+                f"{name}_boot_upper": limits[1, :, :, i],
+            }
         return self._long(columns, 1)
 
     def lesion_table(self) -> pd.DataFrame:
         """This modality's rows of lesions.csv."""
         columns = {name: self.iccs[:, :, :, i] for i, name in enumerate(STATISTICS)}
-        columns["voxels"] = np.stack([lesion.voxels[: len(self.experiments), None] for lesion in self.lesions])
+        columns["voxels"] = np.stack(
+            [lesion.voxels[: len(self.experiments), None] for lesion in self.lesions]
+        )
         table = self._long(columns, len(self.rows))
         each = len(table) // len(self.rows)
         table.insert(0, "subject", pd.Categorical([row.subject for row in self.rows]).repeat(each))
@@ -125,15 +139,26 @@ class Verdict:
         return table[self._flat(took_part, len(self.rows))]
 
     def _long(self, columns: Mapping[str, NDArray[Any]], lesions: int) -> pd.DataFrame:
-        keys = {"feature": self.settings.features, "experiment": self.experiments, "protocol": PROTOCOLS}
-        codes = np.tile(np.indices([len(labels) for labels in keys.values()], np.int8).reshape(3, -1), lesions)
-        table = {key: pd.Categorical.from_codes(code, keys[key]) for key, code in zip(keys, codes, strict=True)}
+        keys = {
+            "feature": self.settings.features,
+            "experiment": self.experiments,
+            "protocol": PROTOCOLS,
+        }
+        codes = np.tile(
+            np.indices([len(labels) for labels in keys.values()], np.int8).reshape(3, -1), lesions
+        )
+        table = {
+            key: pd.Categorical.from_codes(code, keys[key])
+            for key, code in zip(keys, codes, strict=True)
+        }
         table |= {name: self._flat(values, lesions) for name, values in columns.items()}
         table["modality"] = pd.Categorical([self.modality]).repeat(codes.shape[1])
         return pd.DataFrame(table, copy=False)
 
     def _flat(self, values: NDArray[Any], lesions: int) -> NDArray[Any]:
-        """Values by (lesion, experiment, protocol, feature), in a table's order: lesion, then feature."""
+        """Values by (lesion, experiment, protocol, feature), in a table's order: lesion, then
+        feature.
+        """
         shape = lesions, len(self.experiments), len(PROTOCOLS), len(self.settings.features)
         return np.moveaxis(np.broadcast_to(values, shape), -1, 1).ravel()
 
@@ -144,7 +169,16 @@ class Verdict:
             for row, lesion in zip(self.rows, self.lesions, strict=True)
             for scan, alignment in lesion.alignments.items()
         ]
-        columns = ["subject", "lesion", "scan", "registered", "dice", "shift_mm", "rotation_degrees", "modality"]
+        columns = [
+            "subject",
+            "lesion",
+            "scan",
+            "registered",
+            "dice",
+            "shift_mm",
+            "rotation_degrees",
+            "modality",
+        ]
         return pd.DataFrame(records, columns=columns)
 
     def raters(self) -> pd.DataFrame:

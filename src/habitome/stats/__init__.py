@@ -1,4 +1,6 @@
-"""Agreement, performance and survival as pure functions: array-likes in, numbers out, ValueError if bad."""
+"""Agreement, performance and survival as pure functions: array-likes in, numbers out, ValueError if
+bad.
+"""
 
 from habitome.stats.agreement import (
     ICC,
@@ -30,7 +32,13 @@ from habitome.stats.calibration_at import (
     scaled_brier_score_at,
 )
 from habitome.stats.concordances import compare_concordances, concordance
-from habitome.stats.cox_regression import CoxFit, ProportionalHazards, cox, cox_path, proportional_hazards_test
+from habitome.stats.cox_regression import (
+    CoxFit,
+    ProportionalHazards,
+    cox,
+    cox_path,
+    proportional_hazards_test,
+)
 from habitome.stats.discrimination import (
     Comparison,
     UnpairedTest,
@@ -43,7 +51,12 @@ from habitome.stats.discrimination import (
     delong_unpaired_test,
     fast_delong,
 )
-from habitome.stats.discrimination_at import auc_at, compare_aucs_at, operating_points_at, sensitivities_at
+from habitome.stats.discrimination_at import (
+    auc_at,
+    compare_aucs_at,
+    operating_points_at,
+    sensitivities_at,
+)
 from habitome.stats.harmonisation import combat
 from habitome.stats.intervals import Estimate, holm
 from habitome.stats.recalibration import (
@@ -54,7 +67,11 @@ from habitome.stats.recalibration import (
     calibration_slope,
     odds_ratios,
 )
-from habitome.stats.recalibration_at import CalibrationCurveAt, calibration_curve_at, calibration_slope_at
+from habitome.stats.recalibration_at import (
+    CalibrationCurveAt,
+    calibration_curve_at,
+    calibration_slope_at,
+)
 from habitome.stats.resampling import bootstrap, bootstrap_aucs
 from habitome.stats.survival import (
     CumulativeIncidence,

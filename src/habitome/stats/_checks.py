@@ -14,7 +14,9 @@ def as_flags(labels: ArrayLike, count: int | None = None) -> Bools:
     if values.ndim == 1 and count not in (None, len(values)):
         raise ValueError(f"Expected {count} labels, one for each case, not {len(values)}.")
     if values.ndim != 1 or values.dtype.kind not in "biufO":
-        raise ValueError(f"Labels must be one row of 0 and 1, not {values.dtype} of shape {values.shape}.")
+        raise ValueError(
+            f"Labels must be one row of 0 and 1, not {values.dtype} of shape {values.shape}."
+        )
     if values.dtype.kind == "O":
         values = _as_floats(values)
     events: Bools = values == 1
@@ -34,9 +36,15 @@ def as_events(labels: ArrayLike) -> Bools:
 def as_scores(scores: ArrayLike, count: int | None = None) -> Floats:
     values = _as_floats(scores)
     if values.ndim != 1 or count not in (None, len(values)):
-        raise ValueError(f"Expected one row of {count or 'some'} scores, one for each case, not shape {values.shape}.")
+        raise ValueError(
+            f"Expected one row of {count or 'some'} scores, one for each case, not shape "
+            f"{values.shape}."
+        )
     if not np.isfinite(values).all():
-        raise ValueError(f"Scores must be finite, but found {values[~np.isfinite(values)][0]}. Leave that case out.")
+        raise ValueError(
+            f"Scores must be finite, but found {values[~np.isfinite(values)][0]}. Leave that case "
+            "out."
+        )
     return values
 
 
@@ -52,7 +60,9 @@ def events_and_risks(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Bools
 
 def as_risks(risks: Floats) -> Floats:
     if risks.min() < 0 or risks.max() > 1:
-        raise ValueError(f"Probabilities lie between 0 and 1, but found {risks[(risks < 0) | (risks > 1)][0]}.")
+        raise ValueError(
+            f"Probabilities lie between 0 and 1, but found {risks[(risks < 0) | (risks > 1)][0]}."
+        )
     return risks
 
 

@@ -1,7 +1,7 @@
 """Efron's partial likelihood, its derivatives, and Newton's method on it.
 
-Where d events share a time, the k-th of them is set against the risk set less k/d of those events. So each event has
-its own denominator, and sums over times become sums over events.
+Where d events share a time, the k-th of them is set against the risk set less k/d of those events.
+So each event has its own denominator, and sums over times become sums over events.
 """
 
 from dataclasses import dataclass
@@ -42,7 +42,8 @@ class Efron:
     def tie_shares(self) -> Floats:
         """k/d for each event."""
         earlier_events = (np.cumsum(self.line.events) - self.line.events)[self.event_steps]
-        return (np.arange(len(self.event_steps)) - earlier_events) / self.line.events[self.event_steps]
+        place_among_ties = np.arange(len(self.event_steps)) - earlier_events
+        return place_among_ties / self.line.events[self.event_steps]
 
     @cached_property
     def denominators(self) -> Floats:
@@ -51,7 +52,10 @@ class Efron:
     @cached_property
     def risk_set_means(self) -> Floats:
         """(events, terms), weighted by hazard."""
-        return self._over_risk_sets(self.hazards[:, None] * self.predictors) / self.denominators[:, None]
+        return (
+            self._over_risk_sets(self.hazards[:, None] * self.predictors)
+            / self.denominators[:, None]
+        )
 
     @cached_property
     def log_likelihood(self) -> float:
@@ -76,7 +80,10 @@ class Efron:
             self.risk_set_means * increments
         )
         residuals = -self.hazards[:, None] * exposure
-        tied_means = self._per_step(self.risk_set_means)[self.event_steps] / line.events[self.event_steps, None]
+        tied_means = (
+            self._per_step(self.risk_set_means)[self.event_steps]
+            / line.events[self.event_steps, None]
+        )
         residuals[line.event] += self.predictors[line.event] - tied_means
         return residuals
 
@@ -94,7 +101,9 @@ class Efron:
     def _while_at_risk(self, of_events: Floats) -> Floats:
         """For each row, the sum over the events that are set against it."""
         line = self.line
-        already_gone = self._per_step(self.tie_shares[:, None] * of_events)[line.step] * line.event[:, None]
+        already_gone = (
+            self._per_step(self.tie_shares[:, None] * of_events)[line.step] * line.event[:, None]
+        )
         return np.cumsum(self._per_step(of_events), axis=0)[line.step] - already_gone
 
 
@@ -112,14 +121,18 @@ def maximised(line: Timeline, predictors: Floats, ridge: float = 0.0) -> Efron |
     for _ in range(_MOST_STEPS):
         information = fit.information() + ridge * np.eye(terms)
         if not ridge and not (
-            spread.min() > 0 and np.linalg.eigvalsh(information / np.outer(spread, spread))[0] > 1e-11
+            spread.min() > 0
+            and np.linalg.eigvalsh(information / np.outer(spread, spread))[0] > 1e-11
         ):
             return None
         step = np.linalg.solve(information, fit.score() - ridge * fit.coefficients)
         change = np.abs(predictors @ step).max()
         if change < 1e-9 * (1 + np.abs(fit.log_hazards).max()):
             return Efron(line, predictors, fit.coefficients + step)
-        while objective(trial := Efron(line, predictors, fit.coefficients + step)) < objective(fit) and change > 1e-4:
+        while (
+            objective(trial := Efron(line, predictors, fit.coefficients + step)) < objective(fit)
+            and change > 1e-4
+        ):
             step, change = step / 2, change / 2
         if objective(trial) == -np.inf:
             return None

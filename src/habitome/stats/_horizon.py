@@ -1,4 +1,6 @@
-"""Who is a case or a control at a horizon, and the weights that make up for those censored before it."""
+"""Who is a case or a control at a horizon, and the weights that make up for those censored before
+it.
+"""
 
 import math
 from dataclasses import dataclass
@@ -14,9 +16,12 @@ from habitome.stats.intervals import cluster_count, sandwich
 
 @dataclass(frozen=True, eq=False)
 class AtHorizon:
-    """A case has the event by the horizon. A control is followed to it without, or ends in a competing event.
+    """A case has the event by the horizon.
 
-    Both weigh one over their chance of having been followed that long. Rows censored earlier weigh 0.
+    A control is followed to it without, or ends in a competing event.
+
+    Both weigh one over their chance of having been followed that long. Rows censored earlier weigh
+    0.
     """
 
     line: Timeline
@@ -38,10 +43,13 @@ class AtHorizon:
         ended = line.ended & (line.time <= horizon)
         is_case, followed = ended & line.event, ~ended & (line.time >= horizon)
         if not is_case.any():
-            raise ValueError(f"Nobody has the event by the horizon of {horizon:g}. Choose a later one.")
+            raise ValueError(
+                f"Nobody has the event by the horizon of {horizon:g}. Choose a later one."
+            )
         if not followed.any():
             raise ValueError(
-                f"Nobody is followed to the horizon of {horizon:g} without an event. Choose an earlier one."
+                f"Nobody is followed to the horizon of {horizon:g} without an event. Choose an "
+                "earlier one."
             )
         last_step = line.times.searchsorted(horizon)
         weights = (ended | followed) / line.uncensored_before.take(np.minimum(line.step, last_step))
@@ -51,7 +59,10 @@ class AtHorizon:
         return as_risks(self.line.scores(risks))
 
     def censoring_influence(self, shares: Floats) -> Floats:
-        """How each row moves a weighted sum through the censoring curve. `shares` are the rows' parts of that sum."""
+        """How each row moves a weighted sum through the censoring curve.
+
+        `shares` are the rows' parts of that sum.
+        """
         line = self.line
         later = np.append(totals_from_here(line.per_step(shares))[1:], 0)
         later[line.times.searchsorted(self.horizon) :] = 0
@@ -64,7 +75,10 @@ class AtHorizon:
         """One case, or one control, shows no spread."""
         groups = self.is_case, ~self.is_case & (self.weights > 0)
         codes = self.codes
-        return all((np.count_nonzero(rows) if codes is None else cluster_count(codes[rows])) > 1 for rows in groups)
+        return all(
+            (np.count_nonzero(rows) if codes is None else cluster_count(codes[rows])) > 1
+            for rows in groups
+        )
 
     def variance(self, influence: Floats) -> float:
         return sandwich(influence, self.codes) if self.has_variance else math.nan

@@ -9,15 +9,20 @@ from habitome.arrays import Floats
 
 # Variation below this share of the values' size is rounding, not signal.
 ROUNDING = 4 * np.finfo(np.float64).eps
-# Uncentred products lose the digits by which they exceed the variation. Past this ratio, fewer than 10 would be left.
+# Uncentred products lose the digits by which they exceed the variation. Past this ratio, fewer than
+# 10 would be left.
 _MOST_CANCELLATION = 1e5
 _LONG_TABLE_ROWS = 4096
 _FEW_COLUMNS = 8
-_PIECE_ROWS = 10_000  # stays in a core's cache between passes, and is too short for BLAS to start threads
+# Stays in a core's cache between passes, and is too short for BLAS to start threads.
+_PIECE_ROWS = 10_000
 
 
 class MeanSquares(NamedTuple):
-    """Mean squares of tables of n rows and k columns. Every field but k may be an array over tables."""
+    """Mean squares of tables of n rows and k columns.
+
+    Every field but k may be an array over tables.
+    """
 
     rows: Floats
     columns: Floats
@@ -31,7 +36,8 @@ def mean_squares(data: ArrayLike) -> MeanSquares:
     tables = np.asarray(data, dtype=np.float64)
     if tables.ndim < 2 or min(tables.shape[-2:]) < 2:
         raise ValueError(
-            f"An ICC needs at least 2 targets (rows) and 2 raters (columns), not shape {tables.shape}.",
+            "An ICC needs at least 2 targets (rows) and 2 raters (columns), not shape "
+            f"{tables.shape}.",
         )
     n, k = tables.shape[-2:]
     if n < _LONG_TABLE_ROWS or k > _FEW_COLUMNS:
@@ -72,11 +78,15 @@ def _from_sums(
 
 
 def _from_residuals(tables: Floats) -> MeanSquares:
-    """The accurate way. Differences come first, so that offsets and identical columns cancel exactly."""
+    """The accurate way.
+
+    Differences come first, so that offsets and identical columns cancel exactly.
+    """
     if not np.isfinite(tables).all():
         place = tuple(map(int, np.argwhere(~np.isfinite(tables))[0]))
         raise ValueError(
-            f"An ICC needs finite values, but found {tables[place]} at {place}. Leave that target out.",
+            f"An ICC needs finite values, but found {tables[place]} at {place}. Leave that target "
+            "out.",
         )
     n, k = tables.shape[-2:]
     first_row = tables[..., 0, :]
@@ -92,7 +102,10 @@ def _from_residuals(tables: Floats) -> MeanSquares:
 
 
 def _from_products(tables: Floats) -> tuple[MeanSquares, NDArray[np.bool_]]:
-    """The quick way, which reads long tables once and copies nothing. Also says where it was accurate."""
+    """The quick way, which reads long tables once and copies nothing.
+
+    Also says where it was accurate.
+    """
     n = tables.shape[-2]
     with np.errstate(
         invalid="ignore",
@@ -106,7 +119,8 @@ def _from_products(tables: Floats) -> tuple[MeanSquares, NDArray[np.bool_]]:
 
 def _sums_and_products(tables: Floats) -> tuple[Floats, Floats]:
     *batch, n, k = tables.shape
-    if abs(tables.strides[-2]) > k * tables.itemsize:  # the tables are interleaved, so read them all together
+    # The tables are interleaved, so read them all together.
+    if abs(tables.strides[-2]) > k * tables.itemsize:
         return tables.sum(axis=-2), np.einsum("...ni,...nj->...ij", tables, tables)
     sums, products, ones = np.zeros((*batch, k)), np.zeros((*batch, k, k)), np.ones(_PIECE_ROWS)
     for index in np.ndindex(*batch):

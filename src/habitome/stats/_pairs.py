@@ -1,7 +1,9 @@
-"""Each row's comparable pairs, and those that the scores put in the right order, without forming the pairs.
+"""Each row's comparable pairs, and those that the scores put in the right order, without forming
+the pairs.
 
-Rows are swept in the order of time. A Fenwick tree over the scores' ranks holds the rows already passed, so that
-the weight of those with a lower score is read, or a row added, in a logarithmic number of steps.
+Rows are swept in the order of time. A Fenwick tree over the scores' ranks holds the rows already
+passed, so that the weight of those with a lower score is read, or a row added, in a logarithmic
+number of steps.
 """
 
 from typing import NamedTuple
@@ -18,7 +20,10 @@ class Tree(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """In the order of time. A pair weighs its two rows' `counts` times the `weights` of its event."""
+    """In the order of time.
+
+    A pair weighs its two rows' `counts` times the `weights` of its event.
+    """
 
     starts: Array
     event: Array
@@ -97,7 +102,14 @@ def _against_earlier_events(rows: Rows, tree: Tree, wins: Array, pairs: Array) -
 
 @kernel
 def tally_pairs(
-    starts: Array, event: Array, ranks: Array, counts: Array, weights: Array, tree: Tree, wins: Array, pairs: Array
+    starts: Array,
+    event: Array,
+    ranks: Array,
+    counts: Array,
+    weights: Array,
+    tree: Tree,
+    wins: Array,
+    pairs: Array,
 ) -> None:
     """`ranks`, `counts`, `wins` and `pairs` have a row for each run."""
     for run in range(len(ranks)):

@@ -13,17 +13,28 @@ _LEAST_HAZARD = 1e-150  # relative to the highest; it keeps a runaway step finit
 
 @fitting_loop
 def cox_loss(
-    events: Floats, order: Array, starts: Array, weights: Floats, scores: Floats, pull: Floats, curvature: Floats
+    events: Floats,
+    order: Array,
+    starts: Array,
+    weights: Floats,
+    scores: Floats,
+    pull: Floats,
+    curvature: Floats,
 ) -> float:
-    """Minus the log likelihood. `order` sorts the patients by time, and `starts` are the distinct times' places.
+    """Minus the log likelihood.
 
-    A patient's `pull` is their event less the events expected of them, and their `curvature` that expectation.
+    `order` sorts the patients by time, and `starts` are the distinct times' places.
+
+    A patient's `pull` is their event less the events expected of them, and their `curvature` that
+    expectation.
     """
     highest, loss, at_risk = scores.max(), 0.0, 0.0
     hazards = pull  # until the second sweep, which needs each only once
     for time in range(len(starts) - 2, -1, -1):
         for patient in order[starts[time] : starts[time + 1]]:
-            hazards[patient] = weights[patient] * max(math.exp(scores[patient] - highest), _LEAST_HAZARD)
+            hazards[patient] = weights[patient] * max(
+                math.exp(scores[patient] - highest), _LEAST_HAZARD
+            )
             at_risk += hazards[patient]
         curvature[order[starts[time]]] = at_risk  # likewise
 
@@ -33,7 +44,9 @@ def cox_loss(
         at_risk, count, weight, hazard = curvature[tied[0]], 0, 0.0, 0.0
         for patient in tied:
             if events[patient] and weights[patient]:
-                count, weight, hazard = count + 1, weight + weights[patient], hazard + hazards[patient]
+                count = count + 1
+                weight = weight + weights[patient]
+                hazard = hazard + hazards[patient]
                 loss -= weights[patient] * (scores[patient] - highest)
         already_gone = 0.0
         for place in range(count):

@@ -1,4 +1,5 @@
-"""Follow-up sorted by time, with the counts at each distinct time that every survival formula starts from.
+"""Follow-up sorted by time, with the counts at each distinct time that every survival formula
+starts from.
 
 At one time, events precede censorings. Ties are exact equality.
 """
@@ -18,8 +19,9 @@ from habitome.stats._checks import Bools, Codes, as_codes, as_flags, as_scores
 class Timeline:
     """Rows in the order of their `time`. `order` gives each one's place in the input.
 
-    `event` marks the event of interest, and `ended` that or a competing one. Each row lies at a `step`, the number of
-    its distinct time. `starts` has each step's first row, and then the number of rows.
+    `event` marks the event of interest, and `ended` that or a competing one. Each row lies at a
+    `step`, the number of its distinct time. `starts` has each step's first row, and then the number
+    of rows.
     """
 
     order: Codes
@@ -30,12 +32,16 @@ class Timeline:
     starts: Codes
 
     @classmethod
-    def of(cls, time: ArrayLike, event: ArrayLike, competing: ArrayLike | None = None) -> "Timeline":
+    def of(
+        cls, time: ArrayLike, event: ArrayLike, competing: ArrayLike | None = None
+    ) -> "Timeline":
         times = np.asarray(time, dtype=np.float64)
         if times.ndim != 1 or not len(times):
             raise ValueError(f"Expected one row of times, not shape {times.shape}.")
         if not (usable := (times >= 0) & (times < math.inf)).all():
-            raise ValueError(f"Times must be finite and not negative, but found {times[~usable][0]}.")
+            raise ValueError(
+                f"Times must be finite and not negative, but found {times[~usable][0]}."
+            )
         events = ended = as_flags(event, len(times))
         if competing is not None:
             others = as_flags(competing, len(times))
@@ -46,7 +52,9 @@ class Timeline:
         times, events = times.take(order), events.take(order)
         is_start = np.concatenate([[True], times[1:] != times[:-1], [True]])
         ended = events if competing is None else ended.take(order)
-        return cls(order, times, events, ended, is_start[:-1].cumsum() - 1, np.flatnonzero(is_start))
+        return cls(
+            order, times, events, ended, is_start[:-1].cumsum() - 1, np.flatnonzero(is_start)
+        )
 
     def __len__(self) -> int:
         return len(self.time)
@@ -96,7 +104,9 @@ class Timeline:
     def uncensored_before(self) -> Floats:
         """G(t-): the chance of still being followed just before each step."""
         could_be_censored = np.maximum(self.at_risk - self.endings, 1)
-        return just_before(np.cumprod(1 - self.censorings / could_be_censored, dtype=np.float64), first=1)
+        return just_before(
+            np.cumprod(1 - self.censorings / could_be_censored, dtype=np.float64), first=1
+        )
 
     @cached_property
     def incidence(self) -> Floats:
@@ -108,7 +118,10 @@ class Timeline:
         return int(self.times.searchsorted(horizon, side="right"))
 
     def incidence_at(self, horizon: float) -> tuple[float, Floats]:
-        """The share with the event by `horizon`, and each row's influence on it. NaN if follow-up ends too soon."""
+        """The share with the event by `horizon`, and each row's influence on it.
+
+        NaN if follow-up ends too soon.
+        """
         if horizon > self.times[-1] and self.survival[-1] > 0:
             return math.nan, np.full(len(self), np.nan)
         steps = self.steps_through(horizon)
@@ -118,7 +131,8 @@ class Timeline:
         gain = counted * just_before(self.survival, first=1) / self.at_risk
         loss = counted * (share - self.incidence) / np.maximum(self.at_risk - self.endings, 1)
         expected = np.cumsum((gain * self.events - loss * self.endings) / self.at_risk)
-        return share, self.event * gain[self.step] - self.ended * loss[self.step] - expected[self.step]
+        observed = self.event * gain[self.step] - self.ended * loss[self.step]
+        return share, observed - expected[self.step]
 
 
 def just_before(curve: Floats, first: float) -> Floats:

@@ -11,7 +11,8 @@ from habitome.stats._mean_squares import MeanSquares, mean_squares
 from habitome.stats.intervals import upper_tail
 
 FORMS = ("ICC1", "ICC2", "ICC3", "ICC1k", "ICC2k", "ICC3k")
-# What is left of a name without "ICC" and punctuation: short, then Shrout and Fleiss's, then McGraw and Wong's.
+# What is left of a name without "ICC" and punctuation: short, then Shrout and Fleiss's, then McGraw
+# and Wong's.
 _SPELLINGS = {
     "ICC1": ("1", "11"),
     "ICC2": ("2", "21", "A1"),
@@ -31,7 +32,10 @@ class ICCEstimate(NamedTuple):
 
 
 class ICC(NamedTuple):
-    """An unclipped ICC, its limits, and the F test of ICC = 0. Floats for one table, arrays for a batch."""
+    """An unclipped ICC, its limits, and the F test of ICC = 0.
+
+    Floats for one table, arrays for a batch.
+    """
 
     value: Any
     lower: Any
@@ -93,7 +97,8 @@ def icc3_1(data: ArrayLike) -> float:
 
 
 def icc2_1(data: ArrayLike) -> float:
-    """ICC(2,1) of an n by k table: absolute agreement, which counts a shift between columns as error. Unclipped.
+    """ICC(2,1) of an n by k table: absolute agreement, which counts a shift between columns as
+    error. Unclipped.
 
     >>> round(icc2_1([[1, 11], [2, 12], [3, 13]]), 4)
     0.0196
@@ -125,7 +130,8 @@ def icc3a_1(data: ArrayLike, alpha: float = 0.05) -> ICCEstimate:
 
 
 def icc2_1_estimate(data: ArrayLike, alpha: float = 0.05) -> ICCEstimate:
-    """`icc2_1` with Satterthwaite limits at level 1 - `alpha` (doi:10.1037/1082-989X.1.1.30), clipped to [0, 1].
+    """`icc2_1` with Satterthwaite limits at level 1 - `alpha` (doi:10.1037/1082-989X.1.1.30),
+    clipped to [0, 1].
 
     >>> round(icc2_1_estimate([[9, 8], [6, 5], [8, 8], [3, 4], [10, 9]]).lcl, 2)
     0.6
@@ -168,7 +174,9 @@ def f_limits(
     df_rows: ArrayLike,
     df_noise: ArrayLike,
 ) -> tuple[Floats, Floats]:
-    """The textbook limits of every form are its own formula, with the rows' mean square times a quantile of F."""
+    """The textbook limits of every form are its own formula, with the rows' mean square times a
+    quantile of F.
+    """
     defined = _denominator(squares, form) > 0
     lower, upper = (
         coefficient(
@@ -201,14 +209,16 @@ def _satterthwaite(squares: MeanSquares) -> Floats:
     bias, noise = k * value * columns, (n * (1 - value) + k * value * (n - 1)) * error
     with np.errstate(divide="ignore", invalid="ignore"):
         df = (k - 1) / ((bias / (bias + noise)) ** 2 + (noise / (bias + noise)) ** 2 / (n - 1))
-    # Without row variance, or without bias and error, the limits do not depend on the degrees of freedom.
+    # Without row variance, or without bias and error, the limits do not depend on the degrees of
+    # freedom.
     return np.where(df > 0, df, 1.0)
 
 
 def _one_table(data: ArrayLike) -> MeanSquares:
     if np.ndim(data) != 2:
         raise ValueError(
-            f"Expected one table of targets by raters, not shape {np.shape(data)}. `icc` takes batches.",
+            f"Expected one table of targets by raters, not shape {np.shape(data)}. `icc` takes "
+            "batches.",
         )
     return mean_squares(data)
 
@@ -216,8 +226,8 @@ def _one_table(data: ArrayLike) -> MeanSquares:
 def _confidence(alpha: float) -> float:
     if not 0 < alpha < 0.5:
         raise ValueError(
-            f"alpha={alpha} cannot be meant: for an ICC, alpha is the error rate (0.05 gives 95% limits), "
-            "whereas in delong_roc_ci it is the confidence level (0.95).",
+            f"alpha={alpha} cannot be meant: for an ICC, alpha is the error rate (0.05 gives 95% "
+            "limits), whereas in delong_roc_ci it is the confidence level (0.95).",
         )
     return 1 - alpha
 

@@ -22,7 +22,9 @@ from habitome.stats.intervals import (
 
 
 class RiskGroups(NamedTuple):
-    """The occupied Hosmer-Lemeshow groups: the edges of their risks, their cases, and their events."""
+    """The occupied Hosmer-Lemeshow groups: the edges of their risks, their cases,
+    and their events.
+    """
 
     lowest: Floats
     highest: Floats
@@ -62,7 +64,8 @@ def scaled_brier_score(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> Estimate:
-    """1 less the Brier score over that of giving everyone the observed event rate: 1 is perfect, 0 is no better.
+    """1 less the Brier score over that of giving everyone the observed event rate: 1 is perfect, 0
+    is no better.
 
     >>> round(scaled_brier_score([0, 1, 0, 1], [0.1, 0.8, 0.3, 0.6]).value, 2)
     0.7
@@ -100,7 +103,8 @@ def spiegelhalter_z_test(
     *,
     clusters: ArrayLike | None = None,
 ) -> tuple[float, float]:
-    """Spiegelhalter's z and two-sided p: is the Brier score what right risks would give? doi:10.1002/sim.4780050506.
+    """Spiegelhalter's z and two-sided p: is the Brier score what right risks would give?
+    doi:10.1002/sim.4780050506.
 
     >>> round(spiegelhalter_z_test([1, 1, 0, 0], [0.1, 0.1, 0.9, 0.9])[0], 6)
     6.0
@@ -130,7 +134,9 @@ def hosmer_lemeshow_test(
     *,
     external: bool = False,
 ) -> tuple[float, float]:
-    """The statistic and p of `hosmer_lemeshow`. ValueError if the risks form too few groups to test.
+    """The statistic and p of `hosmer_lemeshow`.
+
+    ValueError if the risks form too few groups to test.
 
     >>> statistic, p = hosmer_lemeshow_test([0, 0, 1, 0, 1, 1], [0.1, 0.2, 0.4, 0.5, 0.7, 0.9], 3)
     >>> round(statistic, 2), round(p, 2)
@@ -139,7 +145,8 @@ def hosmer_lemeshow_test(
     result = hosmer_lemeshow(y_true, y_prob, n_groups, external=external)
     if not result.df > 0:
         raise ValueError(
-            f"The risks form {len(result.groups.cases)} group(s), which leaves no degree of freedom.",
+            f"The risks form {len(result.groups.cases)} group(s), which leaves no degree of "
+            "freedom.",
         )
     return result.statistic, result.p
 
@@ -198,7 +205,9 @@ def _risk_groups(events: Bools, risks: Floats, count: int) -> RiskGroups:
 
 
 def _rao_scott(residuals: Floats, group: Codes, codes: Codes) -> tuple[float, float]:
-    """The divisor of the statistic and the share of its degrees of freedom that match its mean and variance."""
+    """The divisor of the statistic and the share of its degrees of freedom that match its mean and
+    variance.
+    """
     if cluster_count(codes) < 2:
         return math.nan, math.nan
     spread = np.sqrt(np.bincount(group, residuals**2))
@@ -234,7 +243,10 @@ def _ratio(
     clusters: ArrayLike | None,
     confidence: float,
 ) -> Estimate:
-    """A ratio of two sums. A class with a single case cannot show its spread, and so gives no limits."""
+    """A ratio of two sums.
+
+    A class with a single case cannot show its spread, and so gives no limits.
+    """
     if not bottom.any():
         return Estimate(math.inf)
     value = float(top.sum() / bottom.sum())

@@ -1,4 +1,5 @@
-"""Risks of the event by a horizon, set against censored follow-up: their error, their level and their use.
+"""Risks of the event by a horizon, set against censored follow-up: their error, their level and
+their use.
 
 Without censoring, each equals the binary function of the same name, limits included.
 """
@@ -45,14 +46,17 @@ def scaled_brier_score_at(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> Estimate:
-    """1 less the Brier score over that of giving everyone the observed risk: 1 is perfect, 0 is no better.
+    """1 less the Brier score over that of giving everyone the observed risk: 1 is perfect, 0 is no
+    better.
 
     >>> round(scaled_brier_score_at([1, 2, 3, 4], [1, 1, 0, 1], [0.8, 0.6, 0.3, 0.1], 2.5).value, 2)
     0.7
     """
     sample = AtHorizon.of(time, event, horizon, competing, clusters)
     observed, _ = sample.line.incidence_at(horizon)
-    ratio = _ratio(sample, _brier(sample, sample.risks(risks)), _brier(sample, observed), confidence)
+    ratio = _ratio(
+        sample, _brier(sample, sample.risks(risks)), _brier(sample, observed), confidence
+    )
     return Estimate(1 - ratio.value, 1 - ratio.upper, 1 - ratio.lower, se=ratio.se)
 
 
@@ -66,7 +70,9 @@ def observed_expected_at(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> Estimate:
-    """The observed risk over the mean predicted one, with limits on the log scale. Above 1, risks are too low.
+    """The observed risk over the mean predicted one, with limits on the log scale.
+
+    Above 1, risks are too low.
 
     >>> round(observed_expected_at([1, 2, 3, 4], [1, 1, 0, 1], [0.4, 0.3, 0.2, 0.1], 2.5).value, 2)
     2.0
@@ -88,7 +94,9 @@ def net_benefit_at(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> Estimate:
-    """The net benefit of treating risks >= `threshold`. NaN if none of those treated is followed to the horizon.
+    """The net benefit of treating risks >= `threshold`.
+
+    NaN if none of those treated is followed to the horizon.
 
     Vickers et al. 2008, doi:10.1186/1472-6947-8-53.
 
@@ -109,7 +117,9 @@ def decision_curve_at(
     *,
     competing: ArrayLike | None = None,
 ) -> tuple[Floats, Floats]:
-    """The net benefit of the model, and of treating everyone, at each threshold. Treating no one gives 0.
+    """The net benefit of the model, and of treating everyone, at each threshold.
+
+    Treating no one gives 0.
 
     >>> decision_curve_at([1, 2, 3, 4], [1, 1, 0, 1], [0.8, 0.6, 0.3, 0.1], 2.5, [0.2, 0.5])
     (array([0.4375, 0.5   ]), array([0.375, 0.   ]))
@@ -131,7 +141,9 @@ def benefit_estimates(
     competing: ArrayLike | None = None,
     clusters: ArrayLike | None = None,
 ) -> list[tuple[Estimate, Estimate]]:
-    """At each threshold, with 95% limits: the net benefit, and what it exceeds that of treating everyone by."""
+    """At each threshold, with 95% limits: the net benefit, and what it exceeds that of treating
+    everyone by.
+    """
     sample = AtHorizon.of(time, event, horizon, competing, clusters)
     predicted, (observed, on_observed) = sample.risks(risks), sample.line.incidence_at(horizon)
     estimates = []
@@ -149,7 +161,9 @@ def _brier(sample: AtHorizon, risks: Floats | float) -> tuple[float, Floats]:
     return float(shares.sum()), shares - shares.mean() + sample.censoring_influence(shares)
 
 
-def _ratio(sample: AtHorizon, top: tuple[float, Floats], bottom: tuple[float, Floats], confidence: float) -> Estimate:
+def _ratio(
+    sample: AtHorizon, top: tuple[float, Floats], bottom: tuple[float, Floats], confidence: float
+) -> Estimate:
     """Each side is a value with the rows' influences on it."""
     (numerator, on_numerator), (denominator, on_denominator) = top, bottom
     if not denominator:

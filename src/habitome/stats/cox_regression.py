@@ -21,9 +21,12 @@ _MOST_RESTARTS = 200
 
 @dataclass(frozen=True, eq=False)
 class CoxFit:
-    """Everything is NaN where there is no single finite maximum. A penalised fit has no `covariance` or limits.
+    """Everything is NaN where there is no single finite maximum.
 
-    `cumulative_hazard` holds from each of `times` on, for a patient whose linear predictor is `reference`.
+    A penalised fit has no `covariance` or limits.
+
+    `cumulative_hazard` holds from each of `times` on, for a patient whose linear predictor is
+    `reference`.
     """
 
     coefficients: Floats
@@ -46,12 +49,17 @@ class CoxFit:
     def risk(self, predictors: ArrayLike, horizon: float) -> Floats:
         """Each row's probability of the event by `horizon`."""
         if checked_horizon(horizon) > self.times[-1]:
-            raise ValueError(f"The horizon of {horizon:g} lies beyond the follow-up, which ends at {self.times[-1]:g}.")
+            raise ValueError(
+                f"The horizon of {horizon:g} lies beyond the follow-up, which ends at "
+                f"{self.times[-1]:g}."
+            )
         values, terms = np.asarray(predictors, dtype=np.float64), len(self.coefficients)
         if values.shape[-1:] != (terms,) and (values.ndim > 1 or terms > 1):
             raise ValueError(f"Expected predictors of shape (rows, {terms}), not {values.shape}.")
         log_hazards = values.reshape(-1, terms) @ self.coefficients
-        return risk_from_hazard(float(self._cumulative_hazard_at(horizon)), log_hazards - self.reference)
+        return risk_from_hazard(
+            float(self._cumulative_hazard_at(horizon)), log_hazards - self.reference
+        )
 
     def _cumulative_hazard_at(self, times: ArrayLike) -> Floats:
         when = np.asarray(times, dtype=np.float64)
@@ -78,7 +86,8 @@ def cox(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> CoxFit:
-    """Minimise -L + ridge * |b|^2 / 2 + lasso * |b|_1, for `predictors` (rows, terms) as they are given.
+    """Minimise -L + ridge * |b|^2 / 2 + lasso * |b|_1, for `predictors` (rows, terms) as they are
+    given.
 
     With `clusters` the covariance is the sandwich of the patients' score residuals. Cox 1972,
     doi:10.1111/j.2517-6161.1972.tb00899.x.
@@ -88,7 +97,9 @@ def cox(
     2.3
     """
     if not (0 <= ridge < math.inf and 0 <= lasso < math.inf):
-        raise ValueError(f"Penalties are finite and not negative, not ridge={ridge} and lasso={lasso}.")
+        raise ValueError(
+            f"Penalties are finite and not negative, not ridge={ridge} and lasso={lasso}."
+        )
     line = Timeline.of(time, event)
     centred, means = _centred(line, predictors)
     terms, codes = len(means), line.codes(clusters)
@@ -121,11 +132,16 @@ def cox_path(time: ArrayLike, event: ArrayLike, predictors: ArrayLike, lassos: A
     if not (penalties > 0).all():
         raise ValueError(f"The lasso's penalties lie above 0, not at {penalties.min()}.")
     centred, _ = _centred(line, predictors)
-    return np.array(list(_lasso_solutions(line, centred, [(lasso, 0) for lasso in penalties], _PATH)))
+    return np.array(
+        list(_lasso_solutions(line, centred, [(lasso, 0) for lasso in penalties], _PATH))
+    )
 
 
-def proportional_hazards_test(time: ArrayLike, event: ArrayLike, predictors: ArrayLike) -> ProportionalHazards:
-    """The score test of whether each effect changes along the Kaplan-Meier curve. doi:10.1093/biomet/81.3.515.
+def proportional_hazards_test(
+    time: ArrayLike, event: ArrayLike, predictors: ArrayLike
+) -> ProportionalHazards:
+    """The score test of whether each effect changes along the Kaplan-Meier curve.
+    doi:10.1093/biomet/81.3.515.
 
     >>> first_and_last = [1] * 4 + [0] * 12 + [1] * 4
     >>> proportional_hazards_test(range(20), [1] * 20, first_and_last).global_p < 0.05
@@ -133,12 +149,16 @@ def proportional_hazards_test(time: ArrayLike, event: ArrayLike, predictors: Arr
     """
     line = Timeline.of(time, event)
     centred, means = _centred(line, predictors)
-    untestable = ProportionalHazards(np.full(len(means), np.nan), np.full(len(means), np.nan), math.nan, math.nan)
+    untestable = ProportionalHazards(
+        np.full(len(means), np.nan), np.full(len(means), np.nan), math.nan, math.nan
+    )
     if (fit := maximised(line, centred)) is None:
         return untestable
     progress = 1 - just_before(line.survival, first=1)[fit.event_steps]
     progress -= progress.mean()  # this changes no statistic, and spares a cancellation
-    score, shared, own = fit.score(progress), fit.information(progress), fit.information(progress**2)
+    score = fit.score(progress)
+    shared = fit.information(progress)
+    own = fit.information(progress**2)
     variance = own - shared @ np.linalg.solve(fit.information(), shared)
     scale = np.sqrt(fit.information().diagonal())
     if np.linalg.eigvalsh(variance / np.outer(scale, scale))[0] < 1e-12:
@@ -149,7 +169,9 @@ def proportional_hazards_test(time: ArrayLike, event: ArrayLike, predictors: Arr
 
 def risk_from_hazard(cumulative_hazard: ArrayLike, log_hazard_ratios: ArrayLike) -> Floats:
     """1 - exp(-H exp(eta))."""
-    return np.asarray(-np.expm1(-np.multiply(cumulative_hazard, np.exp(np.minimum(log_hazard_ratios, 500)))))
+    return np.asarray(
+        -np.expm1(-np.multiply(cumulative_hazard, np.exp(np.minimum(log_hazard_ratios, 500))))
+    )
 
 
 def _centred(line: Timeline, predictors: ArrayLike) -> tuple[Floats, Floats]:
@@ -159,7 +181,9 @@ def _centred(line: Timeline, predictors: ArrayLike) -> tuple[Floats, Floats]:
     if values.ndim != 2 or len(values) != len(line) or not values.shape[1]:
         raise ValueError(f"Expected predictors of shape ({len(line)}, terms), not {values.shape}.")
     if not np.isfinite(values).all():
-        raise ValueError("Predictors must be finite. Impute what is missing, or leave those rows out.")
+        raise ValueError(
+            "Predictors must be finite. Impute what is missing, or leave those rows out."
+        )
     if not line.event.any():
         raise ValueError("A Cox model needs at least one event.")
     means = np.where(np.ptp(values, axis=0) > 0, values.mean(axis=0), values[0])
@@ -167,9 +191,13 @@ def _centred(line: Timeline, predictors: ArrayLike) -> tuple[Floats, Floats]:
 
 
 def _lasso_fit(line: Timeline, predictors: Floats, ridge: float, lasso: float) -> Efron:
-    """The solver takes a bounded number of steps, so it is started again from its answer until that holds still."""
+    """The solver takes a bounded number of steps, so it is started again from its answer until that
+    holds still.
+    """
     before = np.zeros(predictors.shape[1])
-    for coefficients in _lasso_solutions(line, predictors, [(lasso, ridge)] * _MOST_RESTARTS, _EXACT):
+    for coefficients in _lasso_solutions(
+        line, predictors, [(lasso, ridge)] * _MOST_RESTARTS, _EXACT
+    ):
         if np.abs(predictors @ (coefficients - before)).max() < 1e-7:
             break
         before = coefficients
@@ -179,7 +207,10 @@ def _lasso_fit(line: Timeline, predictors: Floats, ridge: float, lasso: float) -
 def _lasso_solutions(
     line: Timeline, predictors: Floats, penalties: Iterable[tuple[float, float]], tolerance: float
 ) -> Iterator[Floats]:
-    """The coefficients at each lasso and ridge penalty. Each fit starts where the last two point."""
+    """The coefficients at each lasso and ridge penalty.
+
+    Each fit starts where the last two point.
+    """
     from habitome.stats.penalised import Objective, Solutions, solve
 
     columns, events = np.ascontiguousarray(predictors.T), line.event.astype(np.float64)
@@ -192,7 +223,9 @@ def _lasso_solutions(
         ahead[ahead * coefficients <= 0] = 0
         start = Solutions(ahead, np.zeros(1), ahead @ columns)
         objective = Objective(float(lasso), float(ridge))
-        solved = solve(columns, events, everyone, objective, start, tolerance, in_order).coefficients
+        solved = solve(
+            columns, events, everyone, objective, start, tolerance, in_order
+        ).coefficients
         slope = (solved - coefficients) / fall if fall else slope
         coefficients, last_lasso = solved, lasso
         yield solved[0]
@@ -202,7 +235,8 @@ def _covariance(fit: Efron, codes: Codes | None) -> Floats:
     inverse = np.asarray(np.linalg.inv(fit.information()), dtype=np.float64)
     if codes is None:
         return inverse
-    if cluster_count(codes) <= len(inverse):  # so few patients' residuals leave a direction with no variance
+    # So few patients' residuals leave a direction with no variance.
+    if cluster_count(codes) <= len(inverse):
         return np.full_like(inverse, np.nan)
     totals = inverse @ np.array([cluster_totals(term, codes) for term in fit.score_residuals().T])
     return np.asarray(totals @ totals.T)

@@ -1,4 +1,6 @@
-"""Discrimination between those who have the event by a horizon and those who do not, allowing for censoring."""
+"""Discrimination between those who have the event by a horizon and those who do not, allowing for
+censoring.
+"""
 
 import math
 from collections.abc import Iterable
@@ -25,12 +27,15 @@ def auc_at(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> Estimate:
-    """The time-dependent AUC with Wald's limits, clipped to [0, 1], and the test of 0.5. doi:10.1002/sim.5958.
+    """The time-dependent AUC with Wald's limits, clipped to [0, 1], and the test of 0.5.
+    doi:10.1002/sim.5958.
 
     >>> auc_at([1, 2, 3, 4], [1, 1, 0, 1], [4, 2, 3, 1], 2.5).value
     0.75
     """
-    (area,), (influence,) = _areas(AtHorizon.of(time, event, horizon, competing, clusters), [scores])
+    (area,), (influence,) = _areas(
+        AtHorizon.of(time, event, horizon, competing, clusters), [scores]
+    )
     return share_estimate(area, float(influence @ influence), confidence)
 
 
@@ -44,16 +49,25 @@ def compare_aucs_at(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> list[Comparison]:
-    """Every paired difference between k models' AUCs, with limits and Holm-adjusted p. `scores` is (k, rows).
+    """Every paired difference between k models' AUCs, with limits and Holm-adjusted p.
+
+    `scores` is (k, rows).
 
     >>> compare_aucs_at([1, 2, 3, 4], [1, 1, 0, 1], [[4, 2, 3, 1], [1, 2, 3, 4]], 2.5)[0].difference
     0.75
     """
-    return paired_comparisons(*_areas(AtHorizon.of(time, event, horizon, competing, clusters), scores), confidence)
+    return paired_comparisons(
+        *_areas(AtHorizon.of(time, event, horizon, competing, clusters), scores), confidence
+    )
 
 
 def operating_points_at(
-    time: ArrayLike, event: ArrayLike, scores: ArrayLike, horizon: float, *, competing: ArrayLike | None = None
+    time: ArrayLike,
+    event: ArrayLike,
+    scores: ArrayLike,
+    horizon: float,
+    *,
+    competing: ArrayLike | None = None,
 ) -> OperatingPoints:
     """The points of the time-dependent ROC curve, whose area is `auc_at`.
 
@@ -89,7 +103,9 @@ def sensitivities_at(
     curve = np.append(0, points.false_positive_rate), np.append(0, points.sensitivity)
     estimates = []
     for rate in as_risks(as_scores(false_positive_rates)):
-        height, leftmost, rightmost = np.interp(wilson(rate, controls, confidence)[:3], *curve).tolist()
+        height, leftmost, rightmost = np.interp(
+            wilson(rate, controls, confidence)[:3], *curve
+        ).tolist()
         upwards = wilson(height, cases, confidence)
         below = math.hypot(height - upwards.lower, height - leftmost)
         above = math.hypot(upwards.upper - height, rightmost - height)
@@ -100,7 +116,10 @@ def sensitivities_at(
 def _operating_points(sample: AtHorizon, scores: ArrayLike) -> OperatingPoints:
     known = sample.weights > 0
     negated, level = np.unique(-sample.line.scores(scores)[known], return_inverse=True)
-    hits, alarms = (np.bincount(level, weights[known]).cumsum(dtype=np.float64) for weights in _by_outcome(sample))
+    hits, alarms = (
+        np.bincount(level, weights[known]).cumsum(dtype=np.float64)
+        for weights in _by_outcome(sample)
+    )
     return OperatingPoints(-negated, hits / hits[-1], alarms / alarms[-1], hits / (hits + alarms))
 
 
@@ -111,7 +130,9 @@ def _by_outcome(sample: AtHorizon) -> tuple[Floats, Floats]:
 
 
 def _areas(sample: AtHorizon, models: Iterable[ArrayLike]) -> tuple[list[float], list[Floats]]:
-    """Each model's AUC, and each patient's influence on it, scaled so that dot products are covariances."""
+    """Each model's AUC, and each patient's influence on it, scaled so that dot products are
+    covariances.
+    """
     cases, controls = (weights / weights.sum() for weights in _by_outcome(sample))
     patients = len(sample.line) if sample.codes is None else cluster_count(sample.codes)
     scale = math.sqrt(patients / (patients - 1)) if sample.has_variance else math.nan
@@ -122,7 +143,9 @@ def _areas(sample: AtHorizon, models: Iterable[ArrayLike]) -> tuple[list[float],
         area = min(float(cases @ controls_below), 1.0)
         shares = cases * (controls_below - area) + controls * (cases_above - area)
         areas.append(area)
-        influences.append(scale * cluster_totals(shares + sample.censoring_influence(shares), sample.codes))
+        influences.append(
+            scale * cluster_totals(shares + sample.censoring_influence(shares), sample.codes)
+        )
     return areas, influences
 
 

@@ -43,9 +43,13 @@ def combat(
     values = np.asarray(features, dtype=float)
     names, codes = np.unique(np.asarray(sites), return_inverse=True)
     if values.ndim != 2 or codes.shape != values.shape[:1] or np.isinf(values).any():
-        raise ValueError(f"Expected finite features for each of {codes.size} patients, not shape {values.shape}.")
+        raise ValueError(
+            f"Expected finite features for each of {codes.size} patients, not shape {values.shape}."
+        )
     if np.bincount(codes).min() < 2:
-        raise ValueError(f"A site needs at least 2 patients, but {names[np.bincount(codes).argmin()]} has 1.")
+        raise ValueError(
+            f"A site needs at least 2 patients, but {names[np.bincount(codes).argmin()]} has 1."
+        )
     if reference is not None and reference not in names.tolist():
         raise ValueError(f"The reference must be one of the sites, not {reference!r}.")
     kept = None if reference is None else names.tolist().index(reference)
@@ -54,7 +58,9 @@ def combat(
     standardised = (values - expected)[:, varies] / spread[varies]
     for site in set(range(len(names))) - {kept}:
         rows = codes == site
-        cleaned = site_effect(standardised[rows], mean_only=mean_only).removed_from(standardised[rows])
+        cleaned = site_effect(standardised[rows], mean_only=mean_only).removed_from(
+            standardised[rows]
+        )
         result[np.ix_(rows, varies)] = cleaned * spread[varies] + expected[np.ix_(rows, varies)]
     return result
 
@@ -62,15 +68,23 @@ def combat(
 def site_free_moments(
     values: Floats, codes: Array, covariates: ArrayLike | None = None, reference: int | None = None
 ) -> tuple[Floats, Floats]:
-    """What each value would be expected to be but for its site, and each feature's SD within sites."""
+    """What each value would be expected to be but for its site,
+    and each feature's SD within sites.
+    """
     at_site = (codes[:, None] == np.arange(codes.max() + 1)).astype(float)
     count, known = at_site.shape[1], ~np.isnan(values)
-    others = np.empty((len(codes), 0)) if covariates is None else np.asarray(covariates, float).reshape(len(codes), -1)
+    others = (
+        np.empty((len(codes), 0))
+        if covariates is None
+        else np.asarray(covariates, float).reshape(len(codes), -1)
+    )
     design = np.hstack([at_site, others])
     if others.size and not (known.all() and np.isfinite(others).all()):
         raise ValueError("With covariates, no value may be missing.")
     if others.size and np.linalg.matrix_rank(design) < design.shape[1]:
-        raise ValueError("The covariates repeat each other or the sites, so their effects cannot be told apart.")
+        raise ValueError(
+            "The covariates repeat each other or the sites, so their effects cannot be told apart."
+        )
     # A missing value takes its site's mean, which leaves that mean as it is.
     filled, patients = np.where(known, values, 0), at_site.T @ known
     site_means = at_site.T @ filled / patients.clip(1)
@@ -84,7 +98,9 @@ def site_free_moments(
     rows = slice(None) if reference is None else codes == reference
     squares = ((filled - design @ effects)[rows] ** 2).sum(axis=0)
     spread = np.sqrt(squares / known[rows].sum(axis=0).clip(1))
-    return level + others @ effects[count:], np.where(spread > 1e-9 * abs(filled).max(axis=0), spread, 0)
+    return level + others @ effects[count:], np.where(
+        spread > 1e-9 * abs(filled).max(axis=0), spread, 0
+    )
 
 
 def site_effect(standardised: Floats, *, mean_only: bool = False) -> SiteEffect:
@@ -99,7 +115,8 @@ def site_effect(standardised: Floats, *, mean_only: bool = False) -> SiteEffect:
     varies = variances > 1e-18
     shift, variance = np.zeros(len(means)), np.ones(len(means))
     if mean_only:
-        shift[varies] = _pooled_means(means[varies], 1, 1)  # as R's sva does, whatever the site's size
+        # As R's sva does, whatever the site's size.
+        shift[varies] = _pooled_means(means[varies], 1, 1)
     else:
         shift[varies], variance[varies] = _pooled(means[varies], variances[varies], counts[varies])
     return SiteEffect(shift, np.sqrt(variance))
@@ -117,7 +134,8 @@ def _pooled(means: Floats, variances: Floats, counts: Array) -> tuple[Floats, Fl
     """The posterior means and variances, each of which depends on the other."""
     if len(means) < _FEWEST_TO_POOL or variances.var() < 1e-18:
         return means, variances
-    shape = 2 + variances.mean() ** 2 / variances.var(ddof=1)  # of the variances' inverse gamma prior
+    # Of the variances' inverse gamma prior.
+    shape = 2 + variances.mean() ** 2 / variances.var(ddof=1)
     rate = variances.mean() * (shape - 1)
     pooled = variances
     for _ in range(_MOST_ROUNDS):

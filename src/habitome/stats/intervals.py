@@ -1,4 +1,6 @@
-"""From an estimate and each row's influence on it to limits and a p-value, for independent or clustered rows."""
+"""From an estimate and each row's influence on it to limits and a p-value, for independent or
+clustered rows.
+"""
 
 import math
 from typing import Literal, NamedTuple
@@ -14,7 +16,10 @@ NO_VARIANCE = 1e-30  # what rounding leaves of a variance of 0
 
 
 class Estimate(NamedTuple):
-    """A value, its confidence limits, a two-sided p-value and its standard error. NaN is "not estimable"."""
+    """A value, its confidence limits, a two-sided p-value and its standard error.
+
+    NaN is "not estimable".
+    """
 
     value: float
     lower: float = math.nan
@@ -52,7 +57,10 @@ def wald(
     null: float = math.nan,
     scale: Literal["linear", "log", "logit"] = "linear",
 ) -> Estimate:
-    """Limits that are symmetric on `scale`. A variance of 0 says nothing about precision, so it gives no limits."""
+    """Limits that are symmetric on `scale`.
+
+    A variance of 0 says nothing about precision, so it gives no limits.
+    """
     quantile, value = normal_quantile(confidence), float(value)
     if not variance > NO_VARIANCE:
         return Estimate(value)
@@ -72,7 +80,9 @@ def cluster_count(codes: Codes) -> int:
 
 
 def cluster_totals(influence: Floats, codes: Codes | None) -> Floats:
-    return influence if codes is None else np.bincount(codes, influence).astype(np.float64, copy=False)
+    return (
+        influence if codes is None else np.bincount(codes, influence).astype(np.float64, copy=False)
+    )
 
 
 def sandwich(influence: Floats, codes: Codes | None) -> float:
@@ -104,7 +114,9 @@ def proportion(hits: Bools, codes: Codes | None, confidence: float) -> Estimate:
     if codes is not None:
         sizes = np.bincount(codes)
         # Where the data cannot show how alike a patient's rows are, take them to be copies.
-        effect = design_effect(hits.astype(np.float64) - share, codes) if 0 < share < 1 else math.nan
+        effect = (
+            design_effect(hits.astype(np.float64) - share, codes) if 0 < share < 1 else math.nan
+        )
         n /= float(sizes @ sizes) / n if math.isnan(effect) else max(effect, 1)
     return wilson(share, n, confidence)
 
@@ -123,7 +135,9 @@ def wilson(share: float, n: float, confidence: float) -> Estimate:
 
 
 def holm(p_values: ArrayLike) -> Floats:
-    """Holm's (1979) adjustment of a family of p-values. A NaN stays NaN and is not counted as a test.
+    """Holm's (1979) adjustment of a family of p-values.
+
+    A NaN stays NaN and is not counted as a test.
 
     >>> holm([0.01, 0.04, 0.03])
     array([0.03, 0.06, 0.06])

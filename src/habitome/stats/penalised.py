@@ -47,7 +47,9 @@ class Solutions:
         return cls(np.zeros((1, terms)), np.zeros(1), np.zeros((1, patients)))
 
     def row(self, place: int) -> "Solutions":
-        return Solutions(self.coefficients[place, None], self.intercepts[place, None], self.scores[place, None])
+        return Solutions(
+            self.coefficients[place, None], self.intercepts[place, None], self.scores[place, None]
+        )
 
 
 def solve(
@@ -59,14 +61,18 @@ def solve(
     tolerance: float,
     timeline: Timeline | None = None,
 ) -> Solutions:
-    """`columns` is terms by patients, in C order. `start` has one row, or one for each row of `weights`.
+    """`columns` is terms by patients, in C order.
+
+    `start` has one row, or one for each row of `weights`.
 
     With a `timeline` the loss is Cox's, in which the intercept plays no part.
     """
     untimed = np.empty(0, np.intp)
     follow_up = (untimed, untimed) if timeline is None else (timeline.order, timeline.starts)
     copies = len(weights) // len(start.intercepts)
-    parts = (part.repeat(copies, axis=0) for part in (start.coefficients, start.intercepts, start.scores))
+    parts = (
+        part.repeat(copies, axis=0) for part in (start.coefficients, start.intercepts, start.scores)
+    )
     solutions = Solutions(*parts)
     _solve_each(
         columns, events, follow_up, weights, *objective, tolerance,
@@ -95,16 +101,30 @@ def _solve_each(
     step, centres = np.empty(terms), np.empty(terms)
     for fit in range(len(intercepts)):
         weights, coefficients, scores = all_weights[fit], all_coefficients[fit], all_scores[fit]
-        loss = _loss(events, follow_up, weights, scores, hinge, pull, curvature) + _penalty(coefficients, lasso, ridge)
+        loss = _loss(events, follow_up, weights, scores, hinge, pull, curvature) + _penalty(
+            coefficients, lasso, ridge
+        )
         for _ in range(_MOST_STEPS):
-            # The intercept moves first. Columns are then taken about their centres, which keeps it at its best.
+            # The intercept moves first. Columns are then taken about their centres, which keeps it
+            # at its best.
             shift = _total(pull) / _total(curvature)
             for patient in range(patients):
                 pull[patient] -= shift * curvature[patient]
             if lasso == 0 and lowest == -math.inf:
                 _exact_step(columns, pull, curvature, coefficients, ridge, step, centres)
             else:
-                _coordinate_step(columns, pull, curvature, coefficients, lasso, ridge, lowest, tolerance, step, centres)
+                _coordinate_step(
+                    columns,
+                    pull,
+                    curvature,
+                    coefficients,
+                    lasso,
+                    ridge,
+                    lowest,
+                    tolerance,
+                    step,
+                    centres,
+                )
             shift = _scores_moved(columns, step, centres, shift, moved)
             # Go the whole way, and then come half way back for as long as that was too far.
             before, length, change = loss, 1.0, 1.0
@@ -143,7 +163,8 @@ def _loss(
         margin = sign * scores[patient]
         if weight == 0:
             loss, slope, bend = 0.0, 0.0, 0.0
-        elif hinge:  # squared, and scaled to resemble the deviance, so that the same penalties suit it
+        # Squared, and scaled to resemble the deviance, so that the same penalties suit it.
+        elif hinge:
             short = max(0.0, 2 - margin)
             loss, slope, bend = short * short / 8, short / 4, 0.25 if short > 0 else 0.0
         else:
@@ -158,7 +179,13 @@ def _loss(
 
 @fitting_loop
 def _exact_step(
-    columns: Floats, pull: Floats, curvature: Floats, coefficients: Floats, ridge: float, step: Floats, centres: Floats
+    columns: Floats,
+    pull: Floats,
+    curvature: Floats,
+    coefficients: Floats,
+    ridge: float,
+    step: Floats,
+    centres: Floats,
 ) -> None:
     """Solve the parabola's equations by Cholesky's factor, which is built a row at a time."""
     terms, patients = columns.shape
@@ -169,7 +196,9 @@ def _exact_step(
         for patient in range(patients):
             bent[patient] = curvature[patient] * (column[patient] - centres[term])
         for other in range(term):
-            row[other] = (_dot(bent, columns[other], patients) - _dot(row, factor[other], other)) / factor[other, other]
+            row[other] = (
+                _dot(bent, columns[other], patients) - _dot(row, factor[other], other)
+            ) / factor[other, other]
         row[term] = math.sqrt(ridge + max(0.0, _dot(bent, column, patients) - _dot(row, row, term)))
         slope = _dot(column, pull, patients) - ridge * coefficients[term]
         step[term] = (slope - _dot(row, step, term)) / row[term]
@@ -208,7 +237,9 @@ def _coordinate_step(
         gain = 0.0
         for place in range(count):
             term = active[place]
-            column, now, bend = columns[term], coefficients[term] + step[term], spreads[term] + ridge
+            column = columns[term]
+            now = coefficients[term] + step[term]
+            bend = spreads[term] + ridge
             aim = _dot(column, pull, patients) + spreads[term] * now
             best = math.copysign(abs(aim) - lasso, aim) / bend if abs(aim) > lasso else 0.0
             best = max(best, lowest)
@@ -223,7 +254,9 @@ def _coordinate_step(
 
 
 @fitting_loop
-def _scores_moved(columns: Floats, step: Floats, centres: Floats, shift: float, moved: Floats) -> float:
+def _scores_moved(
+    columns: Floats, step: Floats, centres: Floats, shift: float, moved: Floats
+) -> float:
     """Fill in how far the step moves each score, and return how far it moves the intercept."""
     for term in range(len(step)):
         if step[term] != 0:

@@ -20,7 +20,8 @@ def bootstrap(
     confidence: float = 0.95,
     seed: int = 0,
 ) -> Estimate:
-    """`statistic(*columns)` with percentile limits, from resampling rows, or whole clusters if they are given.
+    """`statistic(*columns)` with percentile limits, from resampling rows, or whole clusters if they
+    are given.
 
     >>> result = bootstrap(np.mean, [1, 2, 3, 4, 5, 6], resamples=200)
     >>> result.lower < result.value < result.upper
@@ -34,7 +35,8 @@ def bootstrap(
     units, unit = np.unique(np.asarray(codes), return_inverse=True)
     random, values = np.random.default_rng(seed), np.empty(_checked(resamples))
     for at in range(resamples):
-        times = np.bincount(random.integers(len(units), size=len(units)), minlength=len(units))[unit]
+        drawn = random.integers(len(units), size=len(units))
+        times = np.bincount(drawn, minlength=len(units))[unit]
         values[at] = statistic(*(array.repeat(times, axis=0) for array in arrays))
     lower, upper = np.quantile(values, [1 - tail, tail]).tolist()
     return Estimate(float(statistic(*arrays)), lower, upper, se=float(values.std(ddof=1)))
@@ -61,7 +63,8 @@ def bootstrap_aucs(
         rows = min(batch, resamples - start)
         drawn = _draw(random, negatives, rows, slots)
         counts = np.bincount(drawn.ravel(), minlength=rows * slots)
-        # Twice the negatives below each slot, with ties as a half. The running total also counts earlier rows'.
+        # Twice the negatives below each slot, with ties as a half. The running total also counts
+        # earlier rows'.
         twice_below = counts.cumsum()
         twice_below += twice_below - counts
         totals = twice_below.take(_draw(random, positives, rows, slots)).sum(axis=1)
@@ -70,7 +73,9 @@ def bootstrap_aucs(
 
 
 def _slots(events: Bools, scores: Floats) -> Codes:
-    """Ranks in which neighbours of one class share a place, which changes no AUC and shortens every pass."""
+    """Ranks in which neighbours of one class share a place, which changes no AUC and shortens every
+    pass.
+    """
     _, level, sizes = np.unique(scores, return_inverse=True, return_counts=True)
     share = np.bincount(level, events) / sizes
     same = (share[1:] == share[:-1]) & (share[1:] % 1 == 0)
@@ -80,7 +85,8 @@ def _slots(events: Bools, scores: Floats) -> Codes:
 def _draw(random: np.random.PCG64, slots: Codes, rows: int, stride: int) -> Codes:
     """`rows` resamples of `slots`, each shifted into its own range of `stride` numbers."""
     size = rows * len(slots)
-    # Scaling 32 random bits is several times quicker than Generator.integers, and even to 1 part in 2**32 / n.
+    # Scaling 32 random bits is several times quicker than Generator.integers, and even to 1 part in
+    # 2**32 / n.
     picks = random.random_raw((size + 1) // 2).view(np.uint32)[:size].astype(np.int64)
     picks *= len(slots)
     picks >>= 32

@@ -1,6 +1,7 @@
 """Follow-up described: survival and incidence curves, and the test between groups.
 
-`time` is finite and not negative, and `event` is 1 where follow-up ended in the event and 0 where it was censored.
+`time` is finite and not negative, and `event` is 1 where follow-up ended in the event and 0 where
+it was censored.
 """
 
 import math
@@ -19,7 +20,10 @@ _AT_HALF = 1e-9
 
 
 class KaplanMeier(NamedTuple):
-    """The curve from each distinct time on. NaN stands for limits at 0 or 1, and for a median not reached."""
+    """The curve from each distinct time on.
+
+    NaN stands for limits at 0 or 1, and for a median not reached.
+    """
 
     times: Floats
     at_risk: Floats
@@ -38,7 +42,10 @@ class KaplanMeier(NamedTuple):
 
 
 class CumulativeIncidence(NamedTuple):
-    """The share with the event from each distinct time on. `is_complete` if every row has ended in some event."""
+    """The share with the event from each distinct time on.
+
+    `is_complete` if every row has ended in some event.
+    """
 
     times: Floats
     at_risk: Floats
@@ -50,7 +57,9 @@ class CumulativeIncidence(NamedTuple):
 
     def at(self, times: ArrayLike) -> "CumulativeIncidence":
         """The curve read at other times. Beyond follow-up it is NaN, unless it is complete."""
-        return CumulativeIncidence(*_read_steps(self[:6], times, 0, self.is_complete), self.is_complete)
+        return CumulativeIncidence(
+            *_read_steps(self[:6], times, 0, self.is_complete), self.is_complete
+        )
 
 
 class LogRank(NamedTuple):
@@ -65,7 +74,8 @@ class LogRank(NamedTuple):
 
 
 def kaplan_meier(time: ArrayLike, event: ArrayLike, *, confidence: float = 0.95) -> KaplanMeier:
-    """The survival curve, with Greenwood's error and log-log limits. doi:10.1080/01621459.1958.10501452.
+    """The survival curve, with Greenwood's error and log-log limits.
+    doi:10.1080/01621459.1958.10501452.
 
     >>> curve = kaplan_meier([1, 2, 3, 4], [1, 0, 1, 1])
     >>> curve.survival.tolist(), curve.median
@@ -89,9 +99,15 @@ def median_follow_up(time: ArrayLike, event: ArrayLike) -> float:
 
 
 def cumulative_incidence(
-    time: ArrayLike, event: ArrayLike, *, competing: ArrayLike | None = None, confidence: float = 0.95
+    time: ArrayLike,
+    event: ArrayLike,
+    *,
+    competing: ArrayLike | None = None,
+    confidence: float = 0.95,
 ) -> CumulativeIncidence:
-    """Aalen and Johansen's curve, with log-log limits. `competing` marks rows that ended in another event.
+    """Aalen and Johansen's curve, with log-log limits.
+
+    `competing` marks rows that ended in another event.
 
     >>> cumulative_incidence([1, 2, 3, 4], [1, 0, 1, 0], competing=[0, 1, 0, 0]).incidence.tolist()
     [0.25, 0.25, 0.5, 0.5]
@@ -99,7 +115,9 @@ def cumulative_incidence(
     line = Timeline.of(time, event, competing)
     se = np.sqrt(_incidence_variance(line))
     limits = _log_log_limits(line.incidence, se, confidence)
-    return CumulativeIncidence(line.times, line.at_risk, line.incidence, se, *limits, bool(line.survival[-1] == 0))
+    return CumulativeIncidence(
+        line.times, line.at_risk, line.incidence, se, *limits, bool(line.survival[-1] == 0)
+    )
 
 
 def log_rank_test(time: ArrayLike, event: ArrayLike, groups: ArrayLike) -> LogRank:
@@ -110,7 +128,9 @@ def log_rank_test(time: ArrayLike, event: ArrayLike, groups: ArrayLike) -> LogRa
     """
     line = Timeline.of(time, event)
     if np.shape(groups) != (len(line),):
-        raise ValueError(f"Expected {len(line)} groups, one for each row, not shape {np.shape(groups)}.")
+        raise ValueError(
+            f"Expected {len(line)} groups, one for each row, not shape {np.shape(groups)}."
+        )
     names, group = np.unique(np.asarray(groups).take(line.order), return_inverse=True)
     if len(names) < 2 or names[-1] != names[-1]:  # NaN sorts last
         raise ValueError("The log-rank test needs at least two groups, and a group for every row.")
@@ -123,14 +143,16 @@ def log_rank_test(time: ArrayLike, event: ArrayLike, groups: ArrayLike) -> LogRa
     real = variances > 1e-10 * max(variances[-1], 1)
     statistic = float(np.sum(((observed - expected) @ axes[:, real]) ** 2 / variances[real]))
     df = int(real.sum())
-    return LogRank(statistic, df, float(chdtrc(df, statistic)) if df else math.nan, names, observed, expected)
+    return LogRank(
+        statistic, df, float(chdtrc(df, statistic)) if df else math.nan, names, observed, expected
+    )
 
 
 def _incidence_variance(line: Timeline) -> Floats:
     """The sum of squared influences at every step at once.
 
-    A row's influence at time t is a sum over steps s up to t, whose terms are uncorrelated. Each term's squares add
-    up to a quadratic in F(t), so three running sums give all times.
+    A row's influence at time t is a sum over steps s up to t, whose terms are uncorrelated. Each
+    term's squares add up to a quadratic in F(t), so three running sums give all times.
     """
     at_risk, events, endings = line.at_risk, line.events, line.endings
     gain = just_before(line.survival, first=1) / at_risk
@@ -153,7 +175,10 @@ def _log_log_limits(curve: Floats, se: Floats, confidence: float) -> tuple[Float
 
 
 def _median(times: Floats, curve: Floats) -> float:
-    """The first time at or below a half. Where the curve rests on a half and then drops, midway to that drop."""
+    """The first time at or below a half.
+
+    Where the curve rests on a half and then drops, midway to that drop.
+    """
     reached, passed = times[curve <= 0.5 + _AT_HALF], times[curve < 0.5 - _AT_HALF]
     if not len(reached):
         return math.nan

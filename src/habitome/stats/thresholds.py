@@ -1,4 +1,6 @@
-"""What happens when cases at or above a threshold are called positive: at one threshold, and over all of them."""
+"""What happens when cases at or above a threshold are called positive: at one threshold, and over
+all of them.
+"""
 
 import math
 from typing import NamedTuple
@@ -8,7 +10,14 @@ from numpy.typing import ArrayLike
 
 from habitome.arrays import Floats
 from habitome.stats._checks import Bools, Codes, as_codes, events_and_risks, events_and_scores
-from habitome.stats.intervals import Estimate, cluster_count, mean_estimate, proportion, sandwich, wald
+from habitome.stats.intervals import (
+    Estimate,
+    cluster_count,
+    mean_estimate,
+    proportion,
+    sandwich,
+    wald,
+)
 
 
 class OperatingPoints(NamedTuple):
@@ -34,7 +43,9 @@ def operating_points(y_true: ArrayLike, scores: ArrayLike) -> OperatingPoints:
     array([0.5, 0.5, 1. , 1. ])
     """
     levels, _, hits, called = _tally(*events_and_scores(y_true, scores))
-    return OperatingPoints(levels, hits / hits[-1], (called - hits) / (called[-1] - hits[-1]), hits / called)
+    return OperatingPoints(
+        levels, hits / hits[-1], (called - hits) / (called[-1] - hits[-1]), hits / called
+    )
 
 
 def youden_threshold(y_true: ArrayLike, scores: ArrayLike) -> float:
@@ -44,11 +55,17 @@ def youden_threshold(y_true: ArrayLike, scores: ArrayLike) -> float:
     0.6
     """
     points = operating_points(y_true, scores)
-    return float(points.threshold[(points.sensitivity - points.false_positive_rate).round(14).argmax()])
+    return float(
+        points.threshold[(points.sensitivity - points.false_positive_rate).round(14).argmax()]
+    )
 
 
 def average_precision(
-    y_true: ArrayLike, scores: ArrayLike, *, clusters: ArrayLike | None = None, confidence: float = 0.95
+    y_true: ArrayLike,
+    scores: ArrayLike,
+    *,
+    clusters: ArrayLike | None = None,
+    confidence: float = 0.95,
 ) -> Estimate:
     """The mean, over events, of the precision at that event's score. Limits are on the logit scale.
 
@@ -61,7 +78,10 @@ def average_precision(
     precision, weight = hits / called, np.diff(hits, prepend=0)
     value = float(weight @ precision / hits[-1])
     # A case also moves the precision at every event that it equals or outranks.
-    reach, pull = (np.cumsum(term[::-1])[::-1][level] for term in (weight / called, weight * precision / called))
+    reach, pull = (
+        np.cumsum(term[::-1])[::-1][level]
+        for term in (weight / called, weight * precision / called)
+    )
     influence = (events * (precision[level] - value + reach) - pull) / hits[-1]
     patients = hits[-1] if codes is None else cluster_count(codes[events])
     variance = sandwich(influence, codes) if patients > 1 and value < 1 else math.nan
@@ -76,7 +96,8 @@ def threshold_metrics(
     clusters: ArrayLike | None = None,
     confidence: float = 0.95,
 ) -> ThresholdMetrics:
-    """Sensitivity, specificity, PPV and NPV with Wilson's limits, calling scores >= `threshold` positive.
+    """Sensitivity, specificity, PPV and NPV with Wilson's limits, calling scores >= `threshold`
+    positive.
 
     >>> threshold_metrics([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4], 0.2).specificity.value
     0.5
@@ -88,7 +109,10 @@ def threshold_metrics(
     right = called == events
     groups = (events, ~events, called, ~called)
     return ThresholdMetrics(
-        *(proportion(right[rows], None if codes is None else codes[rows], confidence) for rows in groups)
+        *(
+            proportion(right[rows], None if codes is None else codes[rows], confidence)
+            for rows in groups
+        )
     )
 
 
@@ -113,26 +137,40 @@ def net_benefit(
     return wald(*mean_estimate(benefits, as_codes(clusters, len(events))), confidence)
 
 
-def decision_curve(y_true: ArrayLike, y_prob: ArrayLike, thresholds: ArrayLike) -> tuple[Floats, Floats]:
-    """The net benefit of the model, and of treating everyone, at each threshold. Treating no one gives 0.
+def decision_curve(
+    y_true: ArrayLike, y_prob: ArrayLike, thresholds: ArrayLike
+) -> tuple[Floats, Floats]:
+    """The net benefit of the model, and of treating everyone, at each threshold.
+
+    Treating no one gives 0.
 
     >>> decision_curve([0, 1, 0, 1], [0.1, 0.2, 0.3, 0.4], [0.2, 0.5])
     (array([0.4375, 0.    ]), array([0.375, 0.   ]))
     """
     events, risks = events_and_risks(y_true, y_prob)
     cuts = np.asarray(thresholds, dtype=np.float64)
-    true, false = (len(part) - np.sort(part).searchsorted(cuts) for part in (risks[events], risks[~events]))
-    return benefit_of(true, false, cuts) / len(events), benefit_of(events.mean(), 1 - events.mean(), cuts)
+    true, false = (
+        len(part) - np.sort(part).searchsorted(cuts) for part in (risks[events], risks[~events])
+    )
+    return benefit_of(true, false, cuts) / len(events), benefit_of(
+        events.mean(), 1 - events.mean(), cuts
+    )
 
 
-def benefit_of(true_positives: ArrayLike, false_positives: ArrayLike, threshold: ArrayLike) -> Floats:
+def benefit_of(
+    true_positives: ArrayLike, false_positives: ArrayLike, threshold: ArrayLike
+) -> Floats:
     cuts = np.asarray(threshold, dtype=np.float64)
     if not ((cuts >= 0) & (cuts < 1)).all():
         raise ValueError(f"A risk threshold lies from 0 to below 1, not at {cuts}.")
-    return np.subtract(true_positives, np.multiply(false_positives, cuts / (1 - cuts)), dtype=np.float64)
+    return np.subtract(
+        true_positives, np.multiply(false_positives, cuts / (1 - cuts)), dtype=np.float64
+    )
 
 
 def _tally(events: Bools, scores: Floats) -> tuple[Floats, Codes, Floats, Codes]:
-    """The distinct scores, highest first; each case's place among them; events and cases at or above each."""
+    """The distinct scores, highest first; each case's place among them; events and cases at or
+    above each.
+    """
     negated, level, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
     return -negated, level, np.bincount(level, events).cumsum(dtype=np.float64), sizes.cumsum()

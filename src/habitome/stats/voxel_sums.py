@@ -1,4 +1,6 @@
-"""All that an ICC needs from voxel maps, gathered slab by slab so that no whole map is ever held."""
+"""All that an ICC needs from voxel maps,
+gathered slab by slab so that no whole map is ever held.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,7 +18,8 @@ _ANCHORS = 500
 
 @dataclass(frozen=True, eq=False)
 class Layout:
-    """How a lesion's voxels are divided into blocks, and the few whose values are kept to measure smoothness.
+    """How a lesion's voxels are divided into blocks, and the few whose values are kept to measure
+    smoothness.
 
     `probes` are voxel numbers. `neighbours[lag][axis]` is a (2, pairs) array of positions in
     `probes`.
@@ -45,17 +48,17 @@ class Moments(NamedTuple):
     def pooled(self, axis: int) -> "Moments":
         """Merge along one of the leading axes."""
         n = self.n.sum(axis, keepdims=True)
-        means = (self.n[..., None] * self.means).sum(axis, keepdims=True) / np.maximum(n, 1)[
-            ...,
-            None,
-        ]
+        totals = (self.n[..., None] * self.means).sum(axis, keepdims=True)
+        means = totals / np.maximum(n, 1)[..., None]
         apart = self.means - means
         between = self.n[..., None, None] * apart[..., None] * apart[..., None, :]
         return Moments(n.squeeze(axis), means.squeeze(axis), (self.scatter + between).sum(axis))
 
 
 class VoxelSums(NamedTuple):
-    """For F features under k conditions: moments (BLOCKS, F), extremes (F, k), and values at probes (F, k, probes)."""
+    """For F features under k conditions: moments (BLOCKS, F), extremes (F, k), and values at probes
+    (F, k, probes).
+    """
 
     moments: Moments
     low: Floats
@@ -80,7 +83,9 @@ def slab_sums(
     layout: Layout,
     slab: slice,
 ) -> list[VoxelSums]:
-    """The sums of each comparison, a list of positions in `maps`. Each map is (F, voxels of the slab).
+    """The sums of each comparison, a list of positions in `maps`.
+
+    Each map is (F, voxels of the slab).
 
     Any map but the first may have one row that serves all features. A voxel that is NaN in one map
     of a comparison is left out of that comparison, for that feature only.
@@ -108,7 +113,10 @@ def _block_sums(
     comparisons: Sequence[Sequence[int]],
     voxels: NDArray[np.intp],
 ) -> list[list[Floats]]:
-    """Each map is read once for all comparisons. Only features with gaps are done again for each."""
+    """Each map is read once for all comparisons.
+
+    Only features with gaps are done again for each.
+    """
     features = len(maps[0])
     low, high, means = np.empty((3, len(maps), features))
     centred = []
@@ -148,10 +156,16 @@ def _sums_with_gaps(values: Floats) -> list[Floats]:
 
 
 def _blocks(centres: NDArray[Any]) -> NDArray[np.uint8]:
-    """Halve the lesion three times, each piece across its widest axis: octants in a ball, equal parts in any shape."""
+    """Halve the lesion three times, each piece across its widest axis: octants in a ball, equal
+    parts in any shape.
+    """
     pieces = [np.arange(len(centres))]
     while len(pieces) < BLOCKS:
-        pieces = [half for piece in pieces for half in np.array_split(_along_widest_axis(centres, piece), 2)]
+        pieces = [
+            half
+            for piece in pieces
+            for half in np.array_split(_along_widest_axis(centres, piece), 2)
+        ]
     blocks = np.empty(len(centres), np.uint8)
     for number, piece in enumerate(pieces):
         blocks[piece] = number

@@ -1,4 +1,6 @@
-"""The stages in order, fitted on training patients only, and the saved model applied to new ones."""
+"""The stages in order, fitted on training patients only,
+and the saved model applied to new ones.
+"""
 
 from habitome.study.model import StudyModel, read_study_model
 from habitome.study.prediction import Prediction, predict

@@ -1,6 +1,7 @@
 """Habitats fitted afresh in every fold, from what is kept per lesion.
 
-A lesion's summary holds every feature that any screen could choose, so it serves all folds with the same bin widths.
+A lesion's summary holds every feature that any screen could choose, so it serves all folds with the
+same bin widths.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,12 +10,26 @@ from dataclasses import dataclass, replace
 import pandas as pd
 
 from habitome.cohort import Cohort, Task, require_one_scale
-from habitome.habitats import Fitted, HabitatModel, HabitatOptions, Habitats, Recipe, apply_model, fit_model
+from habitome.habitats import (
+    Fitted,
+    HabitatModel,
+    HabitatOptions,
+    Habitats,
+    Recipe,
+    apply_model,
+    fit_model,
+)
 from habitome.habitats.choosing import chosen_recipe, suited
 from habitome.habitats.labelling import layouts
 from habitome.habitats.lesions import lesion_tasks, sample_lesions
 from habitome.learning import Fold
-from habitome.screening import PreciseFeatures, Screen, ScreenOptions, precise_features, screen_cohort
+from habitome.screening import (
+    PreciseFeatures,
+    Screen,
+    ScreenOptions,
+    precise_features,
+    screen_cohort,
+)
 from habitome.study.predictors import lesion_columns
 
 
@@ -38,25 +53,32 @@ def fit_folds(
     options: HabitatOptions,
     sites: Mapping[str, str] | None = None,
 ) -> tuple[Screen | None, Habitats, list[FoldHabitats]]:
-    """The screen and the habitats of the first fold, which is the final one, and the habitats of each."""
+    """The screen and the habitats of the first fold, which is the final one, and the habitats of
+    each.
+    """
     training = cohort.only(folds[0].train)
     require_one_scale(training)
     options.cohort_method().weights_of(training.modalities)  # refuses before the long work
     screen, precise = None, [options.saved_precise()] * len(folds)
     if options.needs_screen:
         screen = screen_cohort(training, screening)
-        precise = [screen.precise, *(precise_features(cohort.only(fold.train), screening) for fold in folds[1:])]
+        precise = [
+            screen.precise,
+            *(precise_features(cohort.only(fold.train), screening) for fold in folds[1:]),
+        ]
     if saved := options.saved_model():
         fits = [Fitted(saved, saved.recipe)] * len(folds)
     else:
         recipes = [
-            chosen_recipe(cohort.only(fold.train), own, options) for fold, own in zip(folds, precise, strict=True)
+            chosen_recipe(cohort.only(fold.train), own, options)
+            for fold, own in zip(folds, precise, strict=True)
         ]
         candidates = [_candidates(recipe, screening, options) for recipe in recipes]
         fits = _fitted(training, folds, recipes, candidates, options)
     final = apply_model(cohort, fits[0], options, sites)
     fits[0] = replace(fits[0], model=final.model or fits[0].model)  # it has its names now
-    # A lesion that the final model would refuse as a new patient's, for its intensities say, is not judged either.
+    # A lesion that the final model would refuse as a new patient's, for its intensities say, is not
+    # judged either.
     labelled = final.features[["subject", "lesion"]]
     each_fold = [
         FoldHabitats(own, fit.candidates, fit.model, table.merge(labelled))
@@ -66,7 +88,9 @@ def fit_folds(
 
 
 def _candidates(recipe: Recipe, screening: ScreenOptions, options: HabitatOptions) -> Recipe:
-    """What lesions are summarised with: every feature that another fold, or the comparison, could want."""
+    """What lesions are summarised with: every feature that another fold, or the comparison, could
+    want.
+    """
     if options.needs_screen:
         return suited(recipe.unscreened(screening.features), options)
     return recipe.joined(suited(recipe.unscreened(), options)) if options.compare_all else recipe
@@ -89,7 +113,9 @@ def _fitted(
             if number == 0:
                 fits[number] = Fitted.to(own, recipes[number], shared, options)
             else:
-                fits[number] = Fitted(fit_model(own, recipes[number], options.cohort_method()), shared)
+                fits[number] = Fitted(
+                    fit_model(own, recipes[number], options.cohort_method()), shared
+                )
     return [fits[number] for number in range(len(folds))]
 
 
@@ -98,11 +124,16 @@ def _described(cohort: Cohort, fits: Sequence[Fitted]) -> list[pd.DataFrame]:
     tables: list[list[dict[str, object]]] = [[] for _ in fits]
     for shared, numbers in _alike([fit.candidates for fit in fits]):
         models = tuple(fits[number].model for number in numbers)
-        tasks = [Task(row, layouts, (lesion.summary, models)) for row, lesion in lesion_tasks(cohort, shared).items()]
+        tasks = [
+            Task(row, layouts, (lesion.summary, models))
+            for row, lesion in lesion_tasks(cohort, shared).items()
+        ]
         for task, described in cohort.afresh().run(tasks, "Labelling each fold's habitats"):
             for number, model, layout in zip(numbers, models, described, strict=True):
                 needed = {name: layout[name] for name in lesion_columns(model.count)}
-                tables[number].append({"subject": task.row.subject, "lesion": task.row.lesion, **needed})
+                tables[number].append(
+                    {"subject": task.row.subject, "lesion": task.row.lesion, **needed}
+                )
     return [pd.DataFrame(table) for table in tables]
 
 

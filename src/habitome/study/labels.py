@@ -11,7 +11,10 @@ from habitome.regions.habitat_maps import HabitatMaps
 
 
 def label_under_each(
-    scans: Scans, summaries: Sequence[Summary], models: Sequence[HabitatModel], summary_of: Sequence[int]
+    scans: Scans,
+    summaries: Sequence[Summary],
+    models: Sequence[HabitatModel],
+    summary_of: Sequence[int],
 ) -> HabitatMaps:
     """`summary_of` says which of the `summaries` each model reads."""
     boxes, rows = scans.mosaic.boxes, []

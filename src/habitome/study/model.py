@@ -1,4 +1,6 @@
-"""Everything that a study fits, from a lesion's habitats to a patient's risks, and its form as model.json."""
+"""Everything that a study fits, from a lesion's habitats to a patient's risks, and its form as
+model.json.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +22,9 @@ class StudyModel(Model):
     radiomics: RadiomicsRecipe | None = None
 
     @classmethod
-    def of(cls, model: Model, habitats: HabitatModel, radiomics: RadiomicsRecipe | None) -> "StudyModel":
+    def of(
+        cls, model: Model, habitats: HabitatModel, radiomics: RadiomicsRecipe | None
+    ) -> "StudyModel":
         fitted = model.endpoint, model.site, model.scores, model.risks
         return cls(*fitted, habitats, radiomics, performance=model.performance)
 
@@ -32,7 +36,11 @@ class StudyModel(Model):
     def region_columns(self) -> list[str]:
         """The predictors that are features of regions."""
         could_give = self.radiomics.could_give if self.radiomics else lambda _: False
-        return [column for column in self.terms_by_column if could_give(column) and column not in self.clinical_columns]
+        return [
+            column
+            for column in self.terms_by_column
+            if could_give(column) and column not in self.clinical_columns
+        ]
 
 
 def _parse(stored: Entry) -> Model:
@@ -50,14 +58,22 @@ def _parse(stored: Entry) -> Model:
     study_model = StudyModel.of(model, habitats, radiomics)
     measured.update(study_model.region_columns)
     for term in model.terms:
-        is_known = term.level is None if term.column in measured else term.column in model.clinical_columns
+        is_known = (
+            term.level is None if term.column in measured else term.column in model.clinical_columns
+        )
         if not is_known:
-            raise ValueError(f"its term '{term.name}' is neither a habitat predictor nor a clinical one")
+            raise ValueError(
+                f"its term '{term.name}' is neither a habitat predictor nor a clinical one"
+            )
     return study_model
 
 
 STUDY_FORMAT = Format(
-    "model.json", "a risk model", "Give the folder of a `habitome study` or `model`.", _parse, [part_scores_from_risks]
+    "model.json",
+    "a risk model",
+    "Give the folder of a `habitome study` or `model`.",
+    _parse,
+    [part_scores_from_risks],
 )
 
 

@@ -14,11 +14,14 @@ from habitome.study.predictors import habitat_predictors
 from habitome.tables import Table
 
 
-def read_clinical(table: Table, columns: Sequence[str], taken: Iterable[str], scanned: Sequence[str]) -> Columns:
+def read_clinical(
+    table: Table, columns: Sequence[str], taken: Iterable[str], scanned: Sequence[str]
+) -> Columns:
     headings = free_headings(table, columns, "--clinical", taken)
     if clashing := set(headings).intersection(habitat_predictors(MOST_HABITATS)):
         raise InputError(
-            f"{table.name}: {listed(sorted(clashing))} is also the name of a habitat predictor. Rename the column."
+            f"{table.name}: {listed(sorted(clashing))} is also the name of a habitat predictor. "
+            "Rename the column."
         )
     return Columns.read(table, headings, one_row_each(table, scanned))
 
@@ -30,11 +33,20 @@ def enrol(table: Table, roles: Roles, scanned: Sequence[str]) -> Patients:
     in_table, in_manifest = set(listed_subjects), set(scanned)
     if in_manifest.isdisjoint(in_table):
         raise InputError(
-            f"{table.name} and the manifest share no subject: one has {listed(listed_subjects, 3)}, the other "
-            f"{listed(scanned, 3)}. Spell them alike in both.{table.doubt}"
+            f"{table.name} and the manifest share no subject: one has "
+            f"{listed(listed_subjects, 3)}, the other {listed(scanned, 3)}. Spell them alike in "
+            f"both.{table.doubt}"
         )
-    unmatched = {subject: "no scan in the manifest" for subject in listed_subjects if subject not in in_manifest}
-    unmatched |= {subject: "no row in the outcome table" for subject in scanned if subject not in in_table}
-    with_scan = np.array([subject if subject in in_manifest else "" for subject in subjects], dtype=object)
+    unmatched = {
+        subject: "no scan in the manifest"
+        for subject in listed_subjects
+        if subject not in in_manifest
+    }
+    unmatched |= {
+        subject: "no row in the outcome table" for subject in scanned if subject not in in_table
+    }
+    with_scan = np.array(
+        [subject if subject in in_manifest else "" for subject in subjects], dtype=object
+    )
     patients = Patients.enrol(table, with_scan, roles)
     return replace(patients, excluded={**unmatched, **patients.excluded})

@@ -1,4 +1,6 @@
-"""A stored model applied to new patients: to their scans if it is a study's, and otherwise to their features."""
+"""A stored model applied to new patients: to their scans if it is a study's, and otherwise to their
+features.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -37,12 +39,14 @@ def predict(
     subject: str | None = None,
     **shared: Any,
 ) -> Risks:
-    """Risks for new patients. Nothing is fitted, so no patient's risk depends on another's, except at a new site.
+    """Risks for new patients.
 
-    `model` is the folder or model.json of a study or of `fit_models`, or their result. For a study's
-    model, give a manifest; for the other, one or more tables of features. `clinical` is a table with
-    the clinical columns and any site; without them, only the imaging models are applied. `subject`
-    names the tables' column of patients. Returns the risks as `.predictions`.
+    Nothing is fitted, so no patient's risk depends on another's, except at a new site.
+
+    `model` is the folder or model.json of a study or of `fit_models`, or their result. For a
+    study's model, give a manifest; for the other, one or more tables of features. `clinical` is a
+    table with the clinical columns and any site; without them, only the imaging models are applied.
+    `subject` names the tables' column of patients. Returns the risks as `.predictions`.
 
     >>> from tempfile import TemporaryDirectory
     >>> from habitome import run_study
@@ -64,10 +68,14 @@ def predict(
         return _from_scans(manifest, model, clinical, subject, run, shared)
     tables = read_sources(manifest, subject, options.encoding, [])
     if clinical is not None:
-        tables += read_sources(clinical, subject, options.encoding, model.clinical_columns, tables[0].patients)
+        tables += read_sources(
+            clinical, subject, options.encoding, model.clinical_columns, tables[0].patients
+        )
     inputs |= {path: content for each in tables for path, content in each.table.inputs.items()}
     imaging = applying.read_imaging(tables, model)
-    return applying.apply_model(model, imaging, applying.read_others(tables, model, clinical is not None), run)
+    return applying.apply_model(
+        model, imaging, applying.read_others(tables, model, clinical is not None), run
+    )
 
 
 def _from_scans(
@@ -83,7 +91,9 @@ def _from_scans(
     options = CohortOptions(**shared)
     scans, tables = options.read_manifest(manifest), []
     if clinical is not None:
-        tables = read_sources(clinical, subject, options.encoding, model.clinical_columns, scans.subjects)
+        tables = read_sources(
+            clinical, subject, options.encoding, model.clinical_columns, scans.subjects
+        )
     others = applying.read_others(tables, model, clinical is not None)
     model.sites_of(others.reindex(scans.subjects))  # this refuses before any scan is loaded
     habitats, regions = _measure(scans, model, options)
@@ -99,15 +109,26 @@ def _from_scans(
     return Prediction(**vars(risks), habitats=habitats, failures=failures)
 
 
-def _measure(scans: Manifest, model: StudyModel, options: CohortOptions) -> tuple[Habitats, Radiomics | None]:
-    """The habitats, and the regions' features if any model kept one. Scans are cut as wide as in the study."""
+def _measure(
+    scans: Manifest, model: StudyModel, options: CohortOptions
+) -> tuple[Habitats, Radiomics | None]:
+    """The habitats, and the regions' features if any model kept one.
+
+    Scans are cut as wide as in the study.
+    """
     recipe, radiomics = model.habitats.recipe, model.radiomics
     margin = radiomics.options.margin_mm(recipe.preparation) if radiomics else MARGIN_MM
-    with open_cohort(scans, options.preparation(recipe.preparation), options, margin_mm=margin) as cohort:
+    with open_cohort(
+        scans, options.preparation(recipe.preparation), options, margin_mm=margin
+    ) as cohort:
         require_modalities(cohort.manifest, recipe)
         habitats = apply_model(
-            cohort, Fitted(model.habitats, recipe), HabitatOptions(model=model.habitats, stability=False)
+            cohort,
+            Fitted(model.habitats, recipe),
+            HabitatOptions(model=model.habitats, stability=False),
         )
         if radiomics is None or not model.region_columns:
             return habitats, None
-        return habitats, Radiomics.measure(cohort, radiomics, [(model.habitats, recipe)], habitats.features)
+        return habitats, Radiomics.measure(
+            cohort, radiomics, [(model.habitats, recipe)], habitats.features
+        )

@@ -13,7 +13,9 @@ _TOTALS = {"volume_ml": "log_volume", "pieces": "log_pieces"}
 
 def _averaged(habitats: int) -> list[str]:
     fractions = [f"habitat_{number}_fraction" for number in range(1, habitats + 1)]
-    borders = [f"msi_{a}_{b}" for a, b in combinations_with_replacement(range(habitats + 1), 2) if b]
+    borders = [
+        f"msi_{a}_{b}" for a, b in combinations_with_replacement(range(habitats + 1), 2) if b
+    ]
     return ["shannon", "ith_score", *fractions, *borders]
 
 
@@ -28,7 +30,9 @@ def habitat_predictors(habitats: int) -> list[str]:
 
 
 def patient_predictors(lesions: pd.DataFrame, habitats: int) -> pd.DataFrame:
-    """A row for each patient from those of habitat_features.csv: sums, and means weighted by volume."""
+    """A row for each patient from those of habitat_features.csv: sums, and means weighted by
+    volume.
+    """
     subjects = lesions["subject"]
     totals = lesions[list(_TOTALS)].groupby(subjects).sum()
     shares = lesions["volume_ml"] / subjects.map(totals["volume_ml"])

@@ -1,4 +1,6 @@
-"""A study's radiomics: of whole lesions and rings, which serve every fold, and of each fold's own habitats."""
+"""A study's radiomics: of whole lesions and rings, which serve every fold, and of each fold's own
+habitats.
+"""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,14 +43,24 @@ class RadiomicsOptions:
 
     @classmethod
     def checked(
-        cls, wanted: bool, filters: str | Sequence[str] | None, rings: float | Sequence[float] | None, compare: bool
+        cls,
+        wanted: bool,
+        filters: str | Sequence[str] | None,
+        rings: float | Sequence[float] | None,
+        compare: bool,
     ) -> "RadiomicsOptions":
         options = cls(
-            wanted, (filters,) if isinstance(filters, str) else tuple(filters or ()), checked_widths(rings), compare
+            wanted,
+            (filters,) if isinstance(filters, str) else tuple(filters or ()),
+            checked_widths(rings),
+            compare,
         )
         options.measures()
         if not wanted and options != cls(wanted=False):
-            raise InputError("--rings, --filters and --compare-modalities need radiomics. Leave out --no-radiomics.")
+            raise InputError(
+                "--rings, --filters and --compare-modalities need radiomics. Leave out "
+                "--no-radiomics."
+            )
         return options
 
     def measures(self) -> Measures:
@@ -59,7 +71,9 @@ class RadiomicsOptions:
         return margin_for(self.measures(), self.rings, preparation)
 
     def to_json(self) -> Json:
-        return {"radiomics": self.wanted} | {name: value for name, value in asdict(self).items() if name != "wanted"}
+        return {"radiomics": self.wanted} | {
+            name: value for name, value in asdict(self).items() if name != "wanted"
+        }
 
 
 @dataclass(frozen=True)
@@ -82,15 +96,24 @@ class RadiomicsRecipe:
     def suited_to(cls, preparation: Preparation, options: RadiomicsOptions) -> "RadiomicsRecipe":
         plans = plans_for(options.measures(), options.rings, preparation)
         settings = {modality: plan.measures.images[0][1] for modality, plan in plans.items()}
-        bins = {name: Bins(each.bin_width, each.bin_count, plans[name].has_uptake) for name, each in settings.items()}
+        bins = {
+            name: Bins(each.bin_width, each.bin_count, plans[name].has_uptake)
+            for name, each in settings.items()
+        }
         return cls(options, bins)
 
-    def plans(self, preparation: Preparation, habitat_counts: Sequence[int] = ()) -> dict[str, Plan]:
+    def plans(
+        self, preparation: Preparation, habitat_counts: Sequence[int] = ()
+    ) -> dict[str, Plan]:
         plans = {}
         for modality, bins in self.bins.items():
-            asked = MeasureOptions(filters=self.options.filters, bin_width=bins.width, bin_count=bins.count)
+            asked = MeasureOptions(
+                filters=self.options.filters, bin_width=bins.width, bin_count=bins.count
+            )
             spacing = preparation.of(modality).spacing
-            plans[modality] = Plan(asked.measures(), spacing, bins.in_suv, self.options.rings, tuple(habitat_counts))
+            plans[modality] = Plan(
+                asked.measures(), spacing, bins.in_suv, self.options.rings, tuple(habitat_counts)
+            )
         return plans
 
     def to_json(self) -> Json:
@@ -101,7 +124,11 @@ class RadiomicsRecipe:
     def from_entry(cls, entry: Entry) -> "RadiomicsRecipe":
         rings = [width.positive() for width in entry["rings"].each()]
         bins = {
-            modality: Bins(each["width"].positive(), each["count"].unless_null(Entry.whole), each["in_suv"].flag())
+            modality: Bins(
+                each["width"].positive(),
+                each["count"].unless_null(Entry.whole),
+                each["in_suv"].flag(),
+            )
             for modality, each in entry["bins"].items()
         }
         return cls(RadiomicsOptions.checked(True, entry["filters"].texts(), rings, False), bins)
@@ -129,7 +156,10 @@ class Radiomics:
         models: Sequence[tuple[HabitatModel, Recipe]],
         lesions: pd.DataFrame,
     ) -> "Radiomics":
-        """One pass over each of `lesions` (subject, lesion). Each model comes with the recipe of its summaries."""
+        """One pass over each of `lesions` (subject, lesion).
+
+        Each model comes with the recipe of its summaries.
+        """
         cohort = cohort.afresh()
         plans = recipe.plans(cohort.preparation, [model.count for model, _ in models])
         wanted = set(zip(lesions["subject"], lesions["lesion"], strict=True))
@@ -140,15 +170,29 @@ class Radiomics:
                 if (row.subject, row.lesion) in wanted:
                     modalities[row] = modality
                     arguments = scan_arguments(cohort, neighbours, row, plans[modality], (maps,))
-                    tasks.append(Task(row, measure_scan, arguments, f"It has no {modality or 'scan'} radiomics: "))
+                    tasks.append(
+                        Task(
+                            row,
+                            measure_scan,
+                            arguments,
+                            f"It has no {modality or 'scan'} radiomics: ",
+                        )
+                    )
         measured = cohort.run(tasks, "Measuring regions")
-        results = [(task.row.identity | {"modality": modalities[task.row]}, each) for task, each in measured]
+        results = [
+            (task.row.identity | {"modality": modalities[task.row]}, each)
+            for task, each in measured
+        ]
         return cls(recipe, results, tuple(cohort.failures))
 
     def table(self, regions: str, model: int = 0) -> pd.DataFrame:
-        """A row for each patient, with the features of the regions whose name starts with `regions`."""
+        """A row for each patient, with the features of the regions whose name starts with
+        `regions`.
+        """
         parts = [
-            values.drop(columns=list(PET_NAMES), errors="ignore").add_prefix(f"{_prefix(modality)}{region}_")
+            values.drop(columns=list(PET_NAMES), errors="ignore").add_prefix(
+                f"{_prefix(modality)}{region}_"
+            )
             for modality, region, values in self._by_patient(regions, model)
         ]
         return pd.concat(parts, axis=1) if parts else pd.DataFrame()
@@ -157,7 +201,9 @@ class Radiomics:
         """The logarithms of PET's measures of the whole lesion."""
         names = {f"original_pet_{name}": f"log_{name}" for name in _UPTAKES}
         parts = [
-            np.log(values[list(names)].clip(lower=_LEAST_UPTAKE)).rename(columns=names).add_prefix(_prefix(modality))
+            np.log(values[list(names)].clip(lower=_LEAST_UPTAKE))
+            .rename(columns=names)
+            .add_prefix(_prefix(modality))
             for modality, _, values in self._by_patient(WHOLE_LESION, 0)
             if self.recipe.bins[modality].in_suv
         ]
@@ -171,11 +217,17 @@ class Radiomics:
         if not self.results:
             return
         identities, values = long_table(self.results, model)
-        volumes = values[_VOLUME].fillna(0).to_numpy() if _VOLUME in values else np.ones(len(values))
+        volumes = (
+            values[_VOLUME].fillna(0).to_numpy() if _VOLUME in values else np.ones(len(values))
+        )
         chosen = identities[identities["region"].str.startswith(regions)]
         for (modality, region), rows in chosen.groupby(["modality", "region"], sort=False):
             subjects = rows["subject"].to_numpy()
-            yield modality, region, lesions_combined(values.loc[rows.index], subjects, volumes[rows.index])
+            yield (
+                modality,
+                region,
+                lesions_combined(values.loc[rows.index], subjects, volumes[rows.index]),
+            )
 
     def sets(self, folds: Sequence[Fold]) -> list[PredictorSet]:
         """`folds` are in the order of the models that were measured."""
@@ -189,9 +241,13 @@ class Radiomics:
         habitats = {fold: self.table("habitat_", number) for number, fold in enumerate(folds)}
         sets = [PredictorSet(HABITAT_RADIOMICS, "imaging", habitats)]
         sets += [
-            PredictorSet(name, "conventional", dict.fromkeys(folds, table)) for name, table in conventional.items()
+            PredictorSet(name, "conventional", dict.fromkeys(folds, table))
+            for name, table in conventional.items()
         ]
-        sets += [PredictorSet(name, "baseline", dict.fromkeys(folds, table)) for name, table in baselines.items()]
+        sets += [
+            PredictorSet(name, "baseline", dict.fromkeys(folds, table))
+            for name, table in baselines.items()
+        ]
         return [each for each in sets if len(each.tables[folds[0]].columns)]
 
 

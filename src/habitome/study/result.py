@@ -21,12 +21,19 @@ from habitome.study.radiomics import RadiomicsRecipe
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Study(Models):
-    """Models made from scans. `screen` and `habitats` are the final fit's, and `fold_habitats` every fit's."""
+    """Models made from scans.
+
+    `screen` and `habitats` are the final fit's, and `fold_habitats` every fit's.
+    """
 
     stage = "study"
     page = "study"
     files = (*Models.files, "scanners.csv", "figures/habitat_fractions.*")
-    nested: ClassVar[Mapping[str, type[Result]]] = {"screen": Screen, "habitats": Habitats, **Models.nested}
+    nested: ClassVar[Mapping[str, type[Result]]] = {
+        "screen": Screen,
+        "habitats": Habitats,
+        **Models.nested,
+    }
     fold_habitats: Mapping[Fold, FoldHabitats]
     radiomics: RadiomicsRecipe | None
     screen: Screen | None
@@ -37,7 +44,9 @@ class Study(Models):
     @cached_property
     def model(self) -> StudyModel:
         """The final model, which `habitome.predict` applies."""
-        return StudyModel.of(super().model, self.fold_habitats[self.fits[0].fold].model, self.radiomics)
+        return StudyModel.of(
+            super().model, self.fold_habitats[self.fits[0].fold].model, self.radiomics
+        )
 
     def _choices(self, fit: Fit) -> dict[str, object]:
         habitats = self.fold_habitats[fit.fold]
@@ -58,10 +67,17 @@ class Study(Models):
 
     def summary(self) -> str:
         final = self.folds.iloc[0]
-        screened = f"{counted(final.precise_features, 'precise feature')} and " if self.screen else ""
-        lines = [f"The final model has {screened}{counted(final.habitats, 'habitat')}.", super().summary()]
+        screened = (
+            f"{counted(final.precise_features, 'precise feature')} and " if self.screen else ""
+        )
+        lines = [
+            f"The final model has {screened}{counted(final.habitats, 'habitat')}.",
+            super().summary(),
+        ]
         if doubts := self.habitats.doubts():
             lines.append(f"The habitats should not be trusted. {' '.join(doubts)}")
         if len(self.habitats.cautions):
-            lines.append(f"The report has cautions about {counted(len(self.habitats.cautions), 'lesion')}.")
+            lines.append(
+                f"The report has cautions about {counted(len(self.habitats.cautions), 'lesion')}."
+            )
         return with_remarks("\n".join(lines), self.habitats.recipe.preparation)

@@ -1,4 +1,7 @@
-"""`run_study`: from a manifest and outcomes to an evaluated model. It joins the imaging stages to learning."""
+"""`run_study`: from a manifest and outcomes to an evaluated model.
+
+It joins the imaging stages to learning.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -66,7 +69,8 @@ def run_study(
     seed: int = 0,
     **shared: Any,
 ) -> Study:
-    """Screen, find habitats, fit risk models and evaluate them, with nothing fitted on a patient who is tested.
+    """Screen, find habitats, fit risk models and evaluate them, with nothing fitted on a patient
+    who is tested.
 
     Parameters
     ----------
@@ -75,22 +79,25 @@ def run_study(
     outcome : its column of outcomes. `positive` names the event, unless it is 1, true or yes.
     time, horizon, start, time_unit : as for `habitome.evaluate`. They make the models Cox models.
     clinical : its columns of clinical predictors, which add a clinical and a combined model.
-    split, train : its column of sets, and the training set's value. Without them, `repeats` of `folds`-fold
-        cross-validation.
+    split, train : its column of sets, and the training set's value. Without them, `repeats` of
+        `folds`-fold cross-validation.
     learner, site, subgroup, max_correlation : as for `habitome.fit_models`.
     threshold : the risk at which to report sensitivity and specificity.
     habitats : their number, which is otherwise chosen in each fold.
-    precise, habitat_features, intensity, model, method, criterion, weights, stability, compare_all, radius,
-        bin_width : as for `habitome.fit_habitats`, whose `features` are `habitat_features` here.
+    precise, habitat_features, intensity, model, method, criterion, weights, stability, compare_all,
+        radius, bin_width : as for `habitome.fit_habitats`, whose `features` are `habitat_features`
+        here.
     features, protocol, bin_widths : as for `habitome.screen`.
-    radiomics : whether to add the models radiomics, habitat_radiomics and, for PET, suv and suv_max.
+    radiomics : whether to add the models radiomics, habitat_radiomics and, for PET, suv and
+        suv_max.
     rings, filters : as for `habitome.extract_features`. Rings add the model ring_radiomics.
     compare_modalities : add a radiomics model for each modality alone.
     shared : the keywords of `CohortOptions`.
 
     Returns
     -------
-    A `Study`, with `.predictions`, `.model`, the stages `.screen`, `.habitats` and `.evaluation`, and `.save(folder)`.
+    A `Study`, with `.predictions`, `.model`, the stages `.screen`, `.habitats` and `.evaluation`,
+    and `.save(folder)`.
 
     >>> from tempfile import TemporaryDirectory
     >>> from habitome.synthetic import write_cohort
@@ -101,7 +108,9 @@ def run_study(
     ['subject', 'split', 'fold', 'recurrence', 'habitat', 'volume', 'habitat_radiomics', 'radiomics']
     """
     validation = Validation(split, train, folds, repeats, seed)
-    screen_options = ScreenOptions.checked(features=features, protocol=protocol, bin_widths=bin_widths, seed=seed)
+    screen_options = ScreenOptions.checked(
+        features=features, protocol=protocol, bin_widths=bin_widths, seed=seed
+    )
     habitat_options = HabitatOptions(
         habitats=habitats,
         precise=precise,
@@ -118,14 +127,25 @@ def run_study(
         seed=seed,
     )
     radiomics_options = RadiomicsOptions.checked(radiomics, filters, rings, compare_modalities)
-    imaging_options = ImagingOptions(CohortOptions(**shared), screen_options, habitat_options, radiomics_options)
+    imaging_options = ImagingOptions(
+        CohortOptions(**shared), screen_options, habitat_options, radiomics_options
+    )
     jobs = imaging_options.cohort.jobs
     model_options = ModelOptions(
         learner=learner, max_correlation=max_correlation, threshold=threshold, seed=seed, jobs=jobs
     )
-    roles = Roles(outcome, positive, split, site, names_of(subgroup), Timing.asked(time, start, horizon, time_unit))
+    roles = Roles(
+        outcome,
+        positive,
+        split,
+        site,
+        names_of(subgroup),
+        Timing.asked(time, start, horizon, time_unit),
+    )
 
-    table = read_table(outcomes, encoding=imaging_options.cohort.encoding, expected=["subject", outcome])
+    table = read_table(
+        outcomes, encoding=imaging_options.cohort.encoding, expected=["subject", outcome]
+    )
     scans = imaging_options.cohort.read_manifest(manifest)
     variables = read_clinical(table, names_of(clinical), roles.never_predictors, scans.subjects)
     patients = enrol(table, roles, scans.subjects)
@@ -140,8 +160,13 @@ def run_study(
     return _study(patients, imaging, variables, model_options, run)
 
 
-def _study(patients: Patients, imaging: Imaging, clinical: Columns, options: ModelOptions, run: Run) -> Study:
-    tables = {fold: patient_predictors(each.lesions, each.model.count) for fold, each in imaging.folds.items()}
+def _study(
+    patients: Patients, imaging: Imaging, clinical: Columns, options: ModelOptions, run: Run
+) -> Study:
+    tables = {
+        fold: patient_predictors(each.lesions, each.model.count)
+        for fold, each in imaging.folds.items()
+    }
     described = set.intersection(*(set(table.index) for table in tables.values()))
     patients = patients.only(described, UNUSABLE)
     sets = imaging_sets(tables)

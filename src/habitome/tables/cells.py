@@ -120,7 +120,9 @@ def decimal_marks(cells: Iterable[str]) -> frozenset[str]:
 
 def group_marks(cells: Iterable[str]) -> frozenset[str]:
     """The marks that can only be separating thousands, as the comma of 1,234.5 is."""
-    figures = [figure for figure in map(_figure, cells) if figure.count(".") + figure.count(",") > 1]
+    figures = [
+        figure for figure in map(_figure, cells) if figure.count(".") + figure.count(",") > 1
+    ]
     return frozenset(
         group
         for point, group in (".,", ",.")

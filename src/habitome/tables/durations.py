@@ -19,14 +19,17 @@ DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _TIME_OF_DAY = re.compile(r"[t ]\d\d?:\d\d.*")
 _OPEN_END = re.compile(r"\A[>≥]=? ?(?=\d)|(?<=\d) ?\+")  # 36+ and >36 mark a censored time
-_FIXED_SPAN = re.compile(r"(?<![^\W_])\d+[ _-]?[^\W\d_]+(?<!s)(?![^\W\d_])")  # "5-year" names no unit
+# "5-year" names no unit.
+_FIXED_SPAN = re.compile(r"(?<![^\W_])\d+[ _-]?[^\W\d_]+(?<!s)(?![^\W\d_])")
 _LONGEST_FOLLOW_UP = 75 * DAYS_IN["years"]
 _ORDERS = ("ymd", "dmy", "mdy")
 _IS_A_DATE = "is a date, not a time. Name the column of starting dates with --start"
 _REMEDY = "Write the dates as 2021-03-04"
 
 
-def read_durations(table: Table, time: str, start: str | None, unit: str | None, ended: Array) -> tuple[Floats, str]:
+def read_durations(
+    table: Table, time: str, start: str | None, unit: str | None, ended: Array
+) -> tuple[Floats, str]:
     """Each row's follow-up, NaN where it is missing, and its unit ("" if the table does not say).
 
     With `start`, both columns hold dates, and the time between them is in `unit` or else in days.
@@ -66,43 +69,71 @@ def _without_open_ends(table: Table, column: str, ended: Array) -> Table:
         raise table.refusal(column, dated, _IS_A_DATE)
     plain = texts.str.replace(_OPEN_END, "", regex=True)
     if (contradicted := (plain != texts).to_numpy() & ended).any():
-        raise table.refusal(column, contradicted, "marks a censored time, but the outcome is an event. Correct one")
-    return replace(table, columns=(table.heading(column),), cells=[plain.to_numpy().astype(np.dtypes.StringDType())])
+        raise table.refusal(
+            column, contradicted, "marks a censored time, but the outcome is an event. Correct one"
+        )
+    return replace(
+        table,
+        columns=(table.heading(column),),
+        cells=[plain.to_numpy().astype(np.dtypes.StringDType())],
+    )
 
 
 def _written_times(table: Table, column: str, unit: str) -> tuple[Floats, str]:
-    """The unit is the one asked for, or else that in the heading, or else the commonest in the cells."""
+    """The unit is the one asked for, or else that in the heading, or else the commonest in the
+    cells.
+    """
     times, written = read_quantities(table, column)
     if are_date_numbers(table.heading(column), times):
         raise table.refusal(column, ~np.isnan(times), _IS_A_DATE)
     if written and not _unit_name(written):
         raise table.refusal(
-            column, times > 0, f"is not in {listed(DAYS_IN).replace(' and ', ' or ')}. Correct its unit"
+            column,
+            times > 0,
+            f"is not in {listed(DAYS_IN).replace(' and ', ' or ')}. Correct its unit",
         )
     headed = unit_in_heading(table.heading(column))
     if own := _unit_name(written) or headed:
         unit = unit or headed or own
         return (times if own == unit else times * DAYS_IN[own] / DAYS_IN[unit]), unit
     if unit and (too_long := times * DAYS_IN[unit] > _LONGEST_FOLLOW_UP).any():
-        cause = f"is too long to be {unit}. Put the column's own unit in its heading, as in '{column} (days)'"
+        cause = (
+            f"is too long to be {unit}. Put the column's own unit in its heading, as in '{column} "
+            "(days)'"
+        )
         raise table.refusal(column, too_long, cause)
     return times, unit
 
 
 def _days(table: Table, columns: Sequence[str]) -> list[Floats]:
-    """Day numbers. Every order of year, month and day is tried, and one must fit all the cells of all the columns."""
+    """Day numbers.
+
+    Every order of year, month and day is tried, and one must fit all the cells of all the columns.
+    """
     cells = {column: table.distinct(column) for column in columns}
     if all(_are_spreadsheet_days(texts) for _, texts in cells.values()):
         return [table.numbers(column) for column in columns]
     readings = [
-        np.array([np.array([_day(text, order) for text in texts])[codes] for codes, texts in cells.values()])
+        np.array(
+            [
+                np.array([_day(text, order) for text in texts])[codes]
+                for codes, texts in cells.values()
+            ]
+        )
         for order in _ORDERS
     ]
     best = min(readings, key=lambda days: int(np.isinf(days).sum()))
-    _refuse_any(table, columns, np.isinf(best), f"is not a date, or is not written like the others. {_REMEDY}")
+    _refuse_any(
+        table,
+        columns,
+        np.isinf(best),
+        f"is not a date, or is not written like the others. {_REMEDY}",
+    )
     for other in readings:
         if not np.isinf(other).any():
-            _refuse_any(table, columns, np.abs(other - best) > 0, f"could be day or month first. {_REMEDY}")
+            _refuse_any(
+                table, columns, np.abs(other - best) > 0, f"could be day or month first. {_REMEDY}"
+            )
     return list(best)
 
 
@@ -114,11 +145,14 @@ def _refuse_any(table: Table, columns: Sequence[str], wrong: Array, cause: str) 
 
 def _are_spreadsheet_days(texts: Sequence[str]) -> bool:
     """A date cell that has lost its format shows as five digits."""
-    return all(key in MISSING or re.fullmatch(r"\d{5}([.,]\d+)?", key) for key in map(cell_key, texts))
+    return all(
+        key in MISSING or re.fullmatch(r"\d{5}([.,]\d+)?", key) for key in map(cell_key, texts)
+    )
 
 
 def _day(cell: str, order: str) -> float:
-    """The day's number if the cell is a date in this order, NaN if it is empty, and otherwise infinity.
+    """The day's number if the cell is a date in this order, NaN if it is empty, and otherwise
+    infinity.
 
     >>> _day("4 March 2021", "dmy") == _day("2021-03-04 00:00:00", "ymd") == _day("3/4/21", "mdy")
     True

@@ -50,7 +50,8 @@ def read_table(
     ----------
     source : a path or a DataFrame.
     encoding : the file's text encoding, if it is misjudged.
-    expected : column names that help to find the header below title rows, and the sheet of a workbook.
+    expected : column names that help to find the header below title rows, and the sheet of a
+        workbook.
 
     >>> table = read_table(pd.DataFrame({" ID": ["007"], "Risk": ["12,5%"]}))
     >>> table.text("id")[0], float(table.numbers("risk")[0])
@@ -63,13 +64,15 @@ def read_table(
     path, names = Path(source), frozenset(map(name_key, expected))
     if not path.is_file():
         raise InputError(
-            f"{path} is {'not a file' if path.exists() else 'not there'}. Give the path of a table.",
+            f"{path} is {'not a file' if path.exists() else 'not there'}. Give the path of a "
+            "table.",
         )
     is_workbook = path.suffix.lower() in _WORKBOOKS
     limit = MAX_WORKBOOK_BYTES if is_workbook else MAX_BYTES
     if path.stat().st_size > limit:
         raise InputError(
-            f"{path} is larger than {limit // 10**6:,} MB. Save only the columns that you need, as CSV.",
+            f"{path} is larger than {limit // 10**6:,} MB. Save only the columns that you need, "
+            "as CSV.",
         )
     if is_workbook:
         return _from_workbook(path, names)
@@ -92,14 +95,18 @@ def _judge_encoding(path: Path, content: bytes) -> tuple[str, str]:
     """The encoding and, if it is only a guess, a sentence to add to messages about the file."""
     import chardet
 
-    encoding = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)["encoding"]
+    guess = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content) + 1)
+    encoding = guess["encoding"]
     if encoding is None:
         raise InputError(
             f"{path} is not a table, or has an unusual encoding. Give a UTF-8 CSV, or --encoding.",
         )
     if encoding.lower().startswith(("ascii", "utf")):
         return encoding, ""
-    doubt = f" It was read as {encoding}; if its words look wrong, give --encoding, such as gbk or cp1252."
+    doubt = (
+        f" It was read as {encoding}; if its words look wrong, give --encoding, such as gbk or "
+        "cp1252."
+    )
     logging.getLogger(__name__).warning("%s is not UTF-8.%s", path, doubt)
     return encoding, doubt
 
@@ -138,7 +145,8 @@ def _from_workbook(path: Path, expected: frozenset[str]) -> Table:
             sheets = [
                 book.get_sheet_by_name(entry.name, load_merged_cells=False)
                 for entry in book.sheets_metadata
-                if entry.visible == SheetVisibleEnum.Visible and entry.typ == SheetTypeEnum.WorkSheet
+                if entry.visible == SheetVisibleEnum.Visible
+                and entry.typ == SheetTypeEnum.WorkSheet
             ]
     except CalamineError as error:
         raise InputError(
@@ -153,13 +161,16 @@ def _from_workbook(path: Path, expected: frozenset[str]) -> Table:
 def _choose_sheet(sheets: list[Any], path: Path, expected: frozenset[str]) -> Any:
     if not sheets:
         raise InputError(f"{path} is empty. Export the table again.")
-    tops = [[list(map(as_text, row)) for row in sheet.to_python(nrows=TOP_ROWS)] for sheet in sheets]
+    tops = [
+        [list(map(as_text, row)) for row in sheet.to_python(nrows=TOP_ROWS)] for sheet in sheets
+    ]
     counts = [layout.count_expected(top, expected) for top in tops]
     best = [sheet for sheet, count in zip(sheets, counts, strict=True) if count == max(counts)]
     if len(best) > 1 and max(counts):
         names = listed(repr(sheet.name) for sheet in best)
         raise InputError(
-            f"{path}: the sheets {names} could each be the table. Save the one you mean on its own.",
+            f"{path}: the sheets {names} could each be the table. Save the one you mean on its "
+            "own.",
         )
     return best[0]
 
@@ -167,7 +178,9 @@ def _choose_sheet(sheets: list[Any], path: Path, expected: frozenset[str]) -> An
 def _from_frame(frame: pd.DataFrame) -> Table:
     if frame.empty:
         raise InputError("The table has no rows.")
-    if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+    if levels := [
+        name for name in frame.index.names if name is not None and name not in frame.columns
+    ]:
         frame = frame.reset_index(levels)
     kept = [(tidy(str(name)), column) for name, column in frame.items() if name != "Unnamed: 0"]
     cells = [_frame_cells(column) for _, column in kept]

@@ -12,7 +12,9 @@ from habitome.tables.table import Table, spellings_by_key
 
 # These match headings in lower case, without spaces or punctuation.
 _NUMBER = "(id|no|nr|num|number|code|key|uid|identifier|barcode|#)"
-_PATIENT = "(subject|subj|patient|patienten|paciente|paziente|pat|pt|participant|person|animal|mouse)"
+_PATIENT = (
+    "(subject|subj|patient|patienten|paciente|paziente|pat|pt|participant|person|animal|mouse)"
+)
 _RECORD = "(case|record|medicalrecord|chart|nhs|hospital|research|anon|anonymous|tcga|tcia)"
 _QUALIFIER = "(anon|anonymous|anonymi[sz]ed|unique|study|trial|bcr|tcga|tcia)?"
 _PART = "(lesion|tumou?r|nodule|roi|label|rater|reader|scan|visit|study|series|image|sample|exam)"
@@ -80,7 +82,11 @@ def patient_columns(table: Table) -> list[str]:
     there is nothing surer.
     """
     # A `case` column of two values tells cases from controls.
-    columns = [column for column in table.columns if _letters(column) != "case" or len(table.groups(column)[1]) > 2]
+    columns = [
+        column
+        for column in table.columns
+        if _letters(column) != "case" or len(table.groups(column)[1]) > 2
+    ]
     for pattern in (_PATIENT_HEADING, _GENERAL_HEADING, _NAME_HEADING):
         if matching := [column for column in columns if pattern.fullmatch(_letters(column))]:
             return matching

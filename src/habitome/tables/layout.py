@@ -45,7 +45,9 @@ def split_lines(
 
 
 def find_separator(lines: Sequence[str], expected: frozenset[str]) -> str:
-    """The separator that shows the expected names, or else gives most lines the same number of cells."""
+    """The separator that shows the expected names, or else gives most lines the same number of
+    cells.
+    """
 
     def merit(separator: str) -> tuple[int, bool, int]:
         rows = [row for row in split_lines(lines, separator, strict=False) if any(row)] or [[]]
@@ -136,7 +138,8 @@ def _pack_rows(
     blocks, row_numbers, cell_count = [np.empty((0, width), _TEXT)], [np.empty(0, np.int64)], 0
     while chunk := list(islice(rows, _CELLS_AT_A_TIME // width + 1)):
         even_rows = [
-            row if len(row) == width else _to_width(row, width, name, number) for number, row in enumerate(chunk, first)
+            row if len(row) == width else _to_width(row, width, name, number)
+            for number, row in enumerate(chunk, first)
         ]
         block = np.strings.strip(np.array(even_rows, dtype=_TEXT))
         filled = np.flatnonzero((block != "").any(axis=1))

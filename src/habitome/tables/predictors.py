@@ -108,7 +108,9 @@ def read_categories(table: Table, column: str, *, levels: Iterable[str] | None =
         ]
         missing = MISSING - stored
     values = np.array([np.nan if key in missing else key for key in keys], dtype=object)
-    spellings = {key: text for key, text in spellings_by_key(keys, texts).items() if key not in missing}
+    spellings = {
+        key: text for key, text in spellings_by_key(keys, texts).items() if key not in missing
+    }
     return Predictor(table.heading(column), values[codes], dict(sorted(spellings.items())))
 
 

@@ -171,7 +171,8 @@ class Table:
         matches = [position for position in alike if self.columns[position] == column] or alike
         if not matches:
             raise InputError(
-                f"{self.name} has no column '{column}'. Its columns are {listed(self.columns, 20)}.{self.doubt}",
+                f"{self.name} has no column '{column}'. Its columns are "
+                f"{listed(self.columns, 20)}.{self.doubt}",
             )
         if len(matches) > 1:
             raise InputError(

@@ -94,7 +94,9 @@ def holds_quantities(table: Table, column: str) -> bool:
     if table.holds_numbers(column):
         return True
     quantities = [split_quantity(text) for text in table.distinct(column)[1] if text]
-    return 2 * sum(bool(each and _is_usual(each.unit)) for each in quantities) >= len(quantities) > 0
+    return (
+        2 * sum(bool(each and _is_usual(each.unit)) for each in quantities) >= len(quantities) > 0
+    )
 
 
 def read_quantities(table: Table, column: str, unit: str | None = None) -> tuple[Floats, str]:

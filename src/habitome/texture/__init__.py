@@ -1,7 +1,17 @@
-"""Voxel-wise radiomics features: arrays in, arrays out. Numba is imported only when something is computed."""
+"""Voxel-wise radiomics features: arrays in, arrays out.
+
+Numba is imported only when something is computed.
+"""
 
 from habitome.texture.extractor import Extractor, slabs
-from habitome.texture.names import FEATURE_NAMES, Feature, depends_on_bins, feature_class, select_features, short_name
+from habitome.texture.names import (
+    FEATURE_NAMES,
+    Feature,
+    depends_on_bins,
+    feature_class,
+    select_features,
+    short_name,
+)
 from habitome.texture.settings import MAX_LEVELS, MAX_RADIUS, TextureSettings, level_count
 
 __all__ = [

@@ -1,7 +1,7 @@
 """The 16 formulas that GLRLM, GLSZM and GLDM share.
 
-Each of these classes counts items (runs, zones or voxels) by grey level i and by size j (length, volume or
-dependence), and its features need only a few sums over the items.
+Each of these classes counts items (runs, zones or voxels) by grey level i and by size j (length,
+volume or dependence), and its features need only a few sums over the items.
 """
 
 from typing import NamedTuple
@@ -16,7 +16,9 @@ INVERSE_SQUARE = 1.0 / np.maximum(np.arange(max(MAX_LEVELS, (2 * MAX_RADIUS + 1)
 
 
 class Weighted(NamedTuple):
-    """Sums over the items of 1, of 1/i² and of i², each perhaps times a weight that depends on size."""
+    """Sums over the items of 1, of 1/i² and of i², each perhaps times a weight that depends on
+    size.
+    """
 
     plain: Lanes
     low: Lanes
@@ -41,7 +43,11 @@ def at_level(items: Lanes, level: int) -> Weighted:
 
 @step
 def plus(total: Weighted, more: Weighted, weight: Lanes) -> Weighted:
-    return Weighted(total.plain + more.plain * weight, total.low + more.low * weight, total.high + more.high * weight)
+    return Weighted(
+        total.plain + more.plain * weight,
+        total.low + more.low * weight,
+        total.high + more.high * weight,
+    )
 
 
 @step

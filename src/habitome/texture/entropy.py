@@ -1,7 +1,8 @@
 """Entropies from counts.
 
-A histogram of n items with counts c has entropy (n log n - sum of c log c) / n. The terms c log2 c are tabulated as
-integers, so their sum can follow a sliding window without drift, and a histogram with one bin gives exactly 0.
+A histogram of n items with counts c has entropy (n log n - sum of c log c) / n. The terms c log2 c
+are tabulated as integers, so their sum can follow a sliding window without drift, and a histogram
+with one bin gives exactly 0.
 """
 
 import numpy as np
@@ -24,7 +25,9 @@ def entropy(n: Lanes, n_log_n: Lanes, sum_c_log_c: Lanes) -> Lanes:
 
 @step
 def count_up(counts: Array, place: int) -> int:
-    """Add one to a count, and return the lower of its two values, which is the index into `GAIN`."""
+    """Add one to a count, and return the lower of its two values,
+    which is the index into `GAIN`.
+    """
     before: int = counts[place]
     counts[place] = before + 1
     return before

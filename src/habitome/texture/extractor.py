@@ -20,14 +20,18 @@ _SPARE = 8  # kernels write whole lanes, past the last centre
 
 
 def slabs(centres: NDArray[np.intp]) -> list[slice]:
-    """Even pieces of a list of voxels, small enough to hold all their features and to share among threads."""
+    """Even pieces of a list of voxels, small enough to hold all their features and to share among
+    threads.
+    """
     count = -(-len(centres) // _SLAB_VOXELS)
     edges = [len(centres) * piece // max(count, 1) for piece in range(count + 1)]
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
 class Extractor:
-    """The features `names` of the voxels of `mask`, a 3-D array like `image`. Any thread may ask for values.
+    """The features `names` of the voxels of `mask`, a 3-D array like `image`.
+
+    Any thread may ask for values.
 
     >>> image = np.arange(27).reshape(3, 3, 3)
     >>> extractor = Extractor(image, image >= 0, TextureSettings(), ["original_firstorder_Mean"])
@@ -44,31 +48,48 @@ class Extractor:
         voxel_volume: float = 1.0,
     ) -> None:
         self.names, self._settings, self._voxel_volume = tuple(names), settings, float(voxel_volume)
-        self._rows = {module: rows for module in FEATURES_BY_MODULE if (rows := _rows_of(module, self.names))[0]}
+        self._rows = {
+            module: rows
+            for module in FEATURES_BY_MODULE
+            if (rows := _rows_of(module, self.names))[0]
+        }
         box = _box(mask, margin=0 if settings.masked_kernel else settings.radius)
         usable = mask[box] if settings.masked_kernel else np.isfinite(image[box])
         kept = _planes_in_reach(usable, settings.radius)
         usable, intensities = _only_planes(usable, kept), _only_planes(image[box], kept)
         intensities = intensities[usable]
         if not np.isfinite(intensities).all():
-            raise InputError("The image has NaN or infinite values within the mask. Take those voxels out of the mask.")
+            raise InputError(
+                "The image has NaN or infinite values within the mask. Take those voxels out of "
+                "the mask."
+            )
 
-        # No feature depends on the order of the axes, so the axis that a 2-D kernel is flat along is put first.
+        # No feature depends on the order of the axes, so the axis that a 2-D kernel is flat along
+        # is put first.
         flat_axis = 0 if settings.plane is None and usable.shape[0] == 1 else settings.plane
         self._axes = sorted(range(3), key=lambda axis: axis != flat_axis)
         self._reach = np.array([0 if axis == flat_axis else settings.radius for axis in self._axes])
-        # For each axis, from an index of the image to one of the padded levels. Planes left out fall on empty ones.
+        # For each axis, from an index of the image to one of the padded levels. Planes left out
+        # fall on empty ones.
         self._places = [
-            np.concatenate([np.full(box[axis].start, -1), kept[axis].cumsum() - 1, [kept[axis].sum()]]) + reach
+            np.concatenate(
+                [np.full(box[axis].start, -1), kept[axis].cumsum() - 1, [kept[axis].sum()]]
+            )
+            + reach
             for axis, reach in zip(self._axes, self._reach, strict=True)
         ]
         self._shape = np.take(usable.shape, self._axes) + 2 * self._reach
         self._steps = np.array([self._shape[1] * self._shape[2], self._shape[2], 1])
-        self._offsets = np.moveaxis(np.indices(2 * self._reach + 1), 0, -1) @ self._steps - self._reach @ self._steps
+        self._offsets = (
+            np.moveaxis(np.indices(2 * self._reach + 1), 0, -1) @ self._steps
+            - self._reach @ self._steps
+        )
 
         needs_levels = self._rows.keys() - {"firstorder"}
         self._top_level = level_count(intensities, settings) if needs_levels else 1
-        self._levels = self._padded(usable, grey_levels(intensities, settings) if needs_levels else 1, np.int16(0))
+        self._levels = self._padded(
+            usable, grey_levels(intensities, settings) if needs_levels else 1, np.int16(0)
+        )
         if "firstorder" in self._rows:
             self._intensities = self._padded(usable, intensities, np.float64(np.inf))
 
@@ -91,7 +112,11 @@ class Extractor:
         sizes = (self._levels[first : flat.max() + self._offsets.max() + 1] > 0).astype(np.int16)
         for step, reach in zip(self._steps, self._reach, strict=True):
             length = len(sizes) - 2 * reach * step
-            sizes = np.sum([sizes[shift * step :][:length] for shift in range(2 * reach + 1)], axis=0, dtype=np.int16)
+            sizes = np.sum(
+                [sizes[shift * step :][:length] for shift in range(2 * reach + 1)],
+                axis=0,
+                dtype=np.int16,
+            )
         return np.asarray(sizes[flat - flat.min()], np.intp)
 
     def _padded(self, usable: NDArray[np.bool_], values: Any, outside: np.generic) -> NDArray[Any]:
@@ -101,13 +126,18 @@ class Extractor:
         return padded.ravel()
 
     def _flat(self, centres: NDArray[np.intp]) -> NDArray[np.int64]:
-        places = [to.take(centres[:, axis], mode="clip") for axis, to in zip(self._axes, self._places, strict=True)]
+        places = [
+            to.take(centres[:, axis], mode="clip")
+            for axis, to in zip(self._axes, self._places, strict=True)
+        ]
         flat = np.asarray(np.ravel_multi_index(places, self._shape, mode="clip"), np.int64)
         if not self._levels[flat].all():
             raise InputError("Features exist only for voxels within the mask.")
         return flat
 
-    def _first_order(self, flat: NDArray[np.int64]) -> Iterator[tuple[str, slice, NDArray[np.float64]]]:
+    def _first_order(
+        self, flat: NDArray[np.int64]
+    ) -> Iterator[tuple[str, slice, NDArray[np.float64]]]:
         if "firstorder" not in self._rows or not len(flat):
             return
         from habitome.texture.firstorder import CENTRES, first_order, sorting_network
@@ -118,10 +148,14 @@ class Extractor:
         kernels = aligned_zeros((len(offsets), CENTRES), np.float64)
         block = np.empty((len(FEATURES_BY_MODULE["firstorder"]), len(centres)))
         network = sorting_network(len(offsets))
-        first_order(self._intensities, centres, offsets, network, shift, self._voxel_volume, kernels, block)
+        first_order(
+            self._intensities, centres, offsets, network, shift, self._voxel_volume, kernels, block
+        )
         yield "firstorder", slice(0, len(flat)), block
 
-    def _textures(self, flat: NDArray[np.int64]) -> Iterator[tuple[str, slice, NDArray[np.float64]]]:
+    def _textures(
+        self, flat: NDArray[np.int64]
+    ) -> Iterator[tuple[str, slice, NDArray[np.float64]]]:
         modules = [module for module in self._rows if module != "firstorder"]
         if not modules or not len(flat):
             return
@@ -130,14 +164,21 @@ class Extractor:
 
         depth, height, width = self._offsets.shape
         last_columns = np.minimum(np.diff(flat, prepend=flat[0]), width).cumsum()
-        tape = new_tape((depth, height, width), self._top_level, min(int(last_columns[-1]), _TAPE_COLUMNS) + width)
+        tape = new_tape(
+            (depth, height, width),
+            self._top_level,
+            min(int(last_columns[-1]), _TAPE_COLUMNS) + width,
+        )
         readers = {
             module: import_module(f"habitome.texture.{module}").reader(tape, self._rows[module][1])
             for module in modules
         }
         cross_section = np.ascontiguousarray(self._offsets[:, :, width // 2])
-        counts, present = np.zeros(self._top_level + 1, np.int32), np.zeros(self._top_level // 32 + 1, np.int64)
-        block = np.empty((max(map(len, FEATURES_BY_MODULE.values())), len(tape.window_starts) + _SPARE))
+        counts = np.zeros(self._top_level + 1, np.int32)
+        present = np.zeros(self._top_level // 32 + 1, np.int64)
+        block = np.empty(
+            (max(map(len, FEATURES_BY_MODULE.values())), len(tape.window_starts) + _SPARE)
+        )
         cuts = np.flatnonzero(np.diff(last_columns // _TAPE_COLUMNS)) + 1
         for piece in itertools.starmap(slice, itertools.pairwise([0, *cuts, len(flat)])):
             lay_tape(tape, self._levels, flat[piece], cross_section)
@@ -161,9 +202,14 @@ def _occupied_planes(mask: Array) -> list[Array]:
 
 
 def _planes_in_reach(usable: Array, radius: int) -> list[Array]:
-    """The planes to keep along each axis. No kernel sees across `radius` empty ones, so wider gaps are closed."""
+    """The planes to keep along each axis.
+
+    No kernel sees across `radius` empty ones, so wider gaps are closed.
+    """
     reach = np.ones(radius + 1)
-    return [np.convolve(occupied, reach)[: len(occupied)] > 0 for occupied in _occupied_planes(usable)]
+    return [
+        np.convolve(occupied, reach)[: len(occupied)] > 0 for occupied in _occupied_planes(usable)
+    ]
 
 
 def _only_planes(array: Array, kept: Sequence[Array]) -> Array:

@@ -1,7 +1,8 @@
 """Statistics of the raw intensities, with one lane for each of eight centres.
 
-The kernels are sorted side by side by a sorting network, a fixed list of compare-and-swap steps with no branch.
-Unusable voxels hold infinity, so they sink to the end. Sums then run in sorted order, whatever the axes' order.
+The kernels are sorted side by side by a sorting network, a fixed list of compare-and-swap steps
+with no branch. Unusable voxels hold infinity, so they sink to the end. Sums then run in sorted
+order, whatever the axes' order.
 """
 
 from functools import lru_cache
@@ -36,7 +37,9 @@ class Summary(NamedTuple):
 
 @lru_cache
 def sorting_network(size: int) -> Array:
-    """The pairs of places that Batcher's merge exchange compares, in order (Knuth, volume 3, section 5.2.2)."""
+    """The pairs of places that Batcher's merge exchange compares, in order (Knuth, volume 3,
+    section 5.2.2).
+    """
     places, pairs = np.arange(size), []
     powers = [1 << power for power in reversed(range((size - 1).bit_length()))]
     for p in powers:
@@ -57,7 +60,10 @@ def first_order(
     kernels: Array,
     out: Array,
 ) -> None:
-    """Fill `out` for `centres`, flat indices whose count is a multiple of the lanes. `kernels` is room to work in."""
+    """Fill `out` for `centres`, flat indices whose count is a multiple of the lanes.
+
+    `kernels` is room to work in.
+    """
     for first in range(0, len(centres), CENTRES):
         _gather(intensities, centres, first, offsets, kernels)
         for pair in range(len(network)):
@@ -92,7 +98,20 @@ def _summary(kernels: Array) -> Summary:
     robust_deviation = _central_moments(kernels, p10, p90, robust_count, robust_mean)[0]
     median = _quantile(kernels, count, 0.5)
     return Summary(
-        count, mean, deviation, variance, third, fourth, robust_deviation, minimum, p10, p25, median, p75, p90, maximum
+        count,
+        mean,
+        deviation,
+        variance,
+        third,
+        fourth,
+        robust_deviation,
+        minimum,
+        p10,
+        p25,
+        median,
+        p75,
+        p90,
+        maximum,
     )
 
 
@@ -125,7 +144,10 @@ _formulas = step(first_order_formulas)
 
 @step
 def _count_and_mean(kernels: Array, low: Lanes, high: Lanes) -> tuple[Lanes, Lanes]:
-    """Of the values from `low` to `high`; NaN if there are none. Summing from `low` keeps a flat kernel exact."""
+    """Of the values from `low` to `high`; NaN if there are none.
+
+    Summing from `low` keeps a flat kernel exact.
+    """
     count, total = spread(0.0, CENTRES), spread(0.0, CENTRES)
     for place in range(len(kernels)):
         values = load(kernels, place, CENTRES)
@@ -137,7 +159,9 @@ def _count_and_mean(kernels: Array, low: Lanes, high: Lanes) -> tuple[Lanes, Lan
 
 
 @step
-def _central_moments(kernels: Array, low: Lanes, high: Lanes, count: Lanes, mean: Lanes) -> tuple[Lanes, ...]:
+def _central_moments(
+    kernels: Array, low: Lanes, high: Lanes, count: Lanes, mean: Lanes
+) -> tuple[Lanes, ...]:
     """The mean absolute deviation, and moments 2 to 4, of the values from `low` to `high`."""
     first = second = third = fourth = spread(0.0, CENTRES)
     for place in range(len(kernels)):
@@ -155,5 +179,6 @@ def _quantile(kernels: Array, count: Lanes, fraction: float) -> Lanes:
     below = truncate(rank)
     above = np.minimum(below + 1, truncate(count) - 1)
     lane = load(_LANE, 0, CENTRES)
-    lower, upper = look_up(kernels, below * CENTRES + lane), look_up(kernels, above * CENTRES + lane)
+    lower = look_up(kernels, below * CENTRES + lane)
+    upper = look_up(kernels, above * CENTRES + lane)
     return lower + (upper - lower) * (rank - below)

@@ -1,7 +1,8 @@
 """Grey level co-occurrence, one direction at a time.
 
-A direction's pairs are listed in the order of the tape, so each window's pairs are one span of that list. Sums over
-pairs are differences of running totals. Entropies follow the counts of each pair, each sum and each difference.
+A direction's pairs are listed in the order of the tape, so each window's pairs are one span of that
+list. Sums over pairs are differences of running totals. Entropies follow the counts of each pair,
+each sum and each difference.
 """
 
 from collections.abc import Sequence
@@ -28,7 +29,8 @@ from habitome.texture.tape import (
     stretches,
 )
 
-# The three histograms share one array, which frees two registers in the hottest loops. Sums come first.
+# The three histograms share one array, which frees two registers in the hottest loops. Sums come
+# first.
 _DIFFERENCES, _CODES = unsigned(2 * MAX_LEVELS + 300), unsigned(3 * MAX_LEVELS + 600)
 
 
@@ -42,7 +44,9 @@ class _Pairs(NamedTuple):
 
 
 class _Tally(NamedTuple):
-    """A window's sums of c log c over the three histograms, and how many pairs of its pairs have the same code."""
+    """A window's sums of c log c over the three histograms, and how many pairs of its pairs have
+    the same code.
+    """
 
     joint: int
     of_sums: int
@@ -53,7 +57,8 @@ class _Tally(NamedTuple):
 class _Totals(NamedTuple):
     terms_by_difference: Array
     terms_by_sum: Array
-    running: Array  # two rows for each column: the totals of both kinds of term over all earlier columns
+    # Two rows for each column: the totals of both kinds of term over all earlier columns.
+    running: Array
 
 
 class _Work(NamedTuple):
@@ -66,11 +71,18 @@ class _Work(NamedTuple):
 
 
 def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
-    cells, columns, shift = len(tape.levels), len(tape.cell_starts), (2 * tape.top_level).bit_length()
+    cells = len(tape.levels)
+    columns = len(tape.cell_starts)
+    shift = (2 * tape.top_level).bit_length()
     is_flat = tape.section == 2 * tape.stride
     work = _Work(
         directions=np.flatnonzero((DIRECTIONS[:, 1] == 0) | (not is_flat)),
-        pairs=_Pairs(shift, np.empty(cells, np.uint32), np.empty(cells, np.uint32), np.zeros(columns, np.uint32)),
+        pairs=_Pairs(
+            shift,
+            np.empty(cells, np.uint32),
+            np.empty(cells, np.uint32),
+            np.zeros(columns, np.uint32),
+        ),
         totals=_Totals(*pair_terms(tape.top_level), aligned_zeros((2 * columns, TERMS), np.int64)),
         counts=np.zeros(int(_CODES) + (tape.top_level << shift), np.uint16),
         sums=aligned_zeros((formulas.SUM_COUNT, CENTRES * (columns // CENTRES | 1)), np.int64),
@@ -145,26 +157,38 @@ def _sum_terms(tape: Tape, direction: int, pairs: _Pairs, totals: _Totals, sums:
         if tape.centre_at[column] >= 0:
             first, centre = _first_column(tape, direction, column), unsigned(tape.centre_at[column])
             for row in range(formulas.S_FOURTH + 1):
-                stop, start = unsigned(2 * column + 2 + row // TERMS), unsigned(2 * first + row // TERMS)
-                sums[row, centre] = totals.running[stop, row % TERMS] - totals.running[start, row % TERMS]
+                stop = unsigned(2 * column + 2 + row // TERMS)
+                start = unsigned(2 * first + row // TERMS)
+                sums[row, centre] = (
+                    totals.running[stop, row % TERMS] - totals.running[start, row % TERMS]
+                )
 
 
 @step
-def _follow_counts(tape: Tape, direction: int, pairs: _Pairs, counts: Array, marginals: Marginals, sums: Array) -> None:
+def _follow_counts(
+    tape: Tape, direction: int, pairs: _Pairs, counts: Array, marginals: Marginals, sums: Array
+) -> None:
     tally, peak_bound = _Tally(signed(0), signed(0), signed(0), signed(0)), signed(0)
     for column in entering_columns(tape):
         first = _first_column(tape, direction, column)
-        tally, risen = _add_column(column, pairs, counts, _remove_column(first - 1, pairs, counts, tally))
+        tally, risen = _add_column(
+            column, pairs, counts, _remove_column(first - 1, pairs, counts, tally)
+        )
         peak_bound = max(peak_bound, risen)
         if tape.centre_at[column] < 0:
             continue
         centre = unsigned(tape.centre_at[column])
-        # Only a count that has just risen is known to be current; the window is searched if another may exceed it.
+        # Only a count that has just risen is known to be current; the window is searched if another
+        # may exceed it.
         peak = max(risen, 2 * signed(marginals.diagonal_peak[centre, direction]))
         if peak < peak_bound:
             peak_bound = _largest_count(first, column + 1, pairs, counts)
             peak = max(peak, peak_bound)
-        squares = 2 * tally.clashes + sums[formulas.PAIRS, centre] + marginals.diagonal_squares[centre, direction]
+        squares = (
+            2 * tally.clashes
+            + sums[formulas.PAIRS, centre]
+            + marginals.diagonal_squares[centre, direction]
+        )
         sums[formulas.JOINT_C_LOG_C, centre] = tally.joint
         sums[formulas.SUM_C_LOG_C, centre] = tally.of_sums
         sums[formulas.DIFFERENCE_C_LOG_C, centre] = tally.of_differences
@@ -215,4 +239,6 @@ def _add_features(centres: int, sums: Array, directions_found: Array, out: Array
         has_pairs = load(sums[formulas.PAIRS], centre, CENTRES) > 0
         store(directions_found, centre, load(directions_found, centre, CENTRES) + has_pairs)
         for row, values in enumerate(glcm_features(sums, centre)):
-            store(out[row], centre, load(out[row], centre, CENTRES) + np.where(has_pairs, values, 0.0))
+            store(
+                out[row], centre, load(out[row], centre, CENTRES) + np.where(has_pairs, values, 0.0)
+            )

@@ -1,7 +1,8 @@
 """The co-occurrence features, from sums over one direction's pairs. Each lane is one centre.
 
-A pair of levels i and j is known by its sum s = i + j and its difference d = |i - j|, and most features are means
-of a function of one of them. The symmetric matrix counts every pair twice, as (i, j) and as (j, i).
+A pair of levels i and j is known by its sum s = i + j and its difference d = |i - j|, and most
+features are means of a function of one of them. The symmetric matrix counts every pair twice, as
+(i, j) and as (j, i).
 """
 
 from functools import lru_cache
@@ -20,7 +21,9 @@ TERMS = 8  # lanes: the functions of d, or of s, that are summed together
 # The rows of the table of sums, which has a column for each centre.
 D, D_SQUARED, EQUAL, ID, IDN, IDM, IDMN, INVERSE_VARIANCE = range(8)
 PAIRS, S, S_SQUARED, S_CUBED, S_FOURTH = range(8, 13)
-JOINT_C_LOG_C, SUM_C_LOG_C, DIFFERENCE_C_LOG_C, MARGINAL_C_LOG_C, SQUARED_COUNTS, PEAK_COUNT = range(13, 19)
+JOINT_C_LOG_C, SUM_C_LOG_C, DIFFERENCE_C_LOG_C, MARGINAL_C_LOG_C, SQUARED_COUNTS, PEAK_COUNT = (
+    range(13, 19)
+)
 SUM_COUNT = 19
 FEATURES_OF_TERMS = 16  # the first features, which need no sum past S_FOURTH
 
@@ -39,7 +42,8 @@ def closeness_weights(top_level: int) -> Array:
 def pair_terms(top_level: int) -> tuple[Array, Array]:
     """What a pair adds to the sums from D on, by its d, and to those from PAIRS on, by its s."""
     d, s = np.arange(top_level), np.arange(2 * top_level + 1)
-    by_difference, by_sum = aligned_zeros((len(d), TERMS), np.int64), aligned_zeros((len(s), TERMS), np.int64)
+    by_difference = aligned_zeros((len(d), TERMS), np.int64)
+    by_sum = aligned_zeros((len(s), TERMS), np.int64)
     by_difference.T[:] = [d, d**2, d == 0, *np.rint(closeness_weights(top_level) * _ONE)]
     by_sum[:, :5] = s[:, None] ** np.arange(5)
     return by_difference, by_sum
@@ -52,7 +56,10 @@ def _row(sums: Array, row: int, centre: int) -> Lanes:
 
 @step
 def glcm_features(sums: Array, centre: int) -> tuple[Lanes, ...]:
-    """The features of some centres. Lanes with no pair give values that the caller must leave out."""
+    """The features of some centres.
+
+    Lanes with no pair give values that the caller must leave out.
+    """
     pairs = np.maximum(_row(sums, PAIRS, centre), 1)
     per_pair = 1.0 / pairs
     mean_sum, tendency, shade, prominence = _moments_of_sum(sums, centre, pairs)
@@ -95,8 +102,8 @@ def _ratio(top: Lanes, bottom: Lanes, otherwise: float) -> Lanes:
 def _moments_of_sum(sums: Array, centre: int, n: Lanes) -> tuple[Lanes, Lanes, Lanes, Lanes]:
     """The mean of s, and its central moments 2 to 4.
 
-    The power sums are first moved to a whole number near the mean. That is exact, even if integers wrap around on
-    the way, and leaves nothing large to cancel in floating point.
+    The power sums are first moved to a whole number near the mean. That is exact, even if integers
+    wrap around on the way, and leaves nothing large to cancel in floating point.
     """
     s1, s2 = _row(sums, S, centre), _row(sums, S_SQUARED, centre)
     s3, s4 = _row(sums, S_CUBED, centre), _row(sums, S_FOURTH, centre)
@@ -131,7 +138,10 @@ def _entropies(sums: Array, centre: int, pairs: Lanes) -> tuple[Lanes, Lanes, La
 
 @step
 def _one_minus_exp(x: Lanes) -> Lanes:
-    """1 - exp(-x) for x from 0 to 30: a short series for x / 64, then six doublings. Libraries do one lane a call."""
+    """1 - exp(-x) for x from 0 to 30: a short series for x / 64, then six doublings.
+
+    Libraries do one lane a call.
+    """
     small, series = x * (1.0 / 64), spread(1.0, CENTRES)
     for order in range(10, 1, -1):
         series = 1.0 - series * small * (1.0 / order)

@@ -1,7 +1,8 @@
 """What the co-occurrence features need of each single level, for all directions at once.
 
-A voxel adds to its level's row of the matrix once for each usable neighbour in the window, and to the diagonal once
-for each equal neighbour behind it. Both are bit masks over the directions, so one addition of lanes counts all 13.
+A voxel adds to its level's row of the matrix once for each usable neighbour in the window, and to
+the diagonal once for each equal neighbour behind it. Both are bit masks over the directions, so one
+addition of lanes counts all 13.
 """
 
 from typing import NamedTuple
@@ -51,7 +52,9 @@ def new_marginals(tape: Tape) -> tuple[MarginalWork, Marginals]:
     counts = aligned_zeros((2, tape.top_level + 1, PER_DIRECTION), np.int16)
     work = MarginalWork(*np.zeros((5, len(tape.levels)), np.int16), *counts)
     shape = (len(tape.window_starts), PER_DIRECTION)
-    return work, Marginals(np.empty(shape, np.int64), np.empty(shape, np.int32), np.empty(shape, np.int16))
+    return work, Marginals(
+        np.empty(shape, np.int64), np.empty(shape, np.int32), np.empty(shape, np.int16)
+    )
 
 
 @kernel
@@ -63,7 +66,15 @@ def find_marginals(tape: Tape, work: MarginalWork, marginals: Marginals) -> None
     mark_equal_neighbours(tape, tape.levels, -1, work.equal_behind)
     mark_equal_neighbours(tape, tape.levels, 1, work.equal_ahead)
     for column in entering_columns(tape):
-        _count_end(tape, column - tape.width, work, work.usable_ahead, work.usable_behind, work.equal_ahead, -1)
+        _count_end(
+            tape,
+            column - tape.width,
+            work,
+            work.usable_ahead,
+            work.usable_behind,
+            work.equal_ahead,
+            -1,
+        )
         _count_next_to_end(tape, column - tape.width + 1, work, work.usable_behind, -1)
         _count_next_to_end(tape, column - 1, work, work.usable_ahead, 1)
         _count_end(tape, column, work, work.usable_behind, work.usable_ahead, work.equal_behind, 1)
@@ -73,20 +84,33 @@ def find_marginals(tape: Tape, work: MarginalWork, marginals: Marginals) -> None
 
 @step
 def _count_end(
-    tape: Tape, column: int, work: MarginalWork, inward: Array, outward: Array, equal: Array, sign: int
+    tape: Tape,
+    column: int,
+    work: MarginalWork,
+    inward: Array,
+    outward: Array,
+    equal: Array,
+    sign: int,
 ) -> None:
-    """Count a column that enters or leaves. Of its outward neighbours only those in the same column are in sight."""
+    """Count a column that enters or leaves.
+
+    Of its outward neighbours only those in the same column are in sight.
+    """
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
         level = level_at(tape, cell)
-        pairs = from_bits(inward[cell], PER_DIRECTION) + from_bits(outward[cell] & _WITHIN, PER_DIRECTION)
+        pairs = from_bits(inward[cell], PER_DIRECTION) + from_bits(
+            outward[cell] & _WITHIN, PER_DIRECTION
+        )
         store(work.totals, level, load(work.totals, level, PER_DIRECTION) + sign * pairs)
         equal_pairs = from_bits(equal[cell], PER_DIRECTION)
         store(work.diagonal, level, load(work.diagonal, level, PER_DIRECTION) + sign * equal_pairs)
 
 
 @step
-def _count_next_to_end(tape: Tape, column: int, work: MarginalWork, outward: Array, sign: int) -> None:
+def _count_next_to_end(
+    tape: Tape, column: int, work: MarginalWork, outward: Array, sign: int
+) -> None:
     """Count the other halves of the pairs that reach into the column that enters or leaves."""
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]

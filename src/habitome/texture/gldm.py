@@ -1,7 +1,8 @@
 """Grey level dependence: each voxel's number of equal neighbours within the kernel, plus one.
 
-A voxel has three dependences in its life: at the window's front it lacks the neighbours ahead, in the middle it
-has all, and at the back it lacks those behind. Each step moves three columns' voxels from one count to another.
+A voxel has three dependences in its life: at the window's front it lacks the neighbours ahead, in
+the middle it has all, and at the back it lacks those behind. Each step moves three columns' voxels
+from one count to another.
 """
 
 from collections.abc import Sequence
@@ -57,7 +58,9 @@ def _gldm(tape: Tape, bins: _Bins, counts: Array, out: Array) -> None:
         sum_c_log_c += _add(tape, column, bins.front, counts)
         centre = tape.centre_at[column]
         if centre >= 0:
-            for row, value in enumerate(emphasis_features(_sums(tape, centre, counts, sum_c_log_c))):
+            for row, value in enumerate(
+                emphasis_features(_sums(tape, centre, counts, sum_c_log_c))
+            ):
                 out[row, centre] = value
 
 
@@ -75,7 +78,9 @@ def _find_bins(tape: Tape, bins: _Bins) -> None:
 
 
 @step
-def _count_equal(tape: Tape, cell: int, sign: int, first_direction: int, stop_direction: int) -> Lanes:
+def _count_equal(
+    tape: Tape, cell: int, sign: int, first_direction: int, stop_direction: int
+) -> Lanes:
     own, equal = load(tape.levels, cell, STRETCH), spread(np.int16(0), STRETCH)
     for direction in range(first_direction, stop_direction):
         equal += own == load(tape.levels, cell + sign * tape.offsets[direction], STRETCH)
@@ -105,7 +110,9 @@ def _sums(tape: Tape, centre: int, counts: Array, sum_c_log_c: int) -> ItemSums:
     levels = level_clashes = 0.0
     for entry in between(tape.window_starts, centre, centre + 1):
         level, voxels = tape.window_levels[entry], float(tape.window_counts[entry])
-        by_size = plus(by_size, at_level(load(counts, signed(level) * _SIZES, _SIZES) * 1.0, level), 1.0)
+        by_size = plus(
+            by_size, at_level(load(counts, signed(level) * _SIZES, _SIZES) * 1.0, level), 1.0
+        )
         levels += voxels * level
         level_clashes += voxels * voxels
     size = load(_DEPENDENCE, 0, _SIZES)
@@ -124,4 +131,6 @@ def _sums(tape: Tape, centre: int, counts: Array, sum_c_log_c: int) -> ItemSums:
 
 @step
 def _totals(sums: Weighted, weight: Lanes) -> Weighted:
-    return Weighted(np.sum(sums.plain * weight), np.sum(sums.low * weight), np.sum(sums.high * weight))
+    return Weighted(
+        np.sum(sums.plain * weight), np.sum(sums.low * weight), np.sum(sums.high * weight)
+    )

@@ -1,8 +1,9 @@
 """Grey level run lengths, with one lane for each direction.
 
-Runs are cut by the window's ends, which makes them awkward to slide. *Segments* are not: a segment is any k equal
-voxels in a row, and it is in the window exactly while its first and last voxels are. With N(k) segments of length k,
-the number of runs of exactly that length is N(k) - 2 N(k + 1) + N(k + 2).
+Runs are cut by the window's ends, which makes them awkward to slide. *Segments* are not: a segment
+is any k equal voxels in a row, and it is in the window exactly while its first and last voxels are.
+With N(k) segments of length k, the number of runs of exactly that length is N(k) - 2 N(k + 1) + N(k
++ 2).
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,14 @@ import numpy as np
 
 from habitome.arrays import Array
 from habitome.compiler import kernel, signed, step, unsigned
-from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
+from habitome.texture.emphasis import (
+    INVERSE_SQUARE,
+    ItemSums,
+    Weighted,
+    at_level,
+    emphasis_features,
+    plus,
+)
 from habitome.texture.entropy import C_LOG_C, entropy
 from habitome.texture.lanes import Lanes, from_bits, load, look_up, spread, store, truncate
 from habitome.texture.tape import (
@@ -33,7 +41,8 @@ from habitome.texture.tape import (
 
 
 class _Work(NamedTuple):
-    ending: Array  # by k - 2 and cell: a bit for each direction in which a segment of length k ends there
+    # By k - 2 and cell: a bit for each direction in which a segment of length k ends there.
+    ending: Array
     beginning: Array
     segments: Array  # N(k) for k from 2, in rows by level and k
     runs_by_length: Array
@@ -65,7 +74,9 @@ def _lines(width: int, section: int, stride: int) -> Array:
     for numbers, direction in zip(lines, DIRECTIONS, strict=True):
         # Points of one line have the same cross product with its direction.
         codes = np.cross(points, direction) @ (10_000, 100, 1)
-        numbers[np.ravel_multi_index(tuple(points.T), padded_shape)] = np.unique(codes, return_inverse=True)[1]
+        numbers[np.ravel_multi_index(tuple(points.T), padded_shape)] = np.unique(
+            codes, return_inverse=True
+        )[1]
     return lines
 
 
@@ -101,7 +112,11 @@ def _count_segments(tape: Tape, column: int, marks: Array, segments: Array, sign
         first_row = signed(level_at(tape, cell)) * (tape.width + 1)
         for extra in range(tape.width - 1):
             marked = from_bits(marks[extra, cell], PER_DIRECTION)
-            store(segments, first_row + extra, load(segments, first_row + extra, PER_DIRECTION) + sign * marked)
+            store(
+                segments,
+                first_row + extra,
+                load(segments, first_row + extra, PER_DIRECTION) + sign * marked,
+            )
 
 
 @step
@@ -130,7 +145,9 @@ def _sums(tape: Tape, centre: int, work: _Work) -> ItemSums:
     levels, level_clashes, sum_c_log_c, voxels = zeros, zeros, spread(0, PER_DIRECTION), 0.0
     for entry in between(tape.window_starts, centre, centre + 1):
         level, count = tape.window_levels[entry], tape.window_counts[entry]
-        runs, short_runs, long_runs, c_log_c = _runs_of_level(work, signed(level) * (tape.width + 1), count)
+        runs, short_runs, long_runs, c_log_c = _runs_of_level(
+            work, signed(level) * (tape.width + 1), count
+        )
         items = plus(items, at_level(runs, level), 1.0)
         small = plus(small, at_level(short_runs, level), 1.0)
         large = plus(large, at_level(long_runs, level), 1.0)
@@ -139,15 +156,21 @@ def _sums(tape: Tape, centre: int, work: _Work) -> ItemSums:
         voxels += float(count)
     run_entropy = entropy(items.plain, look_up(C_LOG_C, truncate(items.plain)), sum_c_log_c)
     size_clashes = _take_length_clashes(work.runs_by_length)
-    return ItemSums(items, small, large, levels, zeros + voxels, level_clashes, size_clashes, run_entropy)
+    return ItemSums(
+        items, small, large, levels, zeros + voxels, level_clashes, size_clashes, run_entropy
+    )
 
 
 @step
 def _runs_of_level(work: _Work, first_row: int, voxels: int) -> tuple[Lanes, Lanes, Lanes, Lanes]:
-    """One level's sums of 1, 1/j², j² and c log c over its runs, which are also added to `runs_by_length`."""
+    """One level's sums of 1, 1/j², j² and c log c over its runs, which are also added to
+    `runs_by_length`.
+    """
     longer_segments = load(work.segments, first_row, PER_DIRECTION)
     at_least = np.int16(voxels) - longer_segments  # runs of at least this length
-    all_runs, short_runs, long_runs = at_least * 1.0, spread(0.0, PER_DIRECTION), spread(0.0, PER_DIRECTION)
+    all_runs = at_least * 1.0
+    short_runs = spread(0.0, PER_DIRECTION)
+    long_runs = spread(0.0, PER_DIRECTION)
     sum_c_log_c, length = spread(0, PER_DIRECTION), 1
     while np.any(at_least > 0):
         next_segments = load(work.segments, first_row + length, PER_DIRECTION)

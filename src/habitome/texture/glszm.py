@@ -1,9 +1,9 @@
 """Grey level size zones: connected voxels of one level within the kernel.
 
-A zone can split when a column leaves, so zones are found anew in each window, but from large parts. Each column is
-divided once into *patches*, its own connected pieces, and each patch is linked once to those that it touches in the
-column before. A window's zones then follow from its patches: most simply join the zone of their first link, and the
-few further links merge zones by union-find.
+A zone can split when a column leaves, so zones are found anew in each window, but from large parts.
+Each column is divided once into *patches*, its own connected pieces, and each patch is linked once
+to those that it touches in the column before. A window's zones then follow from its patches: most
+simply join the zone of their first link, and the few further links merge zones by union-find.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,14 @@ import numpy as np
 
 from habitome.arrays import Array
 from habitome.compiler import index32, kernel, signed, step, unsigned
-from habitome.texture.emphasis import INVERSE_SQUARE, ItemSums, Weighted, at_level, emphasis_features, plus
+from habitome.texture.emphasis import (
+    INVERSE_SQUARE,
+    ItemSums,
+    Weighted,
+    at_level,
+    emphasis_features,
+    plus,
+)
 from habitome.texture.entropy import C_LOG_C, GAIN, count_up, entropy
 from habitome.texture.lanes import lowest_bit
 from habitome.texture.tape import (
@@ -68,12 +75,16 @@ def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     )
     counts = (np.zeros(size, np.uint16) for size in (levels, sizes, levels * sizes))
     touching = _Touching(np.empty(cells, np.uint16), _needed_links(), np.append(tape.offsets, 0))
-    return partial(_glszm, tape, touching, patches, _Zones(*np.empty((3, cells), np.uint32), *counts))
+    return partial(
+        _glszm, tape, touching, patches, _Zones(*np.empty((3, cells), np.uint32), *counts)
+    )
 
 
 @cache
 def _needed_links() -> Array:
-    """For each set of equal earlier neighbours, drop those that touch an earlier member: it is linked to them."""
+    """For each set of equal earlier neighbours, drop those that touch an earlier member: it is
+    linked to them.
+    """
     sets = np.arange(1 << DIRECTION_COUNT)
     touch = np.abs(DIRECTIONS[:, None] - DIRECTIONS).max(axis=2) == 1
     earlier_and_touching = np.tril(touch) @ (1 << np.arange(DIRECTION_COUNT))
@@ -126,7 +137,8 @@ def _number_patches(tape: Tape, column: int, patches: _Patches) -> None:
     fresh = patches.starts[column]
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
-        # Every cell prepares a fresh patch, which only a cell with no parent keeps: there is no branch to mispredict.
+        # Every cell prepares a fresh patch, which only a cell with no parent keeps: there is no
+        # branch to mispredict.
         patches.of_cell[cell], patches.first_link[fresh] = fresh, fresh
         patches.size[fresh], patches.level[fresh] = 0, level_at(tape, cell)
         patch = patches.of_cell[cell] = patches.of_cell[patches.cell_parent[cell]]
@@ -140,9 +152,11 @@ def _link_patches(tape: Tape, column: int, touching: _Touching, patches: _Patche
     links = patches.link_starts[column]
     for entry in between(tape.cell_starts, column, column + 1):
         cell = tape.cells[entry]
-        patch, bits = patches.of_cell[cell], signed(touching.needed[touching.equal[cell]]) & ~_WITHIN_COLUMN
+        patch = patches.of_cell[cell]
+        bits = signed(touching.needed[touching.equal[cell]]) & ~_WITHIN_COLUMN
         while True:
-            touched, first = patches.of_cell[_neighbour(touching, cell, bits)], patches.first_link[patch]
+            touched = patches.of_cell[_neighbour(touching, cell, bits)]
+            first = patches.first_link[patch]
             patches.first_link[patch] = min(first, touched)
             later = max(first, touched)
             patches.link_from[links], patches.link_to[links] = patch, later
@@ -155,10 +169,17 @@ def _link_patches(tape: Tape, column: int, touching: _Touching, patches: _Patche
 
 @step
 def _find_zones(patches: _Patches, first_column: int, stop_column: int, zones: _Zones) -> int:
-    """List the zones of a window, and return how many. Those that were merged into another are listed with size 0."""
+    """List the zones of a window, and return how many.
+
+    Those that were merged into another are listed with size 0.
+    """
     count = index32(0)
     for patch in between(patches.starts, first_column, first_column + 1):
-        zones.parent[patch], zones.size[patch], zones.listed[count] = patch, patches.size[patch], patch
+        zones.parent[patch], zones.size[patch], zones.listed[count] = (
+            patch,
+            patches.size[patch],
+            patch,
+        )
         count = index32(count + 1)
     for patch in between(patches.starts, first_column + 1, stop_column):
         zones.parent[patch], zones.size[patch], zones.listed[count] = patch, 0, patch
@@ -195,7 +216,9 @@ def _sums(patches: _Patches, zones: _Zones, listed: int) -> ItemSums:
         zones.by_level[level] = zones.by_size[size] = zones.by_both[_place(zones, level, size)] = 0
     level_clashes, size_clashes = 2.0 * level_pairs + count, 2.0 * size_pairs + count
     zone_entropy = entropy(items.plain, C_LOG_C[count], sum_c_log_c)
-    return ItemSums(items, small, large, float(levels), float(voxels), level_clashes, size_clashes, zone_entropy)
+    return ItemSums(
+        items, small, large, float(levels), float(voxels), level_clashes, size_clashes, zone_entropy
+    )
 
 
 @step

@@ -1,4 +1,6 @@
-"""The grey levels in each window, which several classes read, and the two features of that histogram."""
+"""The grey levels in each window, which several classes read, and the two features of that
+histogram.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +18,10 @@ def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
 
 @kernel
 def list_window_levels(tape: Tape, counts: Array, present: Array) -> None:
-    """Fill the tape's lists of levels. `present` has a bit for each level, so that absent ones cost nothing."""
+    """Fill the tape's lists of levels.
+
+    `present` has a bit for each level, so that absent ones cost nothing.
+    """
     for column in entering_columns(tape):
         for entry in between(tape.cell_starts, column - tape.width, column - tape.width + 1):
             counts[level_at(tape, tape.cells[entry])] -= 1
@@ -37,7 +42,10 @@ def _list_levels(tape: Tape, centre: int, counts: Array, present: Array) -> None
             bit = lowest_bit(waiting)
             waiting &= waiting - 1
             count = counts[unsigned(32 * word + bit)]
-            tape.window_levels[unsigned(entry)], tape.window_counts[unsigned(entry)] = 32 * word + bit, count
+            tape.window_levels[unsigned(entry)], tape.window_counts[unsigned(entry)] = (
+                32 * word + bit,
+                count,
+            )
             entry += count > 0
             remaining ^= signed(count == 0) << bit
         present[word] = remaining

@@ -1,8 +1,9 @@
 """Short arrays that compiled code holds in the processor's vector registers.
 
-Numba vectorises only long, plain loops. Our kernels instead work on a few values at once, such as one for each of
-the 13 directions, and call these *lanes*. To a reader, and with compilation off, lanes are small NumPy arrays.
-This file teaches Numba that type, and LLVM maps it to whatever vector instructions the processor has.
+Numba vectorises only long, plain loops. Our kernels instead work on a few values at once, such as
+one for each of the 13 directions, and call these *lanes*. To a reader, and with compilation off,
+lanes are small NumPy arrays. This file teaches Numba that type, and LLVM maps it to whatever vector
+instructions the processor has.
 """
 
 import operator
@@ -23,7 +24,9 @@ Lanes = Any
 
 
 def load(array: Array, index: int, width: int) -> Lanes:
-    """Row `index` of a table that is `width` wide, or `width` values of a flat array from `index` on."""
+    """Row `index` of a table that is `width` wide, or `width` values of a flat array from `index`
+    on.
+    """
     return (array[index] if array.ndim == 2 else array[index : index + width]).copy()
 
 
@@ -50,7 +53,10 @@ def truncate(lanes: Lanes) -> Lanes:
 
 
 def unfused_sum(a: Lanes, b: Lanes) -> Lanes:
-    """a + b, where a product is rounded before it is added. With +, the processor may do both in one step."""
+    """a + b, where a product is rounded before it is added.
+
+    With +, the processor may do both in one step.
+    """
     return a + b
 
 
@@ -68,50 +74,71 @@ class _LanesType(types.Type):  # type: ignore[misc]
 @register_model(_LanesType)
 class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, kind: _LanesType) -> None:
-        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width))
+        super().__init__(
+            manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.width)
+        )
 
 
 def _common(*operands: Any) -> _LanesType | None:
-    """The lanes that an operation works in. As in NumPy, a scalar does not widen them unless it is a float."""
+    """The lanes that an operation works in.
+
+    As in NumPy, a scalar does not widen them unless it is a float.
+    """
     lanes = [operand for operand in operands if isinstance(operand, _LanesType)]
     floats = [float for operand in operands if isinstance(operand, types.Float)]
     dtypes = [as_dtype(operand.dtype) for operand in lanes]
-    return _LanesType(from_dtype(np.result_type(*dtypes, *floats)), lanes[0].width) if lanes else None
+    return (
+        _LanesType(from_dtype(np.result_type(*dtypes, *floats)), lanes[0].width) if lanes else None
+    )
 
 
 def _broadcast(context: Any, builder: Any, source: Any, target: _LanesType, value: Any) -> Any:
     empty = context.get_value_type(target)(ir.Undefined)
-    first = builder.insert_element(empty, context.cast(builder, value, source, target.dtype), cgutils.int32_t(0))
+    first = builder.insert_element(
+        empty, context.cast(builder, value, source, target.dtype), cgutils.int32_t(0)
+    )
     return builder.shuffle_vector(first, empty, ir.VectorType(cgutils.int32_t, target.width)(None))
 
 
 def _convert(context: Any, builder: Any, source: _LanesType, target: _LanesType, value: Any) -> Any:
     converted = context.get_value_type(target)
     if _is_float(source) and _is_float(target):
-        return (builder.fpext if target.dtype.bitwidth > source.dtype.bitwidth else builder.fptrunc)(value, converted)
+        return (
+            builder.fpext if target.dtype.bitwidth > source.dtype.bitwidth else builder.fptrunc
+        )(value, converted)
     if _is_float(source):
         return builder.fptosi(value, converted)
     signed = getattr(source.dtype, "signed", False)
     if _is_float(target):
         return (builder.sitofp if signed else builder.uitofp)(value, converted)
     narrower = converted.element.width < value.type.element.width
-    return (builder.trunc if narrower else builder.sext if signed else builder.zext)(value, converted)
+    return (builder.trunc if narrower else builder.sext if signed else builder.zext)(
+        value, converted
+    )
 
 
 def _is_float(kind: _LanesType) -> bool:
     return isinstance(kind.dtype, types.Float)
 
 
-def _define(function: Any, signature: Callable[..., Any], emit: Callable[..., Any], *matches: Any) -> None:
-    """Give Numba a function's `signature` by its argument types, and the code that `emit` builds for it."""
+def _define(
+    function: Any, signature: Callable[..., Any], emit: Callable[..., Any], *matches: Any
+) -> None:
+    """Give Numba a function's `signature` by its argument types, and the code that `emit` builds
+    for it.
+    """
 
     @infer_global(function)
     class Typing(AbstractTemplate):  # type: ignore[misc]
         def generic(self, kinds: Any, keywords: Any) -> Any:
-            result_type = signature(*kinds) if len(kinds) == signature.__code__.co_argcount else None
+            result_type = (
+                signature(*kinds) if len(kinds) == signature.__code__.co_argcount else None
+            )
             return result_type(*kinds) if isinstance(result_type, types.Type) else result_type
 
-    lower_builtin(function, *matches)(lambda context, builder, typed, values: emit(context, builder, typed, *values))
+    lower_builtin(function, *matches)(
+        lambda context, builder, typed, values: emit(context, builder, typed, *values)
+    )
 
 
 def _define_arithmetic(name: str, on_floats: str, on_integers: str) -> None:
@@ -134,7 +161,9 @@ def _define_comparison(function: Any, symbol: str, *, picks: bool = False) -> No
         return kind and (kind if picks else _LanesType(types.boolean, kind.width))(kind, kind)
 
     def emit(context: Any, builder: Any, typed: Any, a: Any, b: Any) -> Any:
-        holds = (builder.fcmp_ordered if _is_float(typed.args[0]) else builder.icmp_signed)(symbol, a, b)
+        holds = (builder.fcmp_ordered if _is_float(typed.args[0]) else builder.icmp_signed)(
+            symbol, a, b
+        )
         return builder.select(holds, a, b) if picks else holds
 
     _define(function, signature, emit, _LanesType, _LanesType)
@@ -147,7 +176,9 @@ def _define_builtin(function: Any, name: str, *, reduces: bool = False) -> None:
         kind, arguments, full_name = typed.args[0], [lanes], name
         if name.endswith(".add") and _is_float(kind):
             arguments, full_name = [ir.DoubleType()(-0.0), lanes], name.replace(".add", ".fadd")
-        shape = ir.FunctionType(context.get_value_type(typed.return_type), [value.type for value in arguments])
+        shape = ir.FunctionType(
+            context.get_value_type(typed.return_type), [value.type for value in arguments]
+        )
         full_name = f"llvm.{full_name}.v{kind.width}{lanes.type.element.intrinsic_name}"
         builtin = cgutils.get_or_insert_function(builder.module, shape, full_name)
         return builder.call(builtin, arguments, fastmath=["reassoc"] if _is_float(kind) else [])
@@ -161,10 +192,14 @@ def _where_signature(condition: Any, a: Any, b: Any) -> Any:
 
 
 def _sized(dtype: Any, width: Any) -> _LanesType | None:
-    return _LanesType(dtype, width.literal_value) if isinstance(width, types.IntegerLiteral) else None
+    return (
+        _LanesType(dtype, width.literal_value) if isinstance(width, types.IntegerLiteral) else None
+    )
 
 
-def _address(context: Any, builder: Any, typed: Any, array: Any, index: Any, kind: _LanesType) -> Any:
+def _address(
+    context: Any, builder: Any, typed: Any, array: Any, index: Any, kind: _LanesType
+) -> Any:
     index = context.cast(builder, index, typed.args[1], types.intp)
     first = builder.mul(index, index.type(kind.width if typed.args[0].ndim == 2 else 1))
     data = context.make_array(typed.args[0])(context, builder, array).data
@@ -188,8 +223,12 @@ def _emit_cast(context: Any, builder: Any, typed: Any, value: Any, *unused: Any)
 
 def _emit_from_bits(context: Any, builder: Any, typed: Any, bits: Any, width: Any) -> Any:
     flags = _LanesType(types.boolean, typed.return_type.width)
-    bits = builder.trunc(context.cast(builder, bits, typed.args[0], types.uint64), ir.IntType(flags.width))
-    return context.cast(builder, builder.bitcast(bits, context.get_value_type(flags)), flags, typed.return_type)
+    bits = builder.trunc(
+        context.cast(builder, bits, typed.args[0], types.uint64), ir.IntType(flags.width)
+    )
+    return context.cast(
+        builder, builder.bitcast(bits, context.get_value_type(flags)), flags, typed.return_type
+    )
 
 
 def _emit_look_up(context: Any, builder: Any, typed: Any, table: Any, indices: Any) -> Any:
@@ -221,7 +260,12 @@ _define_builtin(np.sum, "vector.reduce.add", reduces=True)
 _define_builtin(np.max, "vector.reduce.fmax", reduces=True)  # of floats
 _define_builtin(np.any, "vector.reduce.or", reduces=True)
 _ANY = types.VarArg(types.Any)
-_define(np.where, _where_signature, lambda _, builder, __, *values: builder.select(*values), *[_LanesType] * 3)
+_define(
+    np.where,
+    _where_signature,
+    lambda _, builder, __, *values: builder.select(*values),
+    *[_LanesType] * 3,
+)
 _define(load, lambda array, index, width: _sized(array.dtype, width), _emit_load, _ANY)
 _define(store, lambda array, index, lanes: types.none, _emit_store, _ANY)
 _define(spread, lambda value, width: _sized(value, width), _emit_cast, _ANY)

@@ -21,9 +21,17 @@ def notes_on_levels(values: Array, settings: TextureSettings, results: str) -> l
     levels = level_count(np.array([low, high]), settings)
     if 2 < levels < MANY_LEVELS or (levels == 2 and high - low >= settings.bin_width):
         return []
-    count = {1: "one grey level", 2: "barely more than one grey level"}.get(levels, f"{levels:,} grey levels")
-    finding = f"A bin width of {settings.bin_width:g} gives {count} (intensities run from {low:.4g} to {high:.4g})"
-    remedy = f"--bin-width {float(f'{(high - low) / _SUITABLE_LEVELS:.2g}'):g} would give about {_SUITABLE_LEVELS}."
+    count = {1: "one grey level", 2: "barely more than one grey level"}.get(
+        levels, f"{levels:,} grey levels"
+    )
+    finding = (
+        f"A bin width of {settings.bin_width:g} gives {count} (intensities run from {low:.4g} to "
+        f"{high:.4g})"
+    )
+    remedy = (
+        f"--bin-width {float(f'{(high - low) / _SUITABLE_LEVELS:.2g}'):g} would give about "
+        f"{_SUITABLE_LEVELS}."
+    )
     if levels > MAX_LEVELS:
         raise InputError(f"{finding}, and the limit is {MAX_LEVELS:,}. {remedy}")
     return [f"{finding}, so {results} will say little. {remedy}"]

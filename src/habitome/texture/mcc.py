@@ -1,8 +1,9 @@
 """The maximal correlation coefficient, with one lane for each direction.
 
-It is the second largest absolute eigenvalue of p(i, j) / sqrt(p(i) p(j)). The largest is always 1, with eigenvector
-sqrt(p(i)), so that part is subtracted. What is left is made tridiagonal by Householder reflections, and its spectral
-radius is found by bisection. Neither step branches on a value or has to converge, so lanes stay in step.
+It is the second largest absolute eigenvalue of p(i, j) / sqrt(p(i) p(j)). The largest is always 1,
+with eigenvector sqrt(p(i)), so that part is subtracted. What is left is made tridiagonal by
+Householder reflections, and its spectral radius is found by bisection. Neither step branches on a
+value or has to converge, so lanes stay in step.
 """
 
 from collections.abc import Sequence
@@ -49,8 +50,8 @@ def reader(tape: Tape, wanted: Sequence[int]) -> Reader:
     most = min(tape.volume, tape.top_level)
     if most > MAX_KERNEL_LEVELS:
         raise InputError(
-            f"MCC allows {MAX_KERNEL_LEVELS:,} grey levels in a kernel, and these settings allow {most:,}. "
-            "Use wider bins or a smaller radius."
+            f"MCC allows {MAX_KERNEL_LEVELS:,} grey levels in a kernel, and these settings allow "
+            f"{most:,}. Use wider bins or a smaller radius."
         )
     pairs = aligned_zeros(((tape.top_level + 1) ** 2, PER_DIRECTION), np.int16)
     return partial(_mcc, tape, pairs, new_solver(most))
@@ -66,7 +67,8 @@ def _mcc(tape: Tape, pairs: Array, work: Solver, out: Array) -> None:
         if centre < 0:
             continue
         eigenvalues, has_pairs = second_eigenvalues(work, _fill_matrix(tape, centre, pairs, work))
-        # A lesion of one level is given 1 by convention; a flat kernel in any other gets the 0 that is computed.
+        # A lesion of one level is given 1 by convention; a flat kernel in any other gets the 0 that
+        # is computed.
         values = np.where(has_pairs, eigenvalues if tape.top_level > 1 else has_pairs * 1.0, 0.0)
         directions = np.sum(has_pairs * 1.0)
         out[0, centre] = np.sum(values) / directions if directions else np.nan
@@ -92,13 +94,18 @@ def _entry(work: Solver, row: int, column: int) -> Lanes:
 
 @step
 def _place(tape: Tape, i: int, j: int) -> int:
-    """Near levels come first, so the part of the table that is used is small. Level 0 gathers what is no pair."""
+    """Near levels come first, so the part of the table that is used is small.
+
+    Level 0 gathers what is no pair.
+    """
     return unsigned(abs(signed(i) - signed(j)) * (tape.top_level + 1) + min(i, j))
 
 
 @step
 def _count_pairs(tape: Tape, column: int, pairs: Array, sign: int) -> None:
-    """Add the pairs that end in an entering column, or take away those that begin in a leaving one."""
+    """Add the pairs that end in an entering column,
+    or take away those that begin in a leaving one.
+    """
     for entry in between(tape.cell_starts, column, column + 1):
         cell = signed(tape.cells[entry])
         for direction in range(DIRECTION_COUNT):
@@ -119,7 +126,10 @@ def _fill_matrix(tape: Tape, centre: int, pairs: Array, work: Solver) -> int:
 
 @step
 def _normalise(work: Solver, size: int) -> Lanes:
-    """Scale the counts and subtract the leading eigenvector's part. Gives the lanes that hold a pair."""
+    """Scale the counts and subtract the leading eigenvector's part.
+
+    Gives the lanes that hold a pair.
+    """
     total, roots, inverse_roots = spread(0.0, PER_DIRECTION), work.reflector, work.product
     for i in range(size):
         row_total = spread(0.0, PER_DIRECTION)
@@ -129,7 +139,8 @@ def _normalise(work: Solver, size: int) -> Lanes:
         store(roots, i, np.sqrt(row_total))
         store(inverse_roots, i, 1.0 / np.sqrt(np.maximum(row_total, 1.0)))
     for i in range(size):
-        scale, leading = load(inverse_roots, i, PER_DIRECTION), load(roots, i, PER_DIRECTION) / np.maximum(total, 1.0)
+        scale = load(inverse_roots, i, PER_DIRECTION)
+        leading = load(roots, i, PER_DIRECTION) / np.maximum(total, 1.0)
         for j in range(i + 1):
             scaled = _entry(work, i, j) * scale * load(inverse_roots, j, PER_DIRECTION)
             store(work.matrix, _at(i, j), scaled - leading * load(roots, j, PER_DIRECTION))
@@ -145,12 +156,16 @@ def _tridiagonalise(work: Solver, size: int) -> None:
             v, w = load(work.reflector, i, PER_DIRECTION), load(work.product, i, PER_DIRECTION)
             for j in range(i + 1):
                 reflected = _entry(work, i, j) - v * load(work.product, j, PER_DIRECTION)
-                store(work.matrix, _at(i, j), reflected - w * load(work.reflector, j, PER_DIRECTION))
+                store(
+                    work.matrix, _at(i, j), reflected - w * load(work.reflector, j, PER_DIRECTION)
+                )
 
 
 @step
 def _make_reflector(work: Solver, row: int) -> None:
-    """The vector v for which I - v v' turns the row's entries left of the diagonal into a single one."""
+    """The vector v for which I - v v' turns the row's entries left of the diagonal into a single
+    one.
+    """
     squared_norm = spread(0.0, PER_DIRECTION)
     for j in range(row):
         squared_norm += _entry(work, row, j) * _entry(work, row, j)
@@ -181,7 +196,9 @@ def _multiply_by_reflector(work: Solver, size: int) -> None:
 
 @step
 def _spectral_radius(work: Solver, size: int) -> Lanes:
-    """Bisect for the least x at which x I - T and x I + T are both positive definite: all their pivots are positive."""
+    """Bisect for the least x at which x I - T and x I + T are both positive definite: all their
+    pivots are positive.
+    """
     lower, half = spread(0.0, PER_DIRECTION), 0.5
     store(work.squared_subdiagonal, 0, lower)
     for _ in range(_HALVINGS):

@@ -9,10 +9,13 @@ from habitome.errors import InputError, listed
 
 
 def _named(feature_class: str, names: str) -> tuple[str, ...]:
-    return tuple("" if name == "-" else f"original_{feature_class}_{name}" for name in names.split())
+    return tuple(
+        "" if name == "-" else f"original_{feature_class}_{name}" for name in names.split()
+    )
 
 
-# What each module of this package computes, in the order of its results. A dash marks a result with no name.
+# What each module of this package computes, in the order of its results. A dash marks a result with
+# no name.
 FEATURES_BY_MODULE = {
     "firstorder": _named(
         "firstorder",
@@ -68,7 +71,8 @@ CLASSES = ("firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
 
 
 class Feature(NamedTuple):
-    """A feature's full name in its parts: the image that it is read from, its class and its own name.
+    """A feature's full name in its parts: the image that it is read from, its class and its own
+    name.
 
     >>> feature = Feature.named("original_ngtdm_Coarseness")
     >>> feature.feature_class, feature.counts_voxels, str(feature)
@@ -88,7 +92,9 @@ class Feature(NamedTuple):
 
     @property
     def is_average(self) -> bool:
-        """An average over voxels or pairs, which a kernel that is cut short estimates without bias."""
+        """An average over voxels or pairs,
+        which a kernel that is cut short estimates without bias.
+        """
         return self._is_among(_AVERAGES)
 
     @property
@@ -98,13 +104,20 @@ class Feature(NamedTuple):
 
     @property
     def is_relative(self) -> bool:
-        """It depends on the lesion's darkest voxel or number of grey levels, not only on the tissue."""
+        """It depends on the lesion's darkest voxel or number of grey levels, not only on the
+        tissue.
+        """
         return self._is_among(_RELATIVE)
 
     @property
     def is_redundant(self) -> bool:
         """It follows from another feature, so it comes only when it is named."""
-        return self.name in ("Compactness1", "Compactness2", "SphericalDisproportion", "StandardDeviation")
+        return self.name in (
+            "Compactness1",
+            "Compactness2",
+            "SphericalDisproportion",
+            "StandardDeviation",
+        )
 
     @property
     def is_per_image(self) -> bool:
@@ -169,7 +182,10 @@ FEATURE_NAMES = tuple(
 REGION_NAMES = (
     *sorted(
         (*SHAPE_NAMES, *FLAT_SHAPE_NAMES, *FEATURE_NAMES, STANDARD_DEVIATION),
-        key=lambda name: (("shape", "shape2D", *CLASSES).index(feature_class(name)), f"{name}FeatureValue"),
+        key=lambda name: (
+            ("shape", "shape2D", *CLASSES).index(feature_class(name)),
+            f"{name}FeatureValue",
+        ),
     ),
     *PET_NAMES,
 )
@@ -200,13 +216,19 @@ def _selected(features: str | Iterable[str], of_region: bool) -> tuple[str, ...]
     requests = ",".join([features] if isinstance(features, str) else features).split(",")
     requests = [request.strip() for request in requests if request.strip()]
     if not requests:
-        raise InputError(f"No feature was asked for. Name features, or classes among {listed(CLASSES)}.")
-    return tuple(dict.fromkeys(name for request in requests for name in _matching(request, of_region)))
+        raise InputError(
+            f"No feature was asked for. Name features, or classes among {listed(CLASSES)}."
+        )
+    return tuple(
+        dict.fromkeys(name for request in requests for name in _matching(request, of_region))
+    )
 
 
 @lru_cache(maxsize=512)
 def _matching(request: str, of_region: bool) -> tuple[str, ...]:
-    known, of_classes = (REGION_NAMES, _OF_WHOLE_CLASSES) if of_region else (FEATURE_NAMES, _DEFAULT)
+    known, of_classes = (
+        (REGION_NAMES, _OF_WHOLE_CLASSES) if of_region else (FEATURE_NAMES, _DEFAULT)
+    )
     word = request.lower().replace(" ", "_").removeprefix("original_")
     if word == "all":
         return of_classes if of_region else known
@@ -214,10 +236,16 @@ def _matching(request: str, of_region: bool) -> tuple[str, ...]:
         return whole_class
     matches = tuple(name for name in known if name.lower().endswith(f"_{word}"))
     if len(matches) > 1:
-        raise InputError(f"Several features are called {request!r}: {listed(matches)}. Give the full name.")
+        raise InputError(
+            f"Several features are called {request!r}: {listed(matches)}. Give the full name."
+        )
     if not matches:
         by_word = {name.lower().split("_", 1 if "_" in word else 2)[-1]: name for name in known}
-        hint = "".join(f" Did you mean {by_word[close]}?" for close in get_close_matches(word, by_word, n=1))
+        hint = "".join(
+            f" Did you mean {by_word[close]}?" for close in get_close_matches(word, by_word, n=1)
+        )
         classes = listed(dict.fromkeys(map(feature_class, known)), most=10)
-        raise InputError(f"There is no feature or class {request!r}.{hint} The classes are {classes}.")
+        raise InputError(
+            f"There is no feature or class {request!r}.{hint} The classes are {classes}."
+        )
     return matches

@@ -1,7 +1,8 @@
-"""Neighbouring grey tone difference: how far each voxel lies from the mean of its neighbours within the kernel.
+"""Neighbouring grey tone difference: how far each voxel lies from the mean of its neighbours within
+the kernel.
 
-As in `gldm`, a voxel's neighbours differ between the window's front, middle and back. The differences are summed by
-level, as whole multiples of one small unit.
+As in `gldm`, a voxel's neighbours differ between the window's front, middle and back. The
+differences are summed by level, as whole multiples of one small unit.
 """
 
 import math
@@ -14,9 +15,18 @@ import numpy as np
 from habitome.arrays import Array
 from habitome.compiler import kernel, signed, step, unsigned
 from habitome.texture.lanes import Lanes, load, spread, store
-from habitome.texture.tape import STRETCH, Reader, Tape, between, entering_columns, level_at, stretches
+from habitome.texture.tape import (
+    STRETCH,
+    Reader,
+    Tape,
+    between,
+    entering_columns,
+    level_at,
+    stretches,
+)
 
-_UNITS = math.lcm(*range(1, 27))  # in one grey level, so that a mean over up to 26 neighbours is exact
+# In one grey level, so that a mean over up to 26 neighbours is exact.
+_UNITS = math.lcm(*range(1, 27))
 _UNITS_OVER = _UNITS // np.maximum(np.arange(27), 1)
 _COUNT_BITS = 5  # a neighbourhood's level sum and its voxel count share one integer
 _FLAT_COARSENESS = 1e6
@@ -55,9 +65,13 @@ def _ngtdm(tape: Tape, work: _Work, tones: Tones, out: Array) -> None:
         for entry in between(tape.cell_starts, column - tape.width, column - tape.width + 1):
             tones.differences[level_at(tape, tape.cells[entry])] -= work.back[entry]
         for entry in between(tape.cell_starts, column - tape.width + 1, column - tape.width + 2):
-            tones.differences[level_at(tape, tape.cells[entry])] += work.back[entry] - work.middle[entry]
+            tones.differences[level_at(tape, tape.cells[entry])] += (
+                work.back[entry] - work.middle[entry]
+            )
         for entry in between(tape.cell_starts, column - 1, column):
-            tones.differences[level_at(tape, tape.cells[entry])] += work.middle[entry] - work.front[entry]
+            tones.differences[level_at(tape, tape.cells[entry])] += (
+                work.middle[entry] - work.front[entry]
+            )
         for entry in between(tape.cell_starts, column, column + 1):
             tones.differences[level_at(tape, tape.cells[entry])] += work.front[entry]
         centre = tape.centre_at[column]
@@ -84,7 +98,8 @@ def _find_differences(tape: Tape, work: _Work) -> None:
         cell = signed(tape.cells[entry])
         level = signed(level_at(tape, cell))
         beside = work.squares[cell] - (level << _COUNT_BITS) - 1
-        behind, ahead = work.squares[unsigned(cell - tape.section)], work.squares[unsigned(cell + tape.section)]
+        behind = work.squares[unsigned(cell - tape.section)]
+        ahead = work.squares[unsigned(cell + tape.section)]
         work.front[entry] = _difference(level, beside + behind)
         work.middle[entry] = _difference(level, beside + behind + ahead)
         work.back[entry] = _difference(level, beside + ahead)
@@ -124,7 +139,10 @@ def tone_features(tones: Tones, distinct: int) -> tuple[float, ...]:
 def _copy_window(tape: Tape, centre: int, tones: Tones) -> int:
     distinct = 0
     for entry in between(tape.window_starts, centre, centre + 1):
-        tones.levels[distinct], tones.counts[distinct] = tape.window_levels[entry], tape.window_counts[entry]
+        tones.levels[distinct], tones.counts[distinct] = (
+            tape.window_levels[entry],
+            tape.window_counts[entry],
+        )
         distinct += 1
     store(tones.counts, distinct, spread(0.0, LEVEL_LANES))
     return distinct
@@ -132,10 +150,15 @@ def _copy_window(tape: Tape, centre: int, tones: Tones) -> int:
 
 @step
 def _sum_over_level_pairs(tones: Tones, distinct: int) -> tuple[Lanes, Lanes, Lanes]:
-    """The sums over ordered pairs of levels in Busyness, Complexity and Strength, in counts rather than fractions."""
-    imbalance, complexity, strength = spread(0.0, LEVEL_LANES), spread(0.0, LEVEL_LANES), spread(0.0, LEVEL_LANES)
+    """The sums over ordered pairs of levels in Busyness, Complexity and Strength, in counts rather
+    than fractions.
+    """
+    imbalance = spread(0.0, LEVEL_LANES)
+    complexity = spread(0.0, LEVEL_LANES)
+    strength = spread(0.0, LEVEL_LANES)
     for first in range(0, distinct, LEVEL_LANES):
-        levels, counts = load(tones.levels, first, LEVEL_LANES), load(tones.counts, first, LEVEL_LANES)
+        levels = load(tones.levels, first, LEVEL_LANES)
+        counts = load(tones.counts, first, LEVEL_LANES)
         for index in range(distinct):
             level, count = tones.levels[index], tones.counts[index]
             weighted_difference = count * tones.differences[unsigned(level)] * tones.unit

@@ -30,7 +30,8 @@ class TextureSettings:
     masked_kernel: bool = True
     plane: int | None = None  # the axis that a 2-D neighbourhood is flat along
     intensity_shift: float = 0.0
-    lowest_edge: float | None = None  # where bins of a fixed width start, if not just under the minimum
+    # Where bins of a fixed width start, if not just under the minimum.
+    lowest_edge: float | None = None
     distances: tuple[int, ...] = (1,)  # of neighbours, in GLCM, GLDM and NGTDM
     symmetric: bool = True  # whether GLCM counts each pair in both orders
     weighting: str | None = None  # merges the directions of GLCM and GLRLM, weighted by this norm
@@ -38,7 +39,12 @@ class TextureSettings:
 
     @property
     def has_plain_matrices(self) -> bool:
-        return (self.distances, self.symmetric, self.weighting, self.tolerance) == ((1,), True, None, 0)
+        return (self.distances, self.symmetric, self.weighting, self.tolerance) == (
+            (1,),
+            True,
+            None,
+            0,
+        )
 
     def __post_init__(self) -> None:
         _require_whole("radius", self.radius, MAX_RADIUS)
@@ -49,9 +55,13 @@ class TextureSettings:
         if not 0 < self.bin_width < math.inf:
             raise InputError(f"The bin width must be a positive number, not {self.bin_width}.")
         if self.plane not in (None, 0, 1, 2):
-            raise InputError(f"The plane must be the array axis 0 (z), 1 (y) or 2 (x), not {self.plane!r}.")
+            raise InputError(
+                f"The plane must be the array axis 0 (z), 1 (y) or 2 (x), not {self.plane!r}."
+            )
         if not math.isfinite(self.intensity_shift):
-            raise InputError(f"The intensity shift must be a finite number, not {self.intensity_shift}.")
+            raise InputError(
+                f"The intensity shift must be a finite number, not {self.intensity_shift}."
+            )
 
 
 def _require_whole(name: str, value: int, most: int) -> None:
@@ -93,7 +103,9 @@ def _bins(low: float, high: float, settings: TextureSettings) -> tuple[float, fl
 
 
 def pyradiomics_edges(ends: Array, settings: TextureSettings) -> Floats:
-    """The edges for a least and greatest intensity with PyRadiomics' rounding, which follows their type."""
+    """The edges for a least and greatest intensity with PyRadiomics' rounding, which follows their
+    type.
+    """
     ends = ends if ends.dtype == np.float32 else ends.astype(float)
     if settings.bin_count is not None:
         return np.histogram_bin_edges(ends, settings.bin_count).astype(float)

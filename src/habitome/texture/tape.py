@@ -1,12 +1,14 @@
 """The tape that every texture kernel slides along.
 
-Two kernels that are neighbours along x share all their columns but one, where a *column* is the kernel's
-cross-section at one x. So the columns of many kernels are laid end to end, each shared column once, and a window as
-wide as the kernel slides over them. At each step one column leaves and one enters, and the counts are updated
-rather than rebuilt. Where the window straddles two unrelated stretches of the lesion, nothing is read off.
+Two kernels that are neighbours along x share all their columns but one, where a *column* is the
+kernel's cross-section at one x. So the columns of many kernels are laid end to end, each shared
+column once, and a window as wide as the kernel slides over them. At each step one column leaves and
+one enters, and the counts are updated rather than rebuilt. Where the window straddles two unrelated
+stretches of the lesion, nothing is read off.
 
-The tape is flat. Each column has a border of level 0, which means "unusable", so a cell's neighbours lie at fixed
-offsets and no loop tests for an edge. Sliding counts are integers, so a value does not depend on where its tape began.
+The tape is flat. Each column has a border of level 0, which means "unusable", so a cell's
+neighbours lie at fixed offsets and no loop tests for an edge. Sliding counts are integers, so a
+value does not depend on where its tape began.
 """
 
 import itertools
@@ -21,7 +23,9 @@ from habitome.compiler import index16, kernel, signed, step, unsigned
 from habitome.texture.lanes import Lanes, load, spread, store
 
 # Steps in (x, z, y). The first four stay within a column; the other nine cross to the next one.
-DIRECTIONS = np.array([shift for shift in itertools.product((-1, 0, 1), repeat=3) if shift > (0, 0, 0)])
+DIRECTIONS = np.array(
+    [shift for shift in itertools.product((-1, 0, 1), repeat=3) if shift > (0, 0, 0)]
+)
 DIRECTION_COUNT = 13
 WITHIN_COLUMN_COUNT = 4
 PER_DIRECTION = 16  # lanes: one for each direction, and three idle
@@ -40,17 +44,21 @@ class Tape(NamedTuple):
     cells: Array  # the usable cells; those of column t begin at cell_starts[t]
     cell_starts: Array
     centre_at: Array  # by column: the centre whose window ends there, or -1
-    window_levels: Array  # each window's levels, rising; those of centre c begin at window_starts[c]
+    # Each window's levels, rising; those of centre c begin at window_starts[c].
+    window_levels: Array
     window_counts: Array
     window_starts: Array
 
 
-# Fills one row for each feature, and one column for each centre of the tape. Only the rows `wanted` must be right.
+# Fills one row for each feature, and one column for each centre of the tape. Only the rows `wanted`
+# must be right.
 Reader = Callable[[Array], None]
 
 
 def new_tape(shape: tuple[int, int, int], top_level: int, length: int) -> Tape:
-    """An empty tape for kernels of `shape`, with room for `length` columns between its blank ends."""
+    """An empty tape for kernels of `shape`,
+    with room for `length` columns between its blank ends.
+    """
     depth, height, width = shape
     stride, section, volume = height + 1, (depth + 1) * (height + 1), depth * height * width
     columns = length + 5 * width + STRETCH
@@ -88,7 +96,9 @@ def between(starts: Array, first: int, stop: int) -> range:
 
 @step
 def entering_columns(tape: Tape) -> range:
-    """Every column in turn, until the window has passed onto the blank end and all counts are back at zero."""
+    """Every column in turn, until the window has passed onto the blank end and all counts are back
+    at zero.
+    """
     return range(2 * tape.width, tape.size[0])
 
 
@@ -105,7 +115,9 @@ def stretches(tape: Tape) -> range:
 
 @step
 def equal_neighbours(values: Array, cell: int, offsets: Array, distance: int) -> Lanes:
-    """For a stretch of cells, a bit for each direction in which the cell `distance` steps away has the same value."""
+    """For a stretch of cells, a bit for each direction in which the cell `distance` steps away has
+    the same value.
+    """
     own = load(values, cell, STRETCH)
     bits = spread(np.int16(0), STRETCH)
     for direction in range(DIRECTION_COUNT):
@@ -122,12 +134,18 @@ def mark_equal_neighbours(tape: Tape, values: Array, distance: int, bits: Array)
 
 @kernel
 def lay_tape(tape: Tape, levels: Array, centres: Array, cross_section: Array) -> None:
-    """Copy onto the tape the kernels of `centres`, which are rising indices into the flat, padded `levels`."""
+    """Copy onto the tape the kernels of `centres`, which are rising indices into the flat, padded
+    `levels`.
+    """
     column = 2 * tape.width
     for centre in range(len(centres)):
-        new_columns = min(centres[centre] - centres[centre - 1], tape.width) if centre else tape.width
+        new_columns = (
+            min(centres[centre] - centres[centre - 1], tape.width) if centre else tape.width
+        )
         for behind in range(new_columns - 1, -1, -1):
-            _copy_column(tape, column, levels, centres[centre] + tape.width // 2 - behind, cross_section)
+            _copy_column(
+                tape, column, levels, centres[centre] + tape.width // 2 - behind, cross_section
+            )
             tape.centre_at[column] = -1 if behind else centre
             column += 1
     for blank in range(column, column + 2 * tape.width):

@@ -1,8 +1,9 @@
 """The Laplacian of Gaussian, as ITK approximates it with Deriche's recursive filters.
 
-The Gaussian and its second derivative are each the sum of two damped waves. A wave is a recursion on
-its last two states, run forwards and backwards along a line, so the cost does not depend on sigma.
-Each pass is rounded to single precision, as in ITK, or voxels would land in other bins than there.
+The Gaussian and its second derivative are each the sum of two damped waves. A wave is a recursion
+on its last two states, run forwards and backwards along a line, so the cost does not depend on
+sigma. Each pass is rounded to single precision, as in ITK, or voxels would land in other bins than
+there.
 """
 
 import math
@@ -22,38 +23,66 @@ _GAUSSIAN = np.array([1.3530 - 1.8151j, -0.3531 - 0.0902j])
 _SECOND_DERIVATIVE = np.array([-1.3563 - 5.2318j, 0.3446 + 2.2355j])
 
 
-def laplacian_of_gaussian(scan: Array, box: tuple[slice, ...], sigma: float, spacing: Floats) -> Array:
+def laplacian_of_gaussian(
+    scan: Array, box: tuple[slice, ...], sigma: float, spacing: Floats
+) -> Array:
     """The values within `box`, times sigma squared. `sigma` and `spacing` are in millimetres."""
     scan = np.ascontiguousarray(scan, np.result_type(scan, np.float32))
     total = np.zeros(scan[box].shape, np.float32)
     for derived in (2, 1, 0):
-        term = _filtered(scan, derived, box[derived], _recursions(sigma, spacing[derived], derivative=True))
+        term = _filtered(
+            scan, derived, box[derived], _recursions(sigma, spacing[derived], derivative=True)
+        )
         for axis in (2, 1, 0):
             if axis != derived:
-                term = _filtered(term, axis, box[axis], _recursions(sigma, spacing[axis], derivative=False))
+                term = _filtered(
+                    term, axis, box[axis], _recursions(sigma, spacing[axis], derivative=False)
+                )
         _add_scaled(total.ravel(), term.ravel(), 1 / spacing[derived] ** 2)
     return total
 
 
 @lru_cache
 def _recursions(sigma: float, spacing: float, derivative: bool) -> tuple[Floats, float]:
-    """For each wave, the weights of its last two states in its next state and in its output. And the kernel's sum."""
+    """For each wave, the weights of its last two states in its next state and in its output.
+
+    And the kernel's sum.
+    """
     poles = np.exp(_EXPONENTS * spacing / sigma)
     sums = (1 + poles) / (1 - poles)  # of each pole to the power |n|, over all n
     amplitudes = _GAUSSIAN / (_GAUSSIAN @ sums).real
     if derivative:
         amplitudes = _SECOND_DERIVATIVE - amplitudes * (_SECOND_DERIVATIVE @ sums).real
         amplitudes *= sigma**2 / (amplitudes @ (sums * poles / (1 - poles) ** 2)).real
-    weights = [2 * poles.real, -(np.abs(poles) ** 2), amplitudes.real, -(amplitudes * poles.conj()).real]
+    weights = [
+        2 * poles.real,
+        -(np.abs(poles) ** 2),
+        amplitudes.real,
+        -(amplitudes * poles.conj()).real,
+    ]
     return np.column_stack(weights), float(not derivative)
 
 
 def _filtered(image: Array, axis: int, kept: slice, recursions: tuple[Floats, float]) -> Array:
     """One pass along `axis`, of which only the part `kept` is returned."""
-    before, length, after = math.prod(image.shape[:axis]), image.shape[axis], math.prod(image.shape[axis + 1 :])
-    out = np.empty((*image.shape[:axis], kept.stop - kept.start, *image.shape[axis + 1 :]), np.float32)
+    before = math.prod(image.shape[:axis])
+    length = image.shape[axis]
+    after = math.prod(image.shape[axis + 1 :])
+    out = np.empty(
+        (*image.shape[:axis], kept.stop - kept.start, *image.shape[axis + 1 :]), np.float32
+    )
     lines, results = aligned_zeros((2, length, _LINES), np.float64)
-    _filter_lines(image.ravel(), before, after, kept.start, kept.stop, *recursions, lines, results, out.ravel())
+    _filter_lines(
+        image.ravel(),
+        before,
+        after,
+        kept.start,
+        kept.stop,
+        *recursions,
+        lines,
+        results,
+        out.ravel(),
+    )
     return out
 
 
@@ -62,7 +91,10 @@ def _filter_lines(
     image: Array, before: int, after: int, start: int, stop: int, waves: Floats, gain: float,
     lines: Floats, results: Floats, out: Array,
 ) -> None:  # fmt: skip
-    """The image is flat, with the shape (before, length, after). Its lines are taken a few at a time."""
+    """The image is flat, with the shape (before, length, after).
+
+    Its lines are taken a few at a time.
+    """
     length, kept, line_count = len(lines), stop - start, before * after
     for first in range(0, line_count, _LINES):
         outer, inner = divmod(first, after)
@@ -80,7 +112,9 @@ def _filter_lines(
         for lane in range(lanes):
             target = _line_start(first + lane, kept, after)
             for place in range(kept):
-                out[unsigned(target + place * after)] = results[unsigned(start + place), unsigned(lane)]
+                out[unsigned(target + place * after)] = results[
+                    unsigned(start + place), unsigned(lane)
+                ]
 
 
 @step
@@ -89,8 +123,13 @@ def _line_start(line: int, length: int, after: int) -> int:
 
 
 @step
-def _run_waves(lines: Floats, start: int, stop: int, waves: Floats, gain: float, results: Floats) -> None:
-    """Both ends of a line go on for ever. Its first value is taken out, so that a flat line stays exactly flat."""
+def _run_waves(
+    lines: Floats, start: int, stop: int, waves: Floats, gain: float, results: Floats
+) -> None:
+    """Both ends of a line go on for ever.
+
+    Its first value is taken out, so that a flat line stays exactly flat.
+    """
     a1, a2, a3, a4 = waves[0, 0], waves[0, 1], waves[0, 2], waves[0, 3]
     b1, b2, b3, b4 = waves[1, 0], waves[1, 1], waves[1, 2], waves[1, 3]
     base = load(lines, 0, _LINES)
@@ -100,7 +139,16 @@ def _run_waves(lines: Floats, start: int, stop: int, waves: Floats, gain: float,
         one, one_before = x + a2 * one_before + a1 * one, one
         other, other_before = x + b2 * other_before + b1 * other, other
         twice_counted = (a3 + b3) * x  # the kernel's centre belongs to both directions
-        store(results, place, gain * base - twice_counted + a3 * one + a4 * one_before + b3 * other + b4 * other_before)
+        store(
+            results,
+            place,
+            gain * base
+            - twice_counted
+            + a3 * one
+            + a4 * one_before
+            + b3 * other
+            + b4 * other_before,
+        )
     last = load(lines, len(lines) - 1, _LINES) - base
     one = one_before = last * (1 / (1 - a1 - a2))
     other = other_before = last * (1 / (1 - b1 - b2))
@@ -110,7 +158,11 @@ def _run_waves(lines: Floats, start: int, stop: int, waves: Floats, gain: float,
         other, other_before = x + b2 * other_before + b1 * other, other
         if place < stop:
             forwards = load(results, place, _LINES)
-            store(results, place, forwards + a3 * one + a4 * one_before + b3 * other + b4 * other_before)
+            store(
+                results,
+                place,
+                forwards + a3 * one + a4 * one_before + b3 * other + b4 * other_before,
+            )
 
 
 @kernel

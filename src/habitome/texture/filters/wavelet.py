@@ -1,4 +1,6 @@
-"""The undecimated wavelet transform: a low-pass (L) or high-pass (H) filter along x, then y, then z."""
+"""The undecimated wavelet transform: a low-pass (L) or high-pass (H) filter along x, then y, then
+z.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -38,7 +40,8 @@ def wavelet_images(
     A level filters the smooth image of the level before, with the same taps.
     """
     precision = np.float32 if like_pyradiomics and scan.dtype == np.float32 else np.float64
-    low_and_high = np.repeat(taps(wavelet, precision)[..., np.newaxis], _WIDTH, axis=2)  # a tap for each lane
+    # A tap for each lane.
+    low_and_high = np.repeat(taps(wavelet, precision)[..., np.newaxis], _WIDTH, axis=2)
     filters = dict(zip("LH", low_and_high, strict=True))
     axes = [axis for axis in (2, 1, 0) if axis != plane]
     reach = [levels.stop * len(filters["L"]) // 2 if axis in axes else 0 for axis in range(3)]
@@ -55,7 +58,9 @@ def wavelet_images(
             yield letters, image[:-_WIDTH].reshape(near.shape)[inner]
             return
         for letter in "HL":  # the smooth image comes last, and stays in `outputs`
-            _convolve(image, filters[letter], strides[axes[len(letters)]], spans, outputs[len(letters)])
+            _convolve(
+                image, filters[letter], strides[axes[len(letters)]], spans, outputs[len(letters)]
+            )
             yield from decompose(outputs[len(letters)], letters + letter)
 
     for level in range(levels.stop):
@@ -67,36 +72,54 @@ def wavelet_images(
 
 
 def _extended(scan: Array, box: tuple[slice, ...], reach: list[int], wraps: bool) -> Array:
-    """The box and `reach` voxels more. PyRadiomics wraps around, after lengthening an odd axis by its first plane."""
+    """The box and `reach` voxels more.
+
+    PyRadiomics wraps around, after lengthening an odd axis by its first plane.
+    """
     for axis, (side, more, size) in enumerate(zip(box, reach, scan.shape, strict=True)):
         if side.start >= more and side.stop + more <= size:
             scan = scan[(slice(None),) * axis + (slice(side.start - more, side.stop + more),)]
         else:
             planes = np.arange(side.start - more, side.stop + more)
-            scan = scan.take(planes % (size + size % 2) % size if wraps else planes.clip(0, size - 1), axis)
+            scan = scan.take(
+                planes % (size + size % 2) % size if wraps else planes.clip(0, size - 1), axis
+            )
     return scan
 
 
 def _spans_around(mask: Array, reach: list[int]) -> Array:
-    """Where each row of the extended box starts and stops being within `reach` of the mask, as flat indices."""
+    """Where each row of the extended box starts and stops being within `reach` of the mask, as flat
+    indices.
+    """
     width, held = mask.shape[2] + 2 * reach[2], mask.any(axis=2)
     window, padding = [2 * more + 1 for more in reach[:2]], [(more, more) for more in reach[:2]]
     to_the_end, from_the_start = (
-        maximum_filter(np.pad(held * (width - rows.argmax(axis=2)), padding), window, mode="constant").ravel()
+        maximum_filter(
+            np.pad(held * (width - rows.argmax(axis=2)), padding), window, mode="constant"
+        ).ravel()
         for rows in (mask, mask[..., ::-1])
     )
     starts = np.arange(len(to_the_end)) * width
-    return np.column_stack([starts + width - to_the_end, starts + from_the_start]).compress(to_the_end > 0, axis=0)
+    return np.column_stack([starts + width - to_the_end, starts + from_the_start]).compress(
+        to_the_end > 0, axis=0
+    )
 
 
 @kernel
 def _convolve(image: Array, weights: Array, stride: int, spans: Array, out: Array) -> None:
-    """Along the flat image, so values near a face of the box mean nothing. Products are rounded as in PyWavelets."""
+    """Along the flat image, so values near a face of the box mean nothing.
+
+    Products are rounded as in PyWavelets.
+    """
     reach = len(weights) // 2 * stride
     for span in range(len(spans)):
-        for place in range(max(spans[span, 0], reach), min(spans[span, 1], len(image) - _WIDTH - reach), _WIDTH):
+        for place in range(
+            max(spans[span, 0], reach), min(spans[span, 1], len(image) - _WIDTH - reach), _WIDTH
+        ):
             total = load(image, place + reach, _WIDTH) * load(weights, 0, _WIDTH)
             for tap in range(1, len(weights)):
-                product = load(image, place + reach - tap * stride, _WIDTH) * load(weights, tap, _WIDTH)
+                product = load(image, place + reach - tap * stride, _WIDTH) * load(
+                    weights, tap, _WIDTH
+                )
                 total = unfused_sum(total, product)
             store(out, place, total)

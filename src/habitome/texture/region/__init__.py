@@ -1,1 +1,3 @@
-"""The features of a whole region: one value each, where the rest of `texture` gives one for every voxel."""
+"""The features of a whole region: one value each, where the rest of `texture` gives one for every
+voxel.
+"""

@@ -14,14 +14,19 @@ _MOST_LEVELS_IN_LANES = 200  # past this the lanes' matrices outgrow the cache, 
 
 
 def maximal_correlations(matrices: Floats, present: Array, are_symmetric_counts: bool) -> Floats:
-    """One value for each matrix, NaN for an empty one. `present` has the rows of the levels that occur."""
+    """One value for each matrix, NaN for an empty one.
+
+    `present` has the rows of the levels that occur.
+    """
     holds_pairs = matrices.any(axis=(1, 2))
     if len(present) == 1:
         values = np.ones(len(matrices))  # by convention
     elif are_symmetric_counts and len(present) <= _MOST_LEVELS_IN_LANES:
         values = _in_lanes(matrices, present)
     else:
-        values = np.array([_second_singular_value(matrix[np.ix_(present, present)]) for matrix in matrices])
+        values = np.array(
+            [_second_singular_value(matrix[np.ix_(present, present)]) for matrix in matrices]
+        )
     return np.where(holds_pairs, values, np.nan)
 
 

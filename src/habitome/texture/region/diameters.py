@@ -35,15 +35,26 @@ def line_ends(vertices: Array, shape: tuple[int, ...]) -> Array:
 
 
 def diameters(vertices: Array, ends: Array, spacing: Floats) -> list[float]:
-    """In 3-D, then within planes of one z, of one y and of one x. Vertices are in half voxels, from 0."""
-    candidates = np.flatnonzero(ends & (ends - np.uint8(1)))  # those at the ends of two lines or more
+    """In 3-D, then within planes of one z, of one y and of one x.
+
+    Vertices are in half voxels, from 0.
+    """
+    # Those at the ends of two lines or more.
+    candidates = np.flatnonzero(ends & (ends - np.uint8(1)))
     vertices, ends, count = vertices.take(candidates, axis=0), ends[candidates], len(candidates)
-    search = _Search(ends, np.empty(vertices.max() + 1, int), np.empty(count, int), *np.empty((4, count + _WIDTH)))
+    search = _Search(
+        ends,
+        np.empty(vertices.max() + 1, int),
+        np.empty(count, int),
+        *np.empty((4, count + _WIDTH)),
+    )
     return [_widest(vertices, axis, spacing / 2, search) for axis in range(-1, 3)]
 
 
 @kernel
-def _mark_line_ends(vertices: Array, axis: int, row: int, column: int, seen: Array, ends: Array) -> None:
+def _mark_line_ends(
+    vertices: Array, axis: int, row: int, column: int, seen: Array, ends: Array
+) -> None:
     """Vertices are listed in the order of their cubes, which along any line is their own order."""
     for sweep in (1, 2):  # forwards, then backwards
         for place in range(len(vertices)):
@@ -55,14 +66,19 @@ def _mark_line_ends(vertices: Array, axis: int, row: int, column: int, seen: Arr
 
 @kernel
 def _widest(vertices: Array, flat_axis: int, half_spacing: Floats, search: _Search) -> float:
-    """The largest distance between two vertices that share a plane across `flat_axis`, or any two if it is -1."""
+    """The largest distance between two vertices that share a plane across `flat_axis`, or any two
+    if it is -1.
+    """
     planes, ignored = len(search.last_in_plane), 1 << flat_axis if flat_axis >= 0 else 0
     for plane in range(planes):
         search.last_in_plane[plane] = -1
     for vertex in range(len(vertices)):
         if search.ends[vertex] | ignored == 7:
             plane = vertices[vertex, flat_axis] if ignored else 0
-            search.earlier[vertex], search.last_in_plane[plane] = search.last_in_plane[plane], vertex
+            search.earlier[vertex], search.last_in_plane[plane] = (
+                search.last_in_plane[plane],
+                vertex,
+            )
     best, middle = 0.0, vertices[len(vertices) // 2, flat_axis]
     for turn in range(planes):  # a wide plane comes first, so that most others are soon ruled out
         vertex, count = search.last_in_plane[(middle + turn) % planes], 0
@@ -88,15 +104,25 @@ def _farthest_pair(points: _Search, count: int, best: float) -> float:
         return best
     for point in range(count):
         if points.radius[point] == largest_radius:  # a good first guess rules out most others
-            best = max(best, _farthest_from(points, (points.z[point], points.y[point], points.x[point]), count))
+            best = max(
+                best,
+                _farthest_from(points, (points.z[point], points.y[point], points.x[point]), count),
+            )
             break
     kept = 0
     for point in range(count):
-        points.z[kept], points.y[kept], points.x[kept] = points.z[point], points.y[point], points.x[point]
-        kept += points.radius[point] + largest_radius > best  # else no partner lies far enough from the centre
+        points.z[kept], points.y[kept], points.x[kept] = (
+            points.z[point],
+            points.y[point],
+            points.x[point],
+        )
+        # Else no partner lies far enough from the centre.
+        kept += points.radius[point] + largest_radius > best
     _fill_last_lanes(points, kept)
     for point in range(kept):
-        best = max(best, _farthest_from(points, (points.z[point], points.y[point], points.x[point]), point))
+        best = max(
+            best, _farthest_from(points, (points.z[point], points.y[point], points.x[point]), point)
+        )
     return best
 
 
@@ -112,7 +138,8 @@ def _fill_last_lanes(points: _Search, count: int) -> None:
 def _middle(values: Floats, count: int) -> float:
     low = high = load(values, 0, _WIDTH)
     for first in range(_WIDTH, count, _WIDTH):
-        low, high = np.minimum(low, load(values, first, _WIDTH)), np.maximum(high, load(values, first, _WIDTH))
+        low = np.minimum(low, load(values, first, _WIDTH))
+        high = np.maximum(high, load(values, first, _WIDTH))
     return float(np.max(high) - np.max(0.0 - low)) / 2
 
 

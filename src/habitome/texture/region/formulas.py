@@ -1,6 +1,7 @@
 """From a region's tables of counts to its features, in the order of `FEATURES_BY_MODULE`.
 
-Counts may be weighted, and so need not be whole. Features are averaged over the tables that hold any.
+Counts may be weighted, and so need not be whole. Features are averaged over the tables that hold
+any.
 """
 
 import math
@@ -40,7 +41,9 @@ def _item_features(tables: Floats, sizes: Floats, by_level: Floats, out: Floats)
                 by_level[level] += table[row, level]
             total += by_level[level]
         if total > 0:
-            for column, value in enumerate(emphasis_features(_item_sums(table, sizes, by_level, total))):
+            for column, value in enumerate(
+                emphasis_features(_item_sums(table, sizes, by_level, total))
+            ):
                 out[index, column] = value
 
 
@@ -114,7 +117,9 @@ def _fill_margins(matrix: Floats, margins: Floats) -> float:
 
 
 @step
-def _one_matrix(matrix: Floats, closeness: Floats, margins: Floats, total: float) -> tuple[float, ...]:
+def _one_matrix(
+    matrix: Floats, closeness: Floats, margins: Floats, total: float
+) -> tuple[float, ...]:
     rows, columns = _distribution(margins[0], total, 1), _distribution(margins[1], total, 1)
     sums, differences = _distribution(margins[2], total, 2), _distribution(margins[3], total, 0)
     entropy = energy = peak = 0.0
@@ -122,7 +127,9 @@ def _one_matrix(matrix: Floats, closeness: Floats, margins: Floats, total: float
         for j in range(len(matrix)):
             if matrix[i, j] > 0:
                 share = matrix[i, j] / total
-                entropy, energy, peak = entropy + _bits(share), energy + share * share, max(peak, share)
+                entropy = entropy + _bits(share)
+                energy = energy + share * share
+                peak = max(peak, share)
     covariance = 0.5 * (sums.variance - rows.variance - columns.variance)
     spreads = math.sqrt(rows.variance * columns.variance)
     information = max(rows.entropy + columns.entropy - entropy, 0.0)

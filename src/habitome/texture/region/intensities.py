@@ -32,7 +32,9 @@ def first_order(roomy: Floats, shift: float, voxel_volume: float) -> tuple[float
     start, stop = ordered.searchsorted(p10), ordered.searchsorted(p90, "right")
     robust_deviation = _moments(roomy, start, stop)[1] if start < stop else np.nan
     quantiles = (ordered[0], p10, p25, median, p75, p90, ordered[-1])
-    summary = Summary(len(ordered), mean, deviation, variance, third, fourth, robust_deviation, *quantiles)
+    summary = Summary(
+        len(ordered), mean, deviation, variance, third, fourth, robust_deviation, *quantiles
+    )
     return first_order_formulas(summary, shift, voxel_volume)
 
 
@@ -50,17 +52,26 @@ def _moments(values: Floats, start: int, stop: int) -> tuple[float, ...]:
         square = deviation * deviation
         first, second = first + np.fabs(deviation), second + square
         third, fourth = third + square * deviation, fourth + square * square
-    return mean, np.sum(first) / count, np.sum(second) / count, np.sum(third) / count, np.sum(fourth) / count
+    return (
+        mean,
+        np.sum(first) / count,
+        np.sum(second) / count,
+        np.sum(third) / count,
+        np.sum(fourth) / count,
+    )
 
 
 @step
 def _deviations(values: Floats, place: int, stop: int, centre: float) -> Lanes:
-    return np.where(load(_LANE, 0, _WIDTH) < stop - place, load(values, place, _WIDTH) - centre, 0.0)
+    return np.where(
+        load(_LANE, 0, _WIDTH) < stop - place, load(values, place, _WIDTH) - centre, 0.0
+    )
 
 
 def padded_levels(layout: Layout, values: Floats, edges: Floats) -> Array:
     """The level of each cell of the layout, and 0 outside the region. `edges` are evenly spaced."""
-    levels, listed = np.zeros(len(layout.inside), np.int16), np.empty(len(values) + STRETCH, np.int16)
+    levels = np.zeros(len(layout.inside), np.int16)
+    listed = np.empty(len(values) + STRETCH, np.int16)
     bounds = np.concatenate([[-np.inf], edges[1:-1], [np.inf]])
     per_width = (len(edges) - 1) / (edges[-1] - edges[0])
     _place_levels(layout.stretches, values, bounds, edges[0], per_width, listed, levels)
@@ -69,9 +80,16 @@ def padded_levels(layout: Layout, values: Floats, edges: Floats) -> Array:
 
 @kernel
 def _place_levels(
-    stretches: Array, values: Floats, bounds: Floats, origin: float, per_width: float, listed: Array, levels: Array
+    stretches: Array,
+    values: Floats,
+    bounds: Floats,
+    origin: float,
+    per_width: float,
+    listed: Array,
+    levels: Array,
 ) -> None:
-    # Arithmetic finds the nearest edge, and that edge itself decides, so that rounding plays no part.
+    # Arithmetic finds the nearest edge, and that edge itself decides, so that rounding plays no
+    # part.
     for voxel in range(len(values)):
         value = values[unsigned(voxel)]
         nearest = np.int32((value - origin) * per_width + 0.5)
@@ -79,5 +97,9 @@ def _place_levels(
     voxel = 0
     for stretch in range(len(stretches)):
         cell, count = stretches[stretch, 0], stretches[stretch, 1]
-        store(levels, cell, np.where(load(_STRETCH_LANE, 0, STRETCH) < count, load(listed, voxel, STRETCH), 0))
+        store(
+            levels,
+            cell,
+            np.where(load(_STRETCH_LANE, 0, STRETCH) < count, load(listed, voxel, STRETCH), 0),
+        )
         voxel += count

@@ -1,4 +1,7 @@
-"""Maps under settings that the sliding kernels do not have. Each kernel is measured as a small region."""
+"""Maps under settings that the sliding kernels do not have.
+
+Each kernel is measured as a small region.
+"""
 
 from collections.abc import Sequence
 
@@ -15,13 +18,24 @@ _CHANGED_BY_SETTINGS = ("glcm", "mcc", "glrlm", "gldm", "ngtdm")
 
 
 class KernelByKernel:
-    """Like `Extractor`, for an image that is cut to the voxels that kernels may use, and far slower."""
+    """Like `Extractor`, for an image that is cut to the voxels that kernels may use, and far
+    slower.
+    """
 
     def __init__(
-        self, image: Array, mask: Array, settings: TextureSettings, names: Sequence[str], spacing: Floats
+        self,
+        image: Array,
+        mask: Array,
+        settings: TextureSettings,
+        names: Sequence[str],
+        spacing: Floats,
     ) -> None:
         self._settings, self._spacing, self._names = settings, spacing, list(names)
-        self._modules = [module for module in _CHANGED_BY_SETTINGS if set(FEATURES_BY_MODULE[module]) & set(names)]
+        self._modules = [
+            module
+            for module in _CHANGED_BY_SETTINGS
+            if set(FEATURES_BY_MODULE[module]) & set(names)
+        ]
         changed = {name for module in self._modules for name in FEATURES_BY_MODULE[module]}
         self._is_changed = np.array([name in changed for name in names])
         others = [name for name in names if name not in changed]
@@ -36,7 +50,11 @@ class KernelByKernel:
         """Features by voxels."""
         out = np.empty((len(self._names), len(centres)))
         out[~self._is_changed] = self._sliding.values(centres)
-        names = [name for name, is_changed in zip(self._names, self._is_changed, strict=True) if is_changed]
+        names = [
+            name
+            for name, is_changed in zip(self._names, self._is_changed, strict=True)
+            if is_changed
+        ]
         for column, centre in enumerate(centres.tolist() if names else ()):
             features = self._of_kernel(centre)
             out[self._is_changed, column] = [features[name] for name in names]
@@ -45,7 +63,9 @@ class KernelByKernel:
     def _of_kernel(self, centre: Sequence[int]) -> dict[str, float]:
         settings = self._settings
         radii = [0 if axis == settings.plane else settings.radius for axis in range(3)]
-        kernel = self._levels[tuple(slice(max(at - r, 0), at + r + 1) for at, r in zip(centre, radii, strict=True))]
+        kernel = self._levels[
+            tuple(slice(max(at - r, 0), at + r + 1) for at, r in zip(centre, radii, strict=True))
+        ]
         layout = Layout(kernel > 0, max(settings.distances))
         levels = np.zeros(len(layout.inside), np.int16)
         levels[layout.inside] = kernel[layout.mask]

@@ -29,7 +29,8 @@ def image_features(
     spacing: Floats,
     like_pyradiomics: bool = False,
 ) -> dict[str, float]:
-    """The features that `modules` (keys of `FEATURES_BY_MODULE`) have, named as for the original image.
+    """The features that `modules` (keys of `FEATURES_BY_MODULE`) have, named as for the original
+    image.
 
     `values` are the image's at the region's voxels, in the order of the array.
 
@@ -43,7 +44,9 @@ def image_features(
     in_order.sort()
     roomy = with_spare(in_order)
     if "firstorder" in modules:
-        features |= _named("firstorder", first_order(roomy, settings.intensity_shift, float(spacing.prod())))
+        features |= _named(
+            "firstorder", first_order(roomy, settings.intensity_shift, float(spacing.prod()))
+        )
         features[STANDARD_DEVIATION] = features["original_firstorder_Variance"] ** 0.5
     if any(module != "firstorder" for module in modules):
         if like_pyradiomics:
@@ -103,8 +106,12 @@ def _along_directions(
     modules: Collection[str],
     spacing: Floats,
 ) -> dict[str, float]:
-    """GLCM and GLRLM: each direction's features averaged or, with a weighting, those of one merged matrix."""
-    rows: dict[str, list[Floats]] = {module: [] for module in ("glcm", "mcc", "glrlm") if module in modules}
+    """GLCM and GLRLM: each direction's features averaged or, with a weighting, those of one merged
+    matrix.
+    """
+    rows: dict[str, list[Floats]] = {
+        module: [] for module in ("glcm", "mcc", "glrlm") if module in modules
+    }
     tables = _tables(layout, levels, histogram, settings)
     if settings.weighting is not None:
         tables = _merged(tables, settings.weighting, spacing)
@@ -127,7 +134,9 @@ def _along_directions(
 _Tables = tuple[Array, Floats | None, Floats | None]
 
 
-def _tables(layout: Layout, levels: Array, histogram: Floats, settings: TextureSettings) -> Iterator[_Tables]:
+def _tables(
+    layout: Layout, levels: Array, histogram: Floats, settings: TextureSettings
+) -> Iterator[_Tables]:
     together = PER_DIRECTION if len(histogram) <= _MOST_LEVELS_TOGETHER else 1
     for distance in sorted({1, *settings.distances}):
         all_steps = directions((distance,), settings.plane)
@@ -139,11 +148,18 @@ def _tables(layout: Layout, levels: Array, histogram: Floats, settings: TextureS
                     runs[direction] *= layout.has_two_on_a_line(steps[direction])
             if settings.symmetric:
                 pairs = pairs + pairs.transpose(0, 2, 1)
-            yield steps, pairs if distance in settings.distances else None, runs if distance == 1 else None
+            yield (
+                steps,
+                pairs if distance in settings.distances else None,
+                runs if distance == 1 else None,
+            )
 
 
 def _merged(tables: Iterator[_Tables], weighting: str, spacing: Floats) -> Iterator[_Tables]:
-    """The sums over all directions. A direction of length d weighs its pairs by exp(-d²) and its runs by d."""
+    """The sums over all directions.
+
+    A direction of length d weighs its pairs by exp(-d²) and its runs by d.
+    """
     all_pairs, all_runs = np.zeros(()), []
     for steps, pairs, runs in tables:
         pair_weights = run_weights = np.ones(len(steps))
@@ -155,5 +171,7 @@ def _merged(tables: Iterator[_Tables], weighting: str, spacing: Floats) -> Itera
         if runs is not None:
             all_runs.append(np.tensordot(run_weights, runs, 1))
     longest = max(map(len, all_runs))
-    summed_runs = np.sum([np.pad(runs, [(0, longest - len(runs)), (0, 0)]) for runs in all_runs], axis=0)
+    summed_runs = np.sum(
+        [np.pad(runs, [(0, longest - len(runs)), (0, 0)]) for runs in all_runs], axis=0
+    )
     yield steps, all_pairs[None], summed_runs[None]

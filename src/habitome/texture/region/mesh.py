@@ -1,8 +1,8 @@
 """The marching-cubes surface of a region: its area, its volume and its vertices.
 
-No mesh is built. Each cube of eight neighbouring voxels has one of 256 patterns, and area and volume
-follow from how often each pattern occurs and from the sum of its positions. A vertex lies midway
-between a voxel inside and one outside, so in half voxels its coordinates are whole numbers.
+No mesh is built. Each cube of eight neighbouring voxels has one of 256 patterns, and area and
+volume follow from how often each pattern occurs and from the sum of its positions. A vertex lies
+midway between a voxel inside and one outside, so in half voxels its coordinates are whole numbers.
 """
 
 import csv
@@ -30,7 +30,10 @@ class Surface(NamedTuple):
 
 
 def surface(layout: Layout, spacing: Floats, closed: bool) -> Surface:
-    """`layout` has a reach of 1. PyRadiomics' mesh is not `closed`: it has holes where voxels touch diagonally."""
+    """`layout` has a reach of 1.
+
+    PyRadiomics' mesh is not `closed`: it has holes where voxels touch diagonally.
+    """
     patterns = layout.inside.view(np.uint8)
     for offset, factor in zip(layout.steps[::-1].tolist(), (2, 4, 16), strict=True):
         patterns = patterns[:-offset] + patterns[offset:] * np.uint8(factor)
@@ -50,7 +53,9 @@ def surface(layout: Layout, spacing: Floats, closed: bool) -> Surface:
 
 @cache
 def _triangle_terms(closed: bool) -> tuple[Floats, Floats]:
-    """By pattern: each triangle's normal, as long as twice its area, and the sum of their determinants."""
+    """By pattern: each triangle's normal, as long as twice its area, and the sum of their
+    determinants.
+    """
     triangles = closed_triangles() if closed else listed_triangles()
     a, b, c = np.moveaxis(triangles, 2, 0)
     return np.cross(b - a, c - a), np.einsum("ptk,ptk->p", a, np.cross(b, c))
@@ -62,12 +67,15 @@ def listed_triangles() -> Floats:
         rows = [row["triangles"].replace(";", " ").split() for row in csv.DictReader(file)]
     triangles = np.zeros((256, max(map(len, rows)), 3))
     for pattern, corners in enumerate(rows):
-        triangles[pattern, : len(corners)] = np.reshape([list(map(int, corner)) for corner in corners], (-1, 3))
+        triangles[pattern, : len(corners)] = np.reshape(
+            [list(map(int, corner)) for corner in corners], (-1, 3)
+        )
     return triangles.reshape(256, -1, 3, 3) / 2
 
 
 def closed_triangles() -> Floats:
-    """The listed triangles, except that voxels which are diagonal neighbours on a face are always joined.
+    """The listed triangles, except that voxels which are diagonal neighbours on a face are always
+    joined.
 
     The list joins them where its deciding corner is inside. Any other pattern with such a face is
     mirrored until that is so.
@@ -79,7 +87,8 @@ def closed_triangles() -> Floats:
             mirror = int(inside.argmax()) ^ _DECIDING_CORNER
             mirrored = listed[inside[np.arange(8) ^ mirror] @ (1 << np.arange(8))]
             turned_inside_out = mirror.bit_count() % 2
-            closed[pattern] = np.abs(mirrored - _CORNERS[mirror])[:, :: -1 if turned_inside_out else 1]
+            winding = -1 if turned_inside_out else 1
+            closed[pattern] = np.abs(mirrored - _CORNERS[mirror])[:, ::winding]
     return closed
 
 

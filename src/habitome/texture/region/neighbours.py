@@ -1,4 +1,6 @@
-"""What each voxel's neighbours say of it: its dependence (GLDM), and its distance from their mean (NGTDM)."""
+"""What each voxel's neighbours say of it: its dependence (GLDM), and its distance from their mean
+(NGTDM).
+"""
 
 from typing import NamedTuple
 
@@ -19,7 +21,9 @@ class _Batch(NamedTuple):
     differences: Floats
 
 
-def neighbour_tables(layout: Layout, levels: Array, top: int, steps: Array, tolerance: int) -> tuple[Floats, Floats]:
+def neighbour_tables(
+    layout: Layout, levels: Array, top: int, steps: Array, tolerance: int
+) -> tuple[Floats, Floats]:
     """The voxels by (dependence, level), both from 1, and each level's sum of differences.
 
     A neighbour is dependent if its level is within `tolerance` of the voxel's.
@@ -35,9 +39,16 @@ def neighbour_tables(layout: Layout, levels: Array, top: int, steps: Array, tole
 
 @kernel
 def _tally(
-    stretches: Array, levels: Array, offsets: Array, top: int, tolerance: int, batch: _Batch, table: Floats
+    stretches: Array,
+    levels: Array,
+    offsets: Array,
+    top: int,
+    tolerance: int,
+    batch: _Batch,
+    table: Floats,
 ) -> None:
-    # A row of the table is a count and a sum of differences, which one addition of lanes raises together.
+    # A row of the table is a count and a sum of differences, which one addition of lanes raises
+    # together.
     one_voxel, second = load(_UNIT, 0, 2), load(_UNIT, 1, 2)
     for first in range(0, len(stretches), _BATCH):
         count = 0
@@ -54,8 +65,14 @@ def _tally(
                 total += other
             wide = own + spread(np.int32(0), STRETCH)
             store(batch.places, count, dependent * spread(np.int32(top), STRETCH) + wide - 1)
-            store(batch.differences, count, np.fabs((wide * present - total) / np.maximum(present, 1)))
+            store(
+                batch.differences, count, np.fabs((wide * present - total) / np.maximum(present, 1))
+            )
             count += stretches[stretch, 1]
         for voxel in range(count):
             place = batch.places[unsigned(voxel)]
-            store(table, place, load(table, place, 2) + one_voxel + second * batch.differences[unsigned(voxel)])
+            store(
+                table,
+                place,
+                load(table, place, 2) + one_voxel + second * batch.differences[unsigned(voxel)],
+            )

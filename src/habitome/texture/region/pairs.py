@@ -1,8 +1,8 @@
 """Co-occurrences and runs, both from one count for each voxel and direction.
 
 A voxel is counted under the level of the voxel behind it if the two differ, and otherwise under the
-length of its run so far. The first kind of count gives the co-occurrence matrix without its diagonal.
-The second gives that diagonal, and how many runs reach each length.
+length of its run so far. The first kind of count gives the co-occurrence matrix without its
+diagonal. The second gives that diagonal, and how many runs reach each length.
 """
 
 from typing import NamedTuple
@@ -29,10 +29,15 @@ class _Work(NamedTuple):
     counts: Array  # flat, by what lies behind, own level and copy
 
 
-def pair_tables(layout: Layout, levels: Array, histogram: Floats, steps: Array) -> tuple[Floats, Floats]:
-    """For each direction, pairs by (earlier level, later level) and runs by (length, level), all from 1."""
+def pair_tables(
+    layout: Layout, levels: Array, histogram: Floats, steps: Array
+) -> tuple[Floats, Floats]:
+    """For each direction, pairs by (earlier level, later level) and runs by (length, level), all
+    from 1.
+    """
     top = len(histogram)
-    # Runs exist only between adjacent voxels. For longer steps, all that is needed is their diagonal.
+    # Runs exist only between adjacent voxels. For longer steps, all that is needed is their
+    # diagonal.
     longest = max(layout.mask.shape) if np.abs(steps).max() == 1 else 2
     copies = _COPIES if top <= _FEW_LEVELS else 1
     work = _Work(
@@ -48,7 +53,13 @@ def pair_tables(layout: Layout, levels: Array, histogram: Floats, steps: Array) 
 
 @kernel
 def _count(
-    stretches: Array, levels: Array, offsets: Array, histogram: Floats, work: _Work, pairs: Floats, runs: Floats
+    stretches: Array,
+    levels: Array,
+    offsets: Array,
+    histogram: Floats,
+    work: _Work,
+    pairs: Floats,
+    runs: Floats,
 ) -> int:
     """Fill `pairs` and `runs`, and return the length of the longest run."""
     top, longest = len(histogram), 1
@@ -77,10 +88,13 @@ def _measure_runs_along_x(stretches: Array, levels: Array, run_lengths: Array) -
 
 
 @step
-def _list_codes(stretches: Array, levels: Array, offset: int, top: int, limit: int, work: _Work) -> int:
+def _list_codes(
+    stretches: Array, levels: Array, offset: int, top: int, limit: int, work: _Work
+) -> int:
     """Write each voxel's place in the table of counts, and return the number of voxels."""
     copy = (load(_LANE, 0, STRETCH) & (work.copies - 1)) - work.copies
-    row, column = spread(np.int32(top * work.copies), STRETCH), spread(np.int32(work.copies), STRETCH)
+    row = spread(np.int32(top * work.copies), STRETCH)
+    column = spread(np.int32(work.copies), STRETCH)
     count = 0
     for stretch in range(len(stretches)):
         cell = stretches[stretch, 0]
@@ -88,7 +102,11 @@ def _list_codes(stretches: Array, levels: Array, offset: int, top: int, limit: i
         length = np.minimum(load(work.run_lengths, cell - offset, STRETCH) + 1, limit)
         if offset > 1:
             store(work.run_lengths, cell, np.where(own == behind, length, 0))
-        store(work.codes, count, np.where(own == behind, length + top, behind) * row + own * column + copy)
+        store(
+            work.codes,
+            count,
+            np.where(own == behind, length + top, behind) * row + own * column + copy,
+        )
         count += stretches[stretch, 1]
     return count
 

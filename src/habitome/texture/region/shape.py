@@ -20,7 +20,9 @@ class Part(NamedTuple):
     corner: Sequence[int] = (0, 0, 0)  # the index of its box's first voxel, which is never negative
 
 
-def shape_features(parts: Sequence[Part], spacing: Floats, like_pyradiomics: bool = False) -> dict[str, float]:
+def shape_features(
+    parts: Sequence[Part], spacing: Floats, like_pyradiomics: bool = False
+) -> dict[str, float]:
     """By name, in millimetres.
 
     >>> shape_features([Part(Layout(np.ones((2, 3, 4), bool)))], np.ones(3))["original_shape_VoxelVolume"]
@@ -77,8 +79,13 @@ def flat_shape_features(
 def _diameters(parts: Sequence[Part], surfaces: Sequence[Surface], spacing: Floats) -> list[float]:
     if len(parts) == 1:
         return diameters(surfaces[0].vertices, surfaces[0].ends, spacing)
-    placed = [one.vertices + 2 * np.array(part.corner, np.int32) for one, part in zip(surfaces, parts, strict=True)]
-    return diameters(np.concatenate(placed), np.concatenate([one.ends for one in surfaces]), spacing)
+    placed = [
+        one.vertices + 2 * np.array(part.corner, np.int32)
+        for one, part in zip(surfaces, parts, strict=True)
+    ]
+    return diameters(
+        np.concatenate(placed), np.concatenate([one.ends for one in surfaces]), spacing
+    )
 
 
 def _outline(pixels: Array, height: float, width: float) -> tuple[float, float]:
@@ -89,15 +96,22 @@ def _outline(pixels: Array, height: float, width: float) -> tuple[float, float]:
     corners_alone = counts[[1, 2, 4, 8]].sum() + 2 * counts[[6, 9]].sum()
     corners_missing = counts[[7, 11, 13, 14]].sum()
     along_rows, along_columns = counts[[3, 12]].sum(), counts[[5, 10]].sum()
-    squares = counts[15] + (along_rows + along_columns) / 2 + (corners_alone + 7 * corners_missing) / 8
+    squares = (
+        counts[15] + (along_rows + along_columns) / 2 + (corners_alone + 7 * corners_missing) / 8
+    )
     slanting = (corners_alone + corners_missing) * math.hypot(height, width) / 2
-    return float(squares * height * width), float(slanting + along_rows * width + along_columns * height)
+    return float(squares * height * width), float(
+        slanting + along_rows * width + along_columns * height
+    )
 
 
 def _axis_lengths(parts: Sequence[Part], spacing: Floats, like_pyradiomics: bool) -> list[float]:
     """Rising. The covariance of the voxels' centres is summed over whole runs along x."""
     lengths = np.concatenate([layout.run_lengths for layout, _ in parts])
-    starts = [np.array(np.unravel_index(layout.run_starts, layout.shape)).T + corner for layout, corner in parts]
+    starts = [
+        np.array(np.unravel_index(layout.run_starts, layout.shape)).T + corner
+        for layout, corner in parts
+    ]
     middles, voxels = np.concatenate(starts, dtype=float).T, lengths.sum()
     middles[2] += (lengths - 1) / 2
     middles -= (middles @ lengths / voxels)[:, None]

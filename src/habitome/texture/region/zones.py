@@ -18,8 +18,11 @@ from habitome.texture.tape import DIRECTION_COUNT, STRETCH, equal_neighbours
 _BATCH = 32  # stretches
 _LANE = np.arange(STRETCH, dtype=np.int32)
 _NONE = 1 << DIRECTION_COUNT  # the bit of a neighbour at no distance: the voxel itself
-# The straight neighbours touch the most others. That along x comes last, as its label is the newest.
-_STEPS = np.array(sorted(directions().tolist(), key=lambda step: (step == [0, 0, 1], sum(map(abs, step)))))
+# The straight neighbours touch the most others. That along x comes last, as its label is the
+# newest.
+_STEPS = np.array(
+    sorted(directions().tolist(), key=lambda step: (step == [0, 0, 1], sum(map(abs, step))))
+)
 
 
 class _Zones(NamedTuple):
@@ -38,12 +41,18 @@ class _Work(NamedTuple):
 
 def zone_table(layout: Layout, levels: Array, top: int, plane: int | None) -> tuple[Floats, Floats]:
     """The zones by (size, level), and the sizes that the rows stand for."""
-    allowed = sum(1 << bit for bit, to in enumerate(_STEPS.tolist()) if plane is None or not to[plane])
+    allowed = sum(
+        1 << bit for bit, to in enumerate(_STEPS.tolist()) if plane is None or not to[plane]
+    )
     room = (_BATCH + 1) * STRETCH
-    work = _Work(np.empty(len(levels), np.uint32), np.empty(room, np.uint32), np.empty(room, np.uint16))
+    work = _Work(
+        np.empty(len(levels), np.uint32), np.empty(room, np.uint32), np.empty(room, np.uint16)
+    )
     zones = _Zones(*np.empty((3, layout.voxel_count + 1), np.uint32))
     offsets = np.append(_STEPS @ layout.steps, 0)
-    count = _find_zones(layout.stretches, levels, offsets, allowed, _one_of_each_group(), work, zones)
+    count = _find_zones(
+        layout.stretches, levels, offsets, allowed, _one_of_each_group(), work, zones
+    )
 
     size, level = zones.size[:count], zones.level[:count]
     # Sizes are many at the small end and scattered beyond, so only the large ones are searched for.
@@ -73,7 +82,13 @@ def _one_of_each_group() -> Array:
 
 @kernel
 def _find_zones(
-    stretches: Array, levels: Array, offsets: Array, allowed: int, firsts: Array, work: _Work, zones: _Zones
+    stretches: Array,
+    levels: Array,
+    offsets: Array,
+    allowed: int,
+    firsts: Array,
+    work: _Work,
+    zones: _Zones,
 ) -> int:
     """Put the zones' sizes and levels at the front of `zones`, and return their number."""
     fresh = index32(0)
@@ -87,16 +102,21 @@ def _find_zones(
         bridges = unsigned(0)
         for voxel in range(count):
             cell, links = work.cells[unsigned(voxel)], signed(firsts[work.equal[unsigned(voxel)]])
-            # Every voxel prepares a fresh label, which only one with no link keeps: nothing branches.
+            # Every voxel prepares a fresh label, which only one with no link keeps: nothing
+            # branches.
             work.labels[cell], zones.parent[fresh] = fresh, fresh
             zones.size[fresh], zones.level[fresh] = 0, levels[cell]
-            label = work.labels[cell] = work.labels[unsigned(cell - offsets[lowest_bit(links | _NONE)])]
+            label = work.labels[cell] = work.labels[
+                unsigned(cell - offsets[lowest_bit(links | _NONE)])
+            ]
             zones.size[label] += 1
             fresh = index32(fresh + (links == 0))
             work.cells[bridges], work.equal[bridges] = cell, links & (links - 1)
             bridges += unsigned(links & (links - 1) != 0)
         for bridge in range(bridges):
-            _join(work.cells[bridge], signed(work.equal[bridge]), offsets, work.labels, zones.parent)
+            _join(
+                work.cells[bridge], signed(work.equal[bridge]), offsets, work.labels, zones.parent
+            )
     return _gather(zones, signed(fresh))
 
 
@@ -121,7 +141,9 @@ def _root(parent: Array, label: int) -> int:
 
 @step
 def _gather(zones: _Zones, label_count: int) -> int:
-    """A parent is older than its child, so one pass from the newest label hands all sizes to the roots."""
+    """A parent is older than its child, so one pass from the newest label hands all sizes to the
+    roots.
+    """
     for label in range(label_count - 1, -1, -1):
         size, zones.size[unsigned(label)] = zones.size[unsigned(label)], 0
         zones.size[zones.parent[unsigned(label)]] += size
