@@ -81,8 +81,8 @@ def test_a_stored_model_gives_every_risk_again(study, files, tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     aucs = study.evaluation.metrics.query("metric == 'auc' and not model.str.startswith('habitat')")
     best = aucs.loc[aucs["value"].idxmax(), "model"]
-    assert f"for the {best} model, the best of 7 conventional ones" in page
-    assert "than the radiomics_PET model: difference in AUC" in page
+    assert f"for the {best.replace('_', ' ')} model, the best of 7 conventional ones" in page
+    assert "than the radiomics PET model: difference in AUC" in page
 
     stored = json.loads((tmp_path / "model.json").read_bytes())
     for change, cause in (({"bins": {}}, "different modalities"), ({"filters": ["sobel"]}, "no filter 'sobel'")):
