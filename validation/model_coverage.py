@@ -13,7 +13,7 @@ import pandas as pd
 
 from habitome import fit_models, stats
 
-FIRST_SEED = 100_000
+FIRST_SEED = 500_000
 EVENT_RATE, SHIFT = 0.35, 0.8
 
 

@@ -102,3 +102,11 @@ def test_the_digest_covers_voxels_that_lie_beside_their_header(folder, header):
         manifest = read(folder, f"subject,image,mask\na,split.{header},P001/mask.nii.gz\n")
         digests.add(manifest.rows[0].digest)
     assert len(digests) == 2
+
+
+@pytest.mark.parametrize("other", ["p1", "P 1", "\N{FULLWIDTH LATIN CAPITAL LETTER P}1"])
+def test_one_patient_spelt_in_two_ways_is_refused(tmp_path, other):
+    manifest = pd.read_csv(write_cohort(tmp_path, 2, diameter=8)).assign(subject=["P1", other])
+    manifest.to_csv(tmp_path / "typed.csv", index=False)
+    with pytest.raises(InputError, match="differ only in case or spacing"):
+        read_manifest(tmp_path / "typed.csv")

@@ -22,7 +22,7 @@ from habitome.imaging import scan_digest
 from habitome.output import full_path
 from habitome.parallel import in_threads
 from habitome.preparation import modality_name
-from habitome.tables import Table, read_table
+from habitome.tables import Table, patient_key, read_table
 
 _REQUIRED = ("subject", "image", "mask")
 _OPTIONAL = ("lesion", "modality", "rater", "scan", "label", "volume", "site", "prepared")
@@ -244,12 +244,12 @@ def _repeats(rows: list[Row]) -> list[str]:
         if len(group) > 1
     ]
     for group in grouped(
-        (row for row in named if not row.problem), lambda row: (row.subject.casefold(),)
+        (row for row in named if not row.problem), lambda row: (patient_key(row.subject),)
     ):
         if len(spellings := dict.fromkeys(row.subject for row in group)) > 1:
             faults.append(
-                f"The subjects {listed(spellings)} differ only in case. Spell each patient in one "
-                "way."
+                f"The subjects {listed(spellings)} differ only in case or spacing. Spell each "
+                "patient in one way."
             )
     return faults
 
