@@ -354,3 +354,7 @@ def parallel(frames: Sequence[Frame]) -> bool:
     """Whether the frames have the same orientation and pixel spacing."""
     steps = np.array([frame.steps for frame in frames])
     return bool(np.abs(steps - steps[0]).max() <= _SAME_STEPS * np.abs(steps[0]).max())
+
+
+def positive(stated: object) -> float | None:
+    return float(stated) if isinstance(stated, int | float) and 0 < stated < np.inf else None

@@ -252,11 +252,7 @@ def _is_map(frame: Frame, units: str | None) -> bool:
 
 
 def _thickness(frame: Frame) -> float | None:
-    return _positive(frame.value("PixelMeasures", "SliceThickness"))
-
-
-def _positive(stated: object) -> float | None:
-    return float(stated) if isinstance(stated, int | float) and 0 < stated < np.inf else None
+    return dicom.positive(frame.value("PixelMeasures", "SliceThickness"))
 
 
 def _acquisition(frame: Frame) -> Acquisition:
@@ -265,7 +261,7 @@ def _acquisition(frame: Frame) -> Acquisition:
     def text(stated: object) -> str:
         return " ".join(str(word).strip() for word in dicom.as_list(stated))
 
-    tesla = _positive(header.get("MagneticFieldStrength"))
+    tesla = dicom.positive(header.get("MagneticFieldStrength"))
     return Acquisition(
         manufacturer=text(header.get("Manufacturer")),
         model=text(header.get("ManufacturerModelName")),

@@ -96,9 +96,9 @@ def _factor(frame: Frame, units: str | None, first_started: _Moment | None) -> f
 
 
 def _positive(stated: object, what: str) -> float:
-    if not isinstance(stated, int | float) or not 0 < stated < math.inf:
+    if (value := dicom.positive(stated)) is None:
         raise _Unconvertible(f"its header gives no {what}")
-    return float(stated)
+    return value
 
 
 def _weight(header: Dataset) -> float:
