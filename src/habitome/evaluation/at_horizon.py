@@ -22,7 +22,7 @@ from habitome.evaluation.assessment import (
     tested_if,
     thinned,
 )
-from habitome.evaluation.follow_up import FollowUp, on_logit_scale
+from habitome.evaluation.follow_up import CONCORDANCES, FollowUp, on_logit_scale
 from habitome.evaluation.predictions import Split
 from habitome.evaluation.risk_groups import risk_groups
 from habitome.stats import Comparison, Estimate
@@ -63,9 +63,8 @@ def assess_at_horizon(
         rate = _observed_risk(outcome).value
         if is_risk:
             metrics |= {name: of(*given, horizon, **options) for name, of in _OF_RISKS.items()}
-            curves = _risk_curves(
-                split, scores, threshold if threshold and threshold < 1 else rate, seed
-            )
+            cut = threshold if threshold and threshold < 1 else rate
+            curves = _risk_curves(split, scores, rate, cut, seed)
             if not outcome.endpoint.competing:
                 slope = stats.calibration_slope_at(*given, horizon, clusters=split.clusters)
                 metrics["calibration_slope"] = tested_if(cases >= FEWEST_FOR_CALIBRATION, slope)
@@ -113,13 +112,13 @@ def _follow_up(split: Split) -> FollowUp:
 def _concordances(split: Split) -> dict[str, dict[str, Any]]:
     """The keywords of each C that these patients allow."""
     outcome = _follow_up(split)
-    methods = {"c_index": "harrell"} | ({} if outcome.horizon is None else {"uno_c": "uno"})
-    shared = {"horizon": outcome.horizon, "clusters": split.clusters}
-    return (
-        {}
-        if outcome.endpoint.competing
-        else {name: {"method": method, **shared} for name, method in methods.items()}
-    )
+    if outcome.endpoint.competing:
+        return {}
+    return {
+        name: {"method": method, "horizon": outcome.horizon, "clusters": split.clusters}
+        for name, method in CONCORDANCES.items()
+        if method == "harrell" or outcome.horizon is not None
+    }
 
 
 def _observed_risk(outcome: FollowUp) -> Estimate:
@@ -128,7 +127,7 @@ def _observed_risk(outcome: FollowUp) -> Estimate:
     return Estimate(float(at.incidence[0]), float(at.lower[0]), float(at.upper[0]))
 
 
-def _risk_curves(split: Split, risks: Floats, cut: float, seed: int) -> RiskCurves:
+def _risk_curves(split: Split, risks: Floats, rate: float, cut: float, seed: int) -> RiskCurves:
     outcome = _follow_up(split)
     assert outcome.horizon is not None
     given = outcome.times, outcome.events, risks, outcome.horizon
@@ -147,7 +146,6 @@ def _risk_curves(split: Split, risks: Floats, cut: float, seed: int) -> RiskCurv
         *given, thresholds, competing=outcome.competing, clusters=split.clusters
     )
     net_benefit, lower, upper = np.array([over_none[:3] for over_none, _ in benefits]).T
-    rate = _observed_risk(outcome).value
     treat_all = benefit_of(rate, 1 - rate, DECISION_THRESHOLDS)
     return RiskCurves(
         curve,

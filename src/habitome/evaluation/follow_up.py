@@ -21,6 +21,7 @@ from habitome.tables.durations import read_durations, unit_in_heading
 from habitome.tables.statuses import read_statuses
 
 MAX_HORIZONS = 10
+CONCORDANCES = {"c_index": "harrell", "uno_c": "uno"}  # each metric's method
 _RUNAWAY = 2.5  # log hazard ratio per SD, which a fit passes only on its way to infinity
 _LEAST_CUMULATIVE_HAZARD = 1e-4  # that of a resample with no event by the horizon
 

@@ -27,7 +27,7 @@ from habitome.evaluation.assessment import (
     tested_if,
     thinned,
 )
-from habitome.evaluation.follow_up import FollowUp
+from habitome.evaluation.follow_up import CONCORDANCES, FollowUp
 from habitome.evaluation.outcome import Outcome
 from habitome.evaluation.predictions import Split
 from habitome.evaluation.result import (
@@ -54,7 +54,6 @@ from habitome.stats.thresholds import benefit_of
 
 _PATIENTS_IN_A_GROUP = 15
 _NEWTON_STEPS = 8
-_CONCORDANCES = {"c_index": "harrell", "uno_c": "uno"}
 
 # From events (patients), risks and weights (both runs by patients) to a value for each run.
 Measure = Callable[[Array, Floats, Floats], Floats]
@@ -131,7 +130,7 @@ class Discrimination:
             if line is None or metric == "auc":
                 return FoldRanks(runs.events, risks, folds).pairs(weights)
             return pairs_within_folds(
-                line, risks, folds, weights, _CONCORDANCES[metric], runs.outcome.horizon
+                line, risks, folds, weights, CONCORDANCES[metric], runs.outcome.horizon
             )
 
         plain, resampled = runs.weights(as_cases=metric == "auc")
@@ -158,7 +157,7 @@ class Discrimination:
 
     def estimate(self, runs: Runs) -> Estimate:
         variance = float(self.influence @ self.influence)
-        pairs, share = max(1, runs.rarer_count), C_SHARE if self.metric in _CONCORDANCES else 1
+        pairs, share = max(1, runs.rarer_count), C_SHARE if self.metric in CONCORDANCES else 1
         auc = refitted_concordance(
             self.value, self.refitted, variance, len(runs.events), pairs, share
         )
@@ -188,7 +187,7 @@ class Discrimination:
 def judge_repeats(runs: Runs, split: str, run: Run, threshold: float | None) -> Evaluation:
     """At the outcome's one horizon, if it is a time to an event."""
     endpoint, comparisons = runs.outcome.endpoint, []
-    metrics = [*_CONCORDANCES, "auc"] if endpoint.is_timed else ["auc"]
+    metrics = [*CONCORDANCES, "auc"] if endpoint.is_timed else ["auc"]
     rankings = {
         model: {metric: Discrimination.of(runs, model, metric) for metric in metrics}
         for model in runs.risks

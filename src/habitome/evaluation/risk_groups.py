@@ -88,12 +88,12 @@ def _curve(group: FollowUp, marks: Floats) -> GroupCurve:
         ).at(times)
         at_risk = incidence.at_risk
         median = Estimate(math.nan)
-        columns = (incidence.incidence, *incidence[4:6])
+        columns = (incidence.incidence, incidence.lower, incidence.upper)
     else:
         survival = stats.kaplan_meier(group.times, group.events).at(times)
         at_risk = survival.at_risk
-        median = Estimate(*survival[6:])
-        columns = (survival.survival, *survival[4:6])
+        median = Estimate(survival.median, survival.median_lower, survival.median_upper)
+        columns = (survival.survival, survival.lower, survival.upper)
     return GroupCurve(len(group), group.event_count, median, times, at_risk, *columns)
 
 

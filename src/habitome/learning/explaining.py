@@ -32,7 +32,7 @@ def formula(model: Model, name: str, term_names: Mapping[str, str]) -> list[str]
             f"risk by {endpoint.duration(horizon or 0)} = 1 - exp(-{math.exp(intercept):.7g} * "
             "exp(log hazard ratio))"
             for horizon, intercept in risk.intercepts(endpoint).items()
-        ] + [_sum("log hazard ratio", 0, weighted).replace("= 0 + ", "= ", 1)]
+        ] + [_sum("log hazard ratio", None, weighted)]
     for part in risk.weights:
         encoding, scorer = model.scores[part].encoding, model.scores[part].scorer
         if isinstance(scorer, Linear):
@@ -51,9 +51,10 @@ def formula(model: Model, name: str, term_names: Mapping[str, str]) -> list[str]
     return lines
 
 
-def _sum(total: str, constant: float, terms: Sequence[tuple[float, str]]) -> str:
+def _sum(total: str, constant: float | None, terms: Sequence[tuple[float, str]]) -> str:
     added = (f" {'-' if factor < 0 else '+'} {abs(factor):.7g} * {name}" for factor, name in terms)
-    return f"{total} = {constant:z.7g}{''.join(added)}"
+    start = "" if constant is None else f"{constant:z.7g}"
+    return f"{total} = {(start + ''.join(added)).removeprefix(' + ')}"
 
 
 def contributions(model: Model, name: str, predictors: pd.DataFrame) -> pd.DataFrame:
